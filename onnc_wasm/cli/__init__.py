@@ -1,0 +1,39 @@
+"""The `onnc-wasm` command. Each subcommand is a module with `register(commands)`."""
+
+import argparse
+import importlib
+import importlib.metadata
+import sys
+from collections.abc import Sequence
+
+from onnc_wasm.errors import Error
+
+COMMANDS: tuple[str, ...] = ()
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit codes: 0, 1 for a refusal or a failed check, 2 for wrong usage."""
+    options = _parser().parse_args(arguments)
+    try:
+        return int(options.handler(options))
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"error: {place}{error.strerror or error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="onnc-wasm", description="Compile ONNX models to WebAssembly, and run them."
+    )
+    parser.add_argument(
+        "--version", action="version", version=importlib.metadata.version("onnc-wasm")
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        importlib.import_module(f"{__name__}.{name}").register(commands)
+    return parser

@@ -1,0 +1,16 @@
+"""What code generation hands to the targets."""
+
+from dataclasses import dataclass
+
+from onnc_wasm.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Source:
+    """One model as C, the same for every target and variant."""
+
+    manifest: Manifest
+    code: str  # Defines `onnc_the_model`: see runtime_c/model.h.
+    runtime_files: tuple[str, ...]  # The kernels that it calls, relative to runtime_c/.
+    needs_libm: bool
+    weights: bytes  # The whole .weight file.

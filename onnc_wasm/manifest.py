@@ -1,0 +1,37 @@
+"""What a compiled model says of itself: the JSON in its `onnc` custom section."""
+
+from dataclasses import dataclass
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One entry of the module's table of sizes, with its inclusive bounds."""
+
+    name: str
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output: dense, row-major and little-endian."""
+
+    name: str
+    dtype: str  # As numpy names it.
+    shape: tuple[int | str, ...]  # A string names a Dimension.
+    labels: tuple[str, ...] | None = None  # The strings that an integer output's values stand for.
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The host sets the dimensions that inputs name; a run sets the others."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    dimensions: tuple[Dimension, ...]
+    weight_bytes: int
+    arena_bytes: int
+    format: int = FORMAT_VERSION

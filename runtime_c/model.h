@@ -1,0 +1,52 @@
+/* What a model's generated C gives to the code that exposes it: module, command or library. */
+#ifndef ONNC_MODEL_H
+#define ONNC_MODEL_H
+
+#include "onnc.h"
+
+#define ONNC_WEIGHT_HEADER_BYTES 64
+
+/* One axis of a port: `fixed`, unless `size` is an index into the table of sizes. */
+typedef struct {
+  int32_t fixed, size;
+} onnc_axis;
+
+#define ONNC_FIXED (-1)
+
+typedef struct {
+  void *data;
+  int32_t element_bytes, rank;
+  const onnc_axis *axes;
+} onnc_port;
+
+typedef struct {
+  int32_t low, high;
+} onnc_bounds;
+
+typedef struct {
+  /* The whole .weight file goes to `weights`, and must start with `weight_header`. */
+  uint8_t *weights;
+  size_t weight_bytes;
+  const uint8_t *weight_header;
+
+  /* A run leaves the inputs as they were, and no output overlaps one. */
+  int32_t input_count, output_count;
+  const onnc_port *inputs, *outputs;
+
+  /* The host sets the first `given_size_count` sizes; a run sets the others. */
+  int32_t size_count, given_size_count;
+  int32_t *sizes;
+  const onnc_bounds *size_bounds;
+
+  /* ONNC_THREADS areas of `scratch_bytes` each. */
+  uint8_t *scratch;
+  size_t scratch_bytes;
+
+  /* `setup` expands weights, once. The inputs and the arena may lie over what it has read. */
+  void (*setup)(void);
+  void (*run)(void);
+} onnc_model;
+
+ONNC_INTERNAL const onnc_model *onnc_the_model(void);
+
+#endif

@@ -1,0 +1,69 @@
+/* What every kernel relies on: faults, and the sharing of work between threads. */
+#ifndef ONNC_H
+#define ONNC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A native library is one translation unit with this set to `static`, so that two models can
+   link into one program. */
+#ifndef ONNC_INTERNAL
+#define ONNC_INTERNAL
+#endif
+
+/* The most threads that may share one call. */
+#ifndef ONNC_THREADS
+#define ONNC_THREADS 1
+#endif
+
+#define ONNC_INLINE static inline __attribute__((always_inline, unused))
+#define ONNC_NOINLINE static __attribute__((noinline))
+
+/* Part of the module ABI: values never change. */
+typedef enum {
+  ONNC_OK = 0,
+  ONNC_WRONG_WEIGHTS = 1,
+  ONNC_DAMAGED_WEIGHTS = 2,
+  ONNC_NOT_READY = 3,
+  ONNC_SIZE_OUT_OF_RANGE = 4,
+  ONNC_SIZE_MISMATCH = 5,
+  ONNC_INDEX_OUT_OF_RANGE = 6,
+  ONNC_DIVISION_BY_ZERO = 7,
+  ONNC_LOOP_LIMIT = 8,
+  ONNC_WORKER_LOST = 9,
+} onnc_status;
+
+/* Records the first fault of a run. The caller goes on, and must stay inside its buffers. */
+ONNC_INTERNAL void onnc_fault(onnc_status status);
+ONNC_INTERNAL bool onnc_faulted(void);
+
+/* Part `index` of `count` equal parts of a call, and the running thread's own scratch memory.
+   A kernel computes each value in the same way however the call is divided. */
+typedef struct {
+  int32_t index, count;
+  void *scratch;
+} onnc_share;
+
+typedef void onnc_call(const onnc_share *share);
+
+/* Runs a call whole on this thread, or in parts on all threads. Both return when it is done. */
+ONNC_INTERNAL void onnc_alone(onnc_call *call);
+ONNC_INTERNAL void onnc_spread(onnc_call *call);
+
+typedef struct {
+  int32_t begin, end;
+} onnc_range;
+
+/* The units of work, out of `total`, that fall to a share. */
+ONNC_INLINE onnc_range onnc_range_of(const onnc_share *share, int32_t total) {
+  if (ONNC_THREADS == 1) return (onnc_range){0, total};
+  return (onnc_range){(int32_t)((int64_t)total * share->index / share->count),
+                      (int32_t)((int64_t)total * (share->index + 1) / share->count)};
+}
+
+ONNC_INLINE int32_t onnc_min(int32_t a, int32_t b) { return a < b ? a : b; }
+ONNC_INLINE int32_t onnc_max(int32_t a, int32_t b) { return a > b ? a : b; }
+ONNC_INLINE int32_t onnc_ceil_div(int32_t a, int32_t b) { return (a + b - 1) / b; }
+
+#endif
