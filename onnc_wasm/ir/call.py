@@ -1,0 +1,80 @@
+"""Kernel calls: what the computing primitives become once kernels are chosen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from onnc_wasm.ir.dtypes import DType
+from onnc_wasm.ir.formula import Formula
+from onnc_wasm.ir.primitives import Combine, Primitive
+from onnc_wasm.ir.sizes import Size
+from onnc_wasm.ir.view import Buffer, View
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A kernel of the runtime: `onnc_NAME(const onnc_NAME_args *, const onnc_share *)`."""
+
+    name: str
+    header: str
+    files: tuple[str, ...]  # All the source files that it needs.
+
+
+@dataclass(frozen=True)
+class Access:
+    """How a loop nest walks one array: a stride for each loop, or None where the call gives it."""
+
+    dtype: DType
+    strides: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A kernel to generate: loops around `output = formula(operands)`.
+
+    With `combine`, the value is combined with what the output holds. The last `lookups` operands
+    are indices, which move the place in the output (`scatters`) or else in operand 0.
+    """
+
+    extents: tuple[int | None, ...]
+    output: Access
+    operands: tuple[Access, ...]
+    formula: Formula
+    combine: Combine | None = None
+    lookups: int = 0
+    scatters: bool = False
+    vectorize: bool = False
+    divisible: bool = False  # Threads may divide the outermost loop.
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A function to generate, which replaces each float32 of a block by a formula of it."""
+
+    formula: Formula
+
+
+# A view stands for the address of its first element; a dict, for a struct; a str, for a constant
+# that the kernel's header names.
+Argument: TypeAlias = (
+    "Size | float | str | View | Activation | tuple[Argument, ...] | dict[str, Argument] | None"
+)
+
+
+@dataclass(frozen=True)
+class Call(Primitive):
+    """Runs a kernel on `arguments` and `outputs`, which are the fields of its struct."""
+
+    kernel: Routine | Nest
+    outputs: dict[str, View]
+    arguments: dict[str, Argument]
+    label: str  # What it does, for people.
+    flops: Size = 0  # Of the plain algorithm.
+    spread: bool = False  # Worth dividing between threads.
+    scratch_bytes: int = 0  # For each thread.
+    overwrites: tuple[Buffer, ...] = ()  # Inputs that its one output may lie exactly over.
+
+    def has_valid_layout(self) -> bool:
+        # Strides are already spelled out among the arguments, so no view may change.
+        return False

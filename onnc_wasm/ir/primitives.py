@@ -1,0 +1,289 @@
+"""The few things that a program does. Every operator lowers to these.
+
+A primitive writes its `outputs`, and reads every other view among its fields.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self, TypeAlias
+
+from onnc_wasm.ir.formula import Apply, Formula
+from onnc_wasm.ir.sizes import Shape, Size, Symbol
+from onnc_wasm.ir.view import View
+
+Combine: TypeAlias = Literal["add", "mul", "min", "max"]
+
+
+@dataclass(frozen=True)
+class HoldsViews:
+    def replace_views(self, replacement: Callable[[View], View]) -> Self:
+        def visit(part: Any) -> Any:
+            if isinstance(part, View):
+                return replacement(part)
+            if isinstance(part, HoldsViews | Apply):
+                return replace(part, **visit(vars(part)))
+            if isinstance(part, dict):
+                return {name: visit(item) for name, item in part.items()}
+            return tuple(map(visit, part)) if isinstance(part, tuple) else part
+
+        return replace(self, **visit(vars(self)))
+
+
+def views_in(part: object) -> Iterator[View]:
+    if isinstance(part, View):
+        yield part
+    elif isinstance(part, HoldsViews | Apply):
+        yield from views_in(vars(part))
+    elif isinstance(part, tuple | dict):
+        for item in part.values() if isinstance(part, dict) else part:
+            yield from views_in(item)
+
+
+@dataclass(frozen=True)
+class Primitive(HoldsViews):
+    @property
+    def writes(self) -> list[View]:
+        return list(views_in((vars(self).get("output"), vars(self).get("outputs"))))
+
+    @property
+    def reads(self) -> list[View]:
+        return list(views_in({k: v for k, v in vars(self).items() if not k.startswith("output")}))
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+    def has_valid_layout(self) -> bool:
+        """Whether kernels exist for the strides of its views."""
+        return True
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A node of the model. The text is the model's own: escape it wherever it is shown."""
+
+    operator: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.operator} {self.name!r}"
+
+
+@dataclass(eq=False)
+class Step:
+    """A primitive at its place in a program. Passes rewrite steps in place."""
+
+    primitive: Primitive
+    origins: tuple[Origin, ...] = ()
+
+
+Block: TypeAlias = list[Step]
+
+
+def walk(block: Block) -> Iterator[Step]:
+    """Every step in program order, nested ones included."""
+    for step in block:
+        yield step
+        for inner in step.primitive.blocks:
+            yield from walk(inner)
+
+
+@dataclass(frozen=True)
+class Map(Primitive):
+    """`output[i] = formula[i]`. A copy, when the formula is a bare view."""
+
+    output: View
+    formula: Formula
+
+
+@dataclass(frozen=True)
+class Reduce(Primitive):
+    """Combines `formula[i]` over the axes along which `output`, of the same shape, repeats."""
+
+    output: View
+    formula: Formula
+    combine: Combine
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Gather(Primitive):
+    """`output[i] = source[i, indices[0][i], indices[1][i], ...]`.
+
+    A negative index counts from the end. One out of range is a fault.
+    """
+
+    output: View
+    source: View
+    indices: tuple[View, ...]
+
+
+@dataclass(frozen=True)
+class Scatter(Primitive):
+    """Gather's inverse, into a mutable buffer, in row-major order of `i`."""
+
+    output: View
+    updates: View
+    indices: tuple[View, ...]
+    combine: Combine | None
+
+
+@dataclass(frozen=True)
+class Epilogue(HoldsViews):
+    """`activation(clamp(result + bias + residual, low, high))`, on a result not yet stored.
+
+    Both views have the result's shape; `bias` varies only along its channels.
+    """
+
+    bias: View | None = None
+    residual: View | None = None
+    low: float = -math.inf
+    high: float = math.inf
+    activation: Formula | None = None  # Of Operand 0.
+
+    @property
+    def is_linear(self) -> bool:
+        return (self.low, self.high, self.activation) == (-math.inf, math.inf, None)
+
+
+@dataclass(frozen=True)
+class Prologue(HoldsViews):
+    """`at_least(left * scale + shift, low)`. Both views are like `left`, the same in every row."""
+
+    scale: View
+    shift: View
+    low: float
+
+
+@dataclass(frozen=True)
+class MatMul(Primitive):
+    """float32 `[P, Q, M, N] = [P, Q, M, K] @ [P, Q, K, N]`."""
+
+    output: View
+    left: View
+    right: View
+    epilogue: Epilogue = Epilogue()
+    prologue: Prologue | None = None
+
+    def has_valid_layout(self) -> bool:
+        columns = [*views_in(self.epilogue), *views_in(self.prologue)]
+        return all(view.is_contiguous_along(-1) for view in (self.output, *columns))
+
+
+@dataclass(frozen=True)
+class Window:
+    """Along each spatial axis, output `o` sees the inputs `o*stride - pad + k*dilation`."""
+
+    kernel: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    pads: Shape  # Before the first element. The output's shape implies those after the last.
+
+
+@dataclass(frozen=True)
+class Conv(Primitive):
+    """float32 convolution over three spatial axes, with zero padding.
+
+    `source` and `output` are `[batch, depth, height, width, group, channel]`, and `weights` is
+    `[group, output channel, depth, height, width, input channel]`.
+    """
+
+    output: View
+    source: View
+    weights: View
+    window: Window
+    epilogue: Epilogue = Epilogue()
+
+    @property
+    def is_depthwise(self) -> bool:
+        groups, outputs, *_, inputs = self.weights.shape
+        return groups != 1 and outputs == inputs == 1
+
+    def has_valid_layout(self) -> bool:
+        results = [self.output, *views_in(self.epilogue)]
+        channels = -2 if self.is_depthwise else -1
+        return all(view.is_contiguous_along(channels) for view in (self.source, *results)) and all(
+            pixel_stride(view) is not None for view in results
+        )
+
+
+@dataclass(frozen=True)
+class Pool(Primitive):
+    """float32 `[batch, depth, height, width, channel]`: the greatest or the sum of each window.
+
+    Padding takes no part. An average is a sum over the count of inputs that the window sees.
+    """
+
+    output: View
+    source: View
+    window: Window
+    kind: Literal["max", "sum", "average"]
+
+    def has_valid_layout(self) -> bool:
+        channels_last = self.source.is_contiguous_along(-1) and self.output.is_contiguous_along(-1)
+        return channels_last and pixel_stride(self.output) is not None
+
+
+def pixel_stride(image: View) -> Size | None:
+    """The step from each pixel to the next, if it is the same across rows and images."""
+    pixels = image.squeeze(range(4, image.rank))
+    line = pixels.try_reshape([pixels.size])
+    return None if line is None else line.strides[0]
+
+
+@dataclass(frozen=True)
+class If(Primitive):
+    condition: View
+    then: Block = field(default_factory=list)
+    otherwise: Block = field(default_factory=list)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+
+@dataclass(frozen=True)
+class Loop(Primitive):
+    """Runs `body` with `index` from 0 to below `count`, while `condition` holds.
+
+    State passes from turn to turn in mutable buffers, which are first written before the loop.
+    Afterwards `index` holds the number of turns taken.
+    """
+
+    index: Symbol
+    count: Size
+    condition: View | None
+    body: Block = field(default_factory=list)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+@dataclass(frozen=True)
+class SetSize(Primitive):
+    """Gives a symbol a size, or the value of an integer. One out of its bounds ends the run."""
+
+    symbol: Symbol
+    value: Size | View
+
+
+@dataclass(frozen=True)
+class StoreSizes(Primitive):
+    """Writes sizes, as they are now, into a dense integer tensor."""
+
+    output: View
+    values: Shape
+
+
+@dataclass(frozen=True)
+class Require(Primitive):
+    """Ends the run with a fault unless `least <= size <= most`."""
+
+    least: Size
+    size: Size
+    most: Size
+    fault: Literal["size_mismatch", "size_out_of_range", "index_out_of_range", "loop_limit"]

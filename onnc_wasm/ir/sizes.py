@@ -1,0 +1,255 @@
+"""Sizes that may vary at run time: integer polynomials over bounded symbols.
+
+Polynomials are kept in one canonical form, so `==` proves two sizes equal. `!=` proves nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size in `low..high`. The host sets a `given` one before a run; the run finds the others."""
+
+    name: str
+    low: int
+    high: int
+    given: bool = True
+
+    @property
+    def size(self) -> Varying:
+        return _of_atom(self)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Irreducible:
+    """An operation on two sizes that no polynomial expresses."""
+
+    operation: Literal["floor_div", "min", "max"]
+    left: Size
+    right: Size
+    low: int
+    high: int
+
+    def __str__(self) -> str:
+        return f"{self.operation}({self.left}, {self.right})"
+
+
+Atom: TypeAlias = Symbol | Irreducible
+Monomial: TypeAlias = tuple[Atom, ...]
+_Terms: TypeAlias = dict[Monomial, int]
+
+
+@dataclass(frozen=True)
+class Varying:
+    """A sum of coefficients times products of atoms, highest degree first. Never a constant."""
+
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __add__(self, other: Size) -> Size:
+        return _collect([*self.terms, *_terms(other).items()])
+
+    def __mul__(self, other: Size) -> Size:
+        pairs = itertools.product(self.terms, _terms(other).items())
+        return _collect((tuple(sorted(a + b, key=str)), c * d) for (a, c), (b, d) in pairs)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _floor_div(self, other)
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _floor_div(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: int) -> Size:
+        return other - other // self * self
+
+    def __str__(self) -> str:
+        def term(atoms: Monomial, coefficient: int) -> str:
+            factors = [coefficient] if coefficient != 1 or not atoms else []
+            return "*".join(map(str, [*factors, *atoms]))
+
+        return " + ".join(itertools.starmap(term, self.terms)).replace("+ -", "- ")
+
+    __repr__ = __str__
+
+    @functools.cached_property
+    def bounds(self) -> tuple[int, int]:
+        # Counting each atom up from its lower bound lets terms cancel: a*b - b is not negative
+        # when a >= 1, which bounding the two terms apart would miss.
+        shifted: Counter[Monomial] = Counter()
+        for atoms, coefficient in self.terms:
+            for kept in itertools.product((True, False), repeat=len(atoms)):
+                lows = (atom.low for atom, keep in zip(atoms, kept, strict=True) if not keep)
+                shifted[tuple(itertools.compress(atoms, kept))] += coefficient * math.prod(lows)
+        base = shifted.pop((), 0)
+        spans = [c * math.prod(a.high - a.low for a in atoms) for atoms, c in shifted.items()]
+        return base + sum(s for s in spans if s < 0), base + sum(s for s in spans if s > 0)
+
+
+Size: TypeAlias = int | Varying
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def low(size: Size) -> int:
+    return size.bounds[0] if isinstance(size, Varying) else size
+
+
+def high(size: Size) -> int:
+    return size.bounds[1] if isinstance(size, Varying) else size
+
+
+def at_most(a: Size, b: Size) -> bool:
+    """Whether `a <= b` is certain."""
+    return low(b - a) >= 0
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    result: Size = 0
+    for size in sizes:
+        result = result + size
+    return result
+
+
+def ceil_div(a: Size, b: Size) -> Size:
+    return (a + b - 1) // b
+
+
+def minimum(a: Size, b: Size) -> Size:
+    if at_most(a, b) or at_most(b, a):
+        return a if at_most(a, b) else b
+    a, b = sorted((a, b), key=str)
+    return _of_atom(Irreducible("min", a, b, min(low(a), low(b)), min(high(a), high(b))))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    if at_most(a, b) or at_most(b, a):
+        return b if at_most(a, b) else a
+    a, b = sorted((a, b), key=str)
+    return _of_atom(Irreducible("max", a, b, max(low(a), low(b)), max(high(a), high(b))))
+
+
+def clamp(size: Size, least: Size, most: Size) -> Size:
+    return minimum(maximum(size, least), most)
+
+
+def divide(a: Size, b: Size) -> tuple[Size, Size]:
+    """Polynomial long division: `a == quotient * b + remainder`. `b` is not the constant 0."""
+    if isinstance(a, int) and isinstance(b, int):
+        return divmod(a, b)
+    lead_atoms, lead = next(iter(_terms(b).items()))
+    quotient: Size = 0
+    while True:
+        for atoms, coefficient in _terms(a).items():
+            if Counter(lead_atoms) <= Counter(atoms) and coefficient // lead:
+                others = tuple((Counter(atoms) - Counter(lead_atoms)).elements())
+                step = _collect([(others, coefficient // lead)])
+                quotient, a = quotient + step, a - step * b
+                break
+        else:
+            return quotient, a
+
+
+def exact_quotient(a: Size, b: Size) -> Size | None:
+    """`a / b` where that is certain to be whole."""
+    if b == 0:
+        return None
+    quotient, remainder = divide(a, b)
+    return quotient if remainder == 0 else None
+
+
+def symbols(size: Size) -> Iterator[Symbol]:
+    for atoms in _terms(size):
+        for atom in atoms:
+            if isinstance(atom, Symbol):
+                yield atom
+            else:
+                yield from symbols(atom.left)
+                yield from symbols(atom.right)
+
+
+def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
+    def of_atom(atom: Atom) -> int:
+        if isinstance(atom, Symbol):
+            return values[atom]
+        left, right = evaluate(atom.left, values), evaluate(atom.right, values)
+        if atom.operation == "floor_div":
+            return left // max(right, 1)
+        return min(left, right) if atom.operation == "min" else max(left, right)
+
+    return sum(c * math.prod(map(of_atom, atoms)) for atoms, c in _terms(size).items())
+
+
+def _terms(size: Size) -> _Terms:
+    if isinstance(size, Varying):
+        return dict(size.terms)
+    return {(): int(size)} if size else {}
+
+
+def _of_atom(atom: Atom) -> Varying:
+    return Varying((((atom,), 1),))
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    sums: Counter[Monomial] = Counter()
+    for atoms, coefficient in terms:
+        sums[atoms] += coefficient
+    kept = [term for term in sums.items() if term[1]]
+    if all(not atoms for atoms, _ in kept):
+        return sums[()]
+    return Varying(tuple(sorted(kept, key=lambda t: (-len(t[0]), [str(a) for a in t[0]]))))
+
+
+def _floor_div(a: Size, b: Size) -> Size:
+    """A divisor that varies is a count: where it is below 1 at run time, 1 stands in for it."""
+    if isinstance(b, Varying):
+        exact = exact_quotient(a, b)
+        return _irreducible_quotient(a, b) if exact is None else exact
+    if b < 0:
+        return _floor_div(-a, -b)
+    whole, rest = divide(a, b)
+    common = math.gcd(b, *(c for atoms, c in _terms(rest).items() if atoms))
+    rest, b = divide(rest, common)[0], b // common
+    for atoms, coefficient in _terms(rest).items():
+        match atoms:
+            case (Irreducible("floor_div", inner, int(c)) as atom,) if coefficient == 1:
+                # (x // c + y) // b == (x + c*y) // (c*b), so chains of strides stay flat.
+                return whole + _floor_div(inner + (rest - _of_atom(atom)) * c, c * b)
+    return whole + _irreducible_quotient(rest, b)
+
+
+def _irreducible_quotient(a: Size, b: Size) -> Size:
+    ends = [x // max(y, 1) for x in (low(a), high(a)) for y in (low(b), high(b))]
+    if min(ends) == max(ends):
+        return ends[0]
+    return _of_atom(Irreducible("floor_div", a, b, min(ends), max(ends)))

@@ -1,0 +1,70 @@
+"""A model as the lowering wants it: nodes in order, plain attributes, inputs with sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from onnc_wasm.ir.dtypes import Array, DType
+from onnc_wasm.ir.sizes import Shape
+
+
+@dataclass(frozen=True)
+class Node:
+    """An absent input or output is "". Attributes are numbers, text, arrays, graphs or lists."""
+
+    name: str
+    domain: str
+    operator: str
+    opset: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+
+    @property
+    def qualified_operator(self) -> str:
+        return f"{self.domain}.{self.operator}" if self.domain else self.operator
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [value for value in self.attributes.values() if isinstance(value, Graph)]
+
+    @property
+    def needs(self) -> list[str]:
+        """Its inputs, and the outer values that its subgraphs use."""
+        captured = (name for graph in self.subgraphs for name in graph.captures)
+        return [name for name in (*self.inputs, *captured) if name]
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.qualified_operator})"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Only the nodes that the outputs need, each after those that it reads."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    constants: dict[str, Array]
+    nodes: tuple[Node, ...]
+    captures: tuple[str, ...]  # Values of enclosing graphs.
+
+    def walk(self) -> Iterator[Node]:
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs:
+                yield from subgraph.walk()
+
+
+@dataclass(frozen=True)
+class Input:
+    dtype: DType
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Graph
+    inputs: dict[str, Input]
+    notes: tuple[str, ...]  # What was assumed, for the user to see.
