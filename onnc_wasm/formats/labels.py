@@ -1,0 +1,65 @@
+"""Reads the names of a model's classes, from a text file or from JSON."""
+
+import codecs
+import json
+import re
+from pathlib import Path
+
+from onnc_wasm.errors import Error
+from onnc_wasm.formats.files import read_file
+
+# UTF-32's mark starts with UTF-16's, so it is tried first.
+_BYTE_ORDER_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+_NUMBERED = re.compile(r"(\d+)(?:\s*[:,]\s*|\s+)(\S.*)")
+
+
+def read_labels(path: Path) -> tuple[str, ...]:
+    """One name a line, a JSON list, or a JSON table from class numbers to names."""
+    text = _decode(read_file(path), path)
+    labels = _from_json(text, path) if path.suffix.lower() == ".json" else _from_lines(text)
+    if not labels:
+        raise Error(f"{path}: the file holds no labels")
+    return tuple(labels)
+
+
+def _decode(data: bytes, path: Path) -> str:
+    marked = [name for name, marks in _BYTE_ORDER_MARKS.items() if data.startswith(marks)]
+    # What is neither marked nor UTF-8 most likely came from an older Windows editor.
+    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise Error(f"{path}: not a text file of labels; save it as UTF-8")
+
+
+def _from_lines(text: str) -> list[str]:
+    lines = [line.strip(" \t\xa0\ufeff\x1a") for line in re.split(r"[\r\n]", text)]
+    lines = [line for line in lines if line]
+    # A leading number is dropped only if every line has its own position there.
+    numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    if [match[1] for match in numbered] == [str(index) for index in range(len(lines))]:
+        return [match[2] for match in numbered]
+    return lines
+
+
+def _from_json(text: str, path: Path) -> list[str]:
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{path}: not valid JSON: {error}") from error
+    if isinstance(document, dict):
+        table = document.get("id2label", document)  # As in a Hugging Face config.json.
+        if isinstance(table, dict):
+            document = [table.get(str(index)) for index in range(len(table))]
+    if isinstance(document, list):
+        # Keras gives each class as [WordNet id, name].
+        names = [entry[-1] if entry and isinstance(entry, list) else entry for entry in document]
+        if all(isinstance(name, str) for name in names):
+            return names
+    raise Error(f'{path}: expected a list of names, or a table of them from "0" upwards')
