@@ -1,5 +1,6 @@
 """Compiles ONNX models to small, fast WebAssembly."""
 
 from onnc_wasm.errors import Error
+from onnc_wasm.host import Model, load
 
-__all__ = ["Error"]
+__all__ = ["Error", "Model", "load"]

@@ -1,10 +1,13 @@
 """The .weight file: a header that ties it to one build, then the bytes that the kernels read."""
 
 import hashlib
+import io
 import struct
 
 import numpy as np
 
+from onnc_wasm.abi import MESSAGES, Status
+from onnc_wasm.errors import Error
 from onnc_wasm.manifest import FORMAT_VERSION
 
 MAGIC = b"ONNCWGT\0"
@@ -25,6 +28,19 @@ def seal(payload: bytes | bytearray | memoryview) -> bytes:
     size = HEADER_BYTES + len(payload)
     identity = hashlib.sha256(payload).digest()
     return _HEADER.pack(MAGIC, FORMAT_VERSION, size, _checksum(payload), identity) + payload
+
+
+def read_into(room: memoryview, file: io.BufferedIOBase, origin: str) -> None:
+    """Fills a model's room for weights. The model itself then checks their content."""
+    count = file.readinto(room)
+    if room[: min(count, len(MAGIC))] != MAGIC:
+        raise Error(f"{origin}: not a weight file")
+    if count >= HEADER_BYTES and _HEADER.unpack_from(room)[2] != len(room):
+        raise Error(f"{origin}: {MESSAGES[Status.WRONG_WEIGHTS]}")
+    if count < len(room):
+        raise Error(f"{origin}: cut short, at {count} of {len(room)} bytes")
+    if file.read(1):
+        raise Error(f"{origin}: longer than its {len(room)} bytes")
 
 
 def _checksum(payload: bytes | bytearray | memoryview) -> int:

@@ -1,0 +1,81 @@
+"""A content-addressed store for what is slow to make. Losing any of it costs only time."""
+
+import contextlib
+import hashlib
+import os
+import secrets
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import platformdirs
+
+LIMIT_BYTES = 1 << 30
+
+_DIGEST_BYTES = 32
+# Listing the store takes longer than a small compile, so only some stores are followed by it.
+_STORES_BETWEEN_TRIMS = 64
+
+
+def folder() -> Path:
+    """The root of everything that onnc-wasm keeps between runs."""
+    return Path(os.environ.get("ONNC_WASM_CACHE") or platformdirs.user_cache_dir("onnc-wasm"))
+
+
+def fetch(key: Iterable[str | bytes], make: Callable[[], bytes]) -> bytes:
+    """The bytes stored under `key`, which must hold all that `make` depends on."""
+    entry = folder() / "objects" / _name(key)
+    content = _read(entry)
+    if content is None:
+        content = make()
+        with contextlib.suppress(OSError):  # A full or read-only disk must not fail a build.
+            _write(entry, content)
+            is_large = len(content) * _STORES_BETWEEN_TRIMS > LIMIT_BYTES
+            if is_large or int(entry.name, 16) % _STORES_BETWEEN_TRIMS == 0:
+                _trim(entry.parent)
+    return content
+
+
+def _name(key: Iterable[str | bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in key:
+        data = part.encode(errors="surrogatepass") if isinstance(part, str) else part
+        digest.update(len(data).to_bytes(8, "little"))
+        digest.update(data)
+    return digest.hexdigest()
+
+
+def _read(entry: Path) -> bytes | None:
+    """An entry starts with the hash of the rest, so one that a crash has damaged is a miss."""
+    try:
+        with entry.open("rb") as file:
+            digest, content = file.read(_DIGEST_BYTES), file.read()
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(entry)
+    return content if hashlib.sha256(content).digest() == digest else None
+
+
+def _write(entry: Path, content: bytes) -> None:
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    partial = entry.with_suffix(f".{secrets.token_hex(8)}")
+    try:
+        with partial.open("wb") as file:
+            file.write(hashlib.sha256(content).digest())
+            file.write(content)
+        partial.replace(entry)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _trim(store: Path) -> None:
+    """Keeps the most recently used entries that fit the limit."""
+    entries = []
+    for path in store.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            entries.append((path.stat(), path))
+    kept = 0
+    for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime_ns, reverse=True):
+        kept += status.st_size
+        if kept > LIMIT_BYTES:
+            path.unlink(missing_ok=True)

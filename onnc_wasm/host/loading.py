@@ -1,0 +1,85 @@
+"""Finds a build's files and brings its model to life."""
+
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from onnc_wasm import abi, weight_file
+from onnc_wasm.errors import Error
+from onnc_wasm.host.instance import Instance
+from onnc_wasm.host.model import Model
+from onnc_wasm.host.native import NativeInstance
+from onnc_wasm.host.wasm import WasmInstance
+from onnc_wasm.variants import FOR_WASMTIME, VARIANTS
+
+_LIBRARY_SUFFIXES = (".so", ".dylib")
+
+
+def load(path: str | os.PathLike[str], threads: int = 1) -> Model:
+    """Loads a build folder of any target, or one module or library in it.
+
+    `threads` is the most to use: a build without threads uses one.
+    """
+    _check_threads(threads)
+    try:
+        file = _choose(Path(path), threads) if Path(path).is_dir() else Path(path)
+        instance: Instance
+        if file.suffix in _LIBRARY_SUFFIXES and file.exists():
+            instance = NativeInstance(file)
+        else:
+            instance = WasmInstance(file.read_bytes(), str(file), threads)
+        weights = file.parent / f"{instance.description.manifest.name}.weight"
+        return _start(instance, lambda: weights.open("rb"), str(weights))
+    except OSError as error:
+        raise Error(f"{error.filename or path}: {error.strerror or error}") from error
+
+
+def from_bytes(module: bytes, weights: bytes, threads: int = 1) -> Model:
+    """Loads a module that lies in no folder."""
+    _check_threads(threads)
+    instance = WasmInstance(module, "the module", threads)
+    return _start(instance, lambda: io.BytesIO(weights), "the weights")
+
+
+def _check_threads(threads: int) -> None:
+    if not isinstance(threads, int) or threads < 1:
+        raise Error(f"threads must be a positive integer, not {threads!r}")
+
+
+def _choose(folder: Path, threads: int) -> Path:
+    """The file of the folder's one build that runs best here."""
+    files = sorted(folder.iterdir())
+    modules = {file.name for file in files if file.suffix == ".wasm"}
+    libraries = [file for file in files if file.suffix in _LIBRARY_SUFFIXES]
+    # Other programs' modules may lie in the same folder, but they have no weights beside them.
+    names = [file.stem for file in files if file.suffix == ".weight"]
+    if len(names) > 1:
+        raise Error(f"{folder}: holds several models ({', '.join(names)}): name one's file")
+    for name in names:
+        candidates = [
+            VARIANTS[variant].file_name(name, threads=shared)
+            for shared in (threads > 1, False, True)
+            for variant in FOR_WASMTIME
+        ]
+        if best := next((file for file in candidates if file in modules), None):
+            return folder / best
+    if others := libraries or [folder / name for name in sorted(modules)]:
+        return others[0]
+    if any(file.name.endswith(".d.mts") for file in files) and not names:
+        raise Error(f"{folder}: an embedded build is for JavaScript: build without embedding")
+    raise Error(f"{folder}: holds no compiled model")
+
+
+def _start(instance: Instance, open_weights: Callable[[], io.BufferedIOBase], origin: str) -> Model:
+    try:
+        if not instance.description.embedded:
+            room = instance.view("weights", (), instance.description.manifest.weight_bytes)
+            with open_weights() as file:
+                weight_file.read_into(room.data, file, origin)
+        if status := instance.status("init"):
+            raise Error(f"{origin}: {abi.MESSAGES[abi.Status(status)]}")
+        return Model(instance)
+    except BaseException:
+        instance.close()
+        raise

@@ -1,0 +1,86 @@
+"""A loaded model."""
+
+import math
+import threading
+import weakref
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from onnc_wasm.abi import MESSAGES, Status
+from onnc_wasm.errors import Error
+from onnc_wasm.host import feeds
+from onnc_wasm.host.instance import Instance
+from onnc_wasm.manifest import Port
+
+
+class Model:
+    """Made by `onnc_wasm.load`. Calls from several threads take turns."""
+
+    def __init__(self, instance: Instance) -> None:
+        self.manifest = instance.description.manifest
+        self.threads = instance.threads
+        self._instance = instance
+        self._lock = threading.Lock()
+        self._release = weakref.finalize(self, instance.close)
+        # At exit a daemon thread may be in the middle of a run, and the system frees all anyway.
+        self._release.atexit = False
+        self._names = [dimension.name for dimension in self.manifest.dimensions]
+        self._sizes = instance.view("sizes", (), 4 * len(self._names)).view(np.int32)
+        # A call into wasmtime takes as long as a small model, so the addresses are asked for once.
+        self._inputs = self._buffers("input", self.manifest.inputs)
+        self._outputs = self._buffers("output", self.manifest.outputs)
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+        """New arrays for the outputs, by name and in the graph's order."""
+        arrays = feeds.arrays(self.manifest, inputs)
+        given = feeds.sizes(self.manifest, arrays)
+        with self._lock:
+            if not self._release.alive:
+                raise Error("the model is closed")
+            for name, size in given.items():
+                self._sizes[self._names.index(name)] = size
+            for buffer, array in zip(self._inputs, arrays, strict=True):
+                buffer[: array.size].reshape(array.shape)[...] = array
+            if status := self._instance.status("run"):
+                raise Error(MESSAGES[Status(status)])
+            sizes = dict(zip(self._names, self._sizes.tolist(), strict=True))
+            return {
+                port.name: _copy_out(port, buffer, sizes)
+                for port, buffer in zip(self.manifest.outputs, self._outputs, strict=True)
+            }
+
+    def close(self) -> None:
+        """Ends the workers and frees the memory now, rather than when the model is collected."""
+        with self._lock:
+            self._inputs, self._outputs, self._sizes = [], [], np.empty(0, np.int32)
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _buffers(self, function: str, ports: tuple[Port, ...]) -> list[NDArray[Any]]:
+        """Flat arrays over the ports' memory, with every size at its upper bound."""
+        highest = {dimension.name: dimension.high for dimension in self.manifest.dimensions}
+        buffers = []
+        for index, port in enumerate(ports):
+            dtype = feeds.dtype_of(port)
+            size = math.prod(feeds.resolve(port, highest)) * dtype.itemsize
+            buffers.append(self._instance.view(function, (index,), size).view(dtype))
+        return buffers
+
+
+def _copy_out(port: Port, buffer: NDArray[Any], sizes: Mapping[str, int]) -> NDArray[Any]:
+    shape = feeds.resolve(port, sizes)
+    values = buffer[: math.prod(shape)]
+    if port.labels is None:
+        return values.reshape(shape).copy()
+    if values.size and not 0 <= values.min() <= values.max() < len(port.labels):
+        raise Error(f"output {port.name!r}: {MESSAGES[Status.INDEX_OUT_OF_RANGE]}")
+    labels: NDArray[Any] = np.array(port.labels, object)[values]
+    return labels.reshape(shape)

@@ -1,0 +1,131 @@
+"""A module in wasmtime, with its pool of threads if it has one."""
+
+import ctypes
+import functools
+import threading
+from typing import Any
+
+import numpy as np
+import wasmtime
+from numpy.typing import NDArray
+from wasmtime import _ffi
+
+from onnc_wasm import abi
+from onnc_wasm.errors import Error
+from onnc_wasm.host.instance import bytes_at
+
+FAILURES = (wasmtime.WasmtimeError, wasmtime.Trap)
+
+
+@functools.cache
+def engine() -> wasmtime.Engine:
+    config = wasmtime.Config()
+    config.wasm_threads = True
+    config.shared_memory = True
+    return wasmtime.Engine(config)
+
+
+def compile_module(binary: bytes, origin: str) -> wasmtime.Module:
+    try:
+        return wasmtime.Module(engine(), binary)
+    except wasmtime.WasmtimeError as error:
+        raise Error(f"{origin}: cut short or damaged: {cause(error)}") from error
+
+
+def cause(error: Exception) -> str:
+    """wasmtime puts the root cause last, after a backtrace."""
+    return str(error).strip().splitlines()[-1].strip()
+
+
+class _SharedMemory(wasmtime.SharedMemory):
+    def _as_extern(self) -> _ffi.wasmtime_extern_t:
+        # wasmtime 51 wraps this pointer once too often, and raises a TypeError.
+        union = _ffi.wasmtime_extern_union(sharedmemory=self.ptr())
+        return _ffi.wasmtime_extern_t(_ffi.WASMTIME_EXTERN_SHAREDMEMORY, union)
+
+
+class _Thread:
+    """A store and an instance, which only one thread may use at a time."""
+
+    def __init__(self, module: wasmtime.Module, shared: _SharedMemory | None) -> None:
+        self.store = wasmtime.Store(engine())
+        if shared is not None:
+            instance = wasmtime.Instance(self.store, module, [shared])
+        elif module.imports:  # A WASI command has the ABI too, and it calls none of its imports.
+            with wasmtime.Linker(engine()) as linker:
+                linker.define_wasi()
+                instance = linker.instantiate(self.store, module)
+        else:
+            instance = wasmtime.Instance(self.store, module, [])
+        self.exports: Any = instance.exports(self.store)
+
+    def call(self, function: str, *arguments: int) -> Any:
+        return self.exports[f"onnc_{function}"](self.store, *arguments)
+
+    def work(self, index: int) -> None:
+        try:
+            self.call("work", index)
+        except FAILURES:
+            self.call("abandon")
+
+
+class WasmInstance:
+    def __init__(self, binary: bytes, origin: str, threads: int) -> None:
+        self.description = abi.describe(binary, origin)
+        pages = self.description.shared_pages
+        self.threads = min(threads, abi.MAX_THREADS) if pages else 1
+        self._origin = origin
+        self._module = compile_module(binary, origin)
+        self._shared: _SharedMemory | None = None
+        self._workers: list[tuple[_Thread, threading.Thread]] = []
+        try:
+            if pages:
+                kind = wasmtime.MemoryType(wasmtime.Limits(pages, pages), shared=True)
+                self._shared = _SharedMemory(engine(), kind)
+            self._main = _Thread(self._module, self._shared)
+            if self._shared is not None:
+                start, self._size = self._shared.data_ptr(), self._shared.data_len()
+            else:
+                memory, store = self._main.exports["memory"], self._main.store
+                start, self._size = memory.data_ptr(store), memory.data_len(store)
+            self._start = ctypes.addressof(start.contents)
+            if self.threads > 1:
+                self._start_workers()
+        except FAILURES as error:
+            raise Error(f"{origin}: cannot be started: {cause(error)}") from error
+
+    def _start_workers(self) -> None:
+        for index in range(1, self.threads):
+            worker = _Thread(self._module, self._shared)
+            worker.exports["__stack_pointer"].set_value(worker.store, worker.call("stack", index))
+            # A daemon, so that a model that was never closed does not keep Python from exiting.
+            thread = threading.Thread(
+                target=worker.work, args=(index,), name=f"onnc-wasm worker {index}", daemon=True
+            )
+            self._workers.append((worker, thread))
+        for _, thread in self._workers:
+            thread.start()
+        self._main.call("set_threads", self.threads, True)
+
+    def status(self, function: str) -> int:
+        try:
+            return int(self._main.call(function))
+        except FAILURES as error:
+            raise Error(f"{self._origin}: the module trapped: {cause(error)}") from error
+
+    def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
+        address = self._main.call(function, *arguments) & 0xFFFFFFFF
+        if address + size > self._size:
+            raise Error(f"{self._origin}: its description does not match its memory")
+        return bytes_at(self._start + address, size)
+
+    def close(self) -> None:
+        if self._workers:
+            self._main.call("stop")
+        for worker, thread in self._workers:
+            thread.join()
+            worker.store.close()
+        self._main.store.close()
+        self._module.close()
+        if self._shared is not None:
+            self._shared.close()

@@ -1,0 +1,141 @@
+"""Puts a build's files in a folder, in place of the build that was there.
+
+The folder itself stays, since a server or a shell may be in it and other files may lie there. All
+that can fail happens in a staging folder inside it. What remains is a few renames, done by a
+process of their own, so that killing the build cannot leave half of them undone.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+
+from onnc_wasm.errors import Error
+
+# The SHA-256 of each file of the folder's build, by name.
+RECORD = ".onnc-wasm.json"
+
+_STAGE = ".onnc-wasm-staging"
+_COMMIT = Path(__file__).with_name("_commit.py")
+# Users edit this one, or have their own in the folder: theirs wins.
+_YIELDING = "package.json"
+_EXECUTABLE_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"#!")
+
+
+def publish(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> None:
+    """Writes `files`, by relative name, and removes what else the folder's last build wrote."""
+    root = Path(folder)
+    for name in files:
+        if not _is_inside(name):
+            raise Error(f"{name!r} cannot be the name of a file in {root}")
+    try:
+        if root.exists() and not root.is_dir():
+            raise Error(f"{root}: not a folder")
+        root.mkdir(parents=True, exist_ok=True)
+        with _locked(root) as lock:
+            _replace_build(root, dict(files), lock)
+    except OSError as error:
+        raise Error(f"{root}: cannot write the build: {error.strerror or error}") from error
+
+
+def _replace_build(root: Path, files: dict[str, bytes], lock: tuple[int, ...]) -> None:
+    earlier = _read_record(root)
+    if _exists(root / _YIELDING) and _digest(root / _YIELDING) != earlier.get(_YIELDING):
+        files.pop(_YIELDING, None)
+    record = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
+    changed = {name: files[name] for name in record if _digest(root / name) != record[name]}
+    for name in changed:
+        _check_is_ours(root, name, earlier)
+    # A stale file that has been edited since is no longer what we wrote.
+    stale = [
+        name for name in earlier if name not in files and _digest(root / name) == earlier[name]
+    ]
+    if record != earlier:
+        changed[RECORD] = f"{json.dumps(record, indent=2)}\n".encode()
+
+    stage = root / _STAGE
+    shutil.rmtree(stage, ignore_errors=True)
+    if not changed:
+        return
+    try:
+        for name, content in changed.items():
+            _write(stage / name, content)
+    except BaseException:
+        shutil.rmtree(stage, ignore_errors=True)
+        raise
+    plan = json.dumps([str(root), _STAGE, list(changed), stale])
+    committer = subprocess.Popen(
+        [sys.executable, "-I", "-S", _COMMIT, plan],
+        stderr=subprocess.PIPE,
+        pass_fds=lock,
+        start_new_session=True,
+    )
+    _, complaint = committer.communicate()
+    if committer.returncode:
+        raise Error(f"{root}: cannot write the build: {complaint.decode(errors='replace').strip()}")
+
+
+def _check_is_ours(root: Path, name: str, earlier: Mapping[str, str]) -> None:
+    path = root / name
+    if path.is_dir() or (_exists(path) and name not in earlier):
+        raise Error(f"{path}: not written by onnc-wasm: move it, or build into another folder")
+
+
+def _read_record(root: Path) -> dict[str, str]:
+    try:
+        record = json.loads((root / RECORD).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    if not isinstance(record, dict):
+        return {}
+    return {name: digest for name, digest in record.items() if _is_inside(name)}
+
+
+def _is_inside(name: str) -> bool:
+    path = PurePosixPath(name)
+    return (
+        bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
+    )
+
+
+def _exists(path: Path) -> bool:
+    return path.is_symlink() or path.exists()
+
+
+def _digest(path: Path) -> str:
+    """Empty for what is not a file."""
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    mode = 0o777 if content.startswith(_EXECUTABLE_MAGICS) else 0o666
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def _locked(root: Path) -> Iterator[tuple[int, ...]]:
+    """Makes builds take turns. A process that inherits the descriptors keeps the lock."""
+    if sys.platform == "win32":
+        import filelock
+
+        with filelock.FileLock(root / f"{_STAGE}.lock"):
+            yield ()
+    else:
+        import fcntl
+
+        descriptor = os.open(root, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield (descriptor,)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,47 @@
+"""From a model's C to the files of a build folder."""
+
+from collections.abc import Sequence
+
+from onnc_wasm.codegen.source import Source
+from onnc_wasm.errors import Error
+from onnc_wasm.targets import wasm
+from onnc_wasm.targets.options import Options
+from onnc_wasm.variants import FOR_WASMTIME, VARIANTS
+
+TARGETS = {"wasm": wasm.files}
+
+
+def files(
+    source: Source,
+    *,
+    target: str = "wasm",
+    threads: bool = False,
+    embed: bool = False,
+    keep_c: bool = False,
+    variants: Sequence[str] | None = None,
+    defines: Sequence[str] = (),
+) -> dict[str, bytes]:
+    """The content of each file of the build, by its relative name.
+
+    `variants` are keys of VARIANTS, all of them by default; `defines` are `NAME` or `NAME=VALUE`.
+    """
+    if target not in TARGETS:
+        raise Error(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
+    if threads and target != "wasm":
+        raise Error(f"threads need the wasm target: {target} runs on one thread")
+    chosen = tuple(VARIANTS if variants is None else variants)
+    if not chosen or not set(chosen) <= set(VARIANTS):
+        raise Error(f"variants must be some of {', '.join(VARIANTS)}")
+    return TARGETS[target](source, Options(threads, embed, keep_c, chosen, tuple(defines)))
+
+
+def module(
+    source: Source,
+    *,
+    variant: str = FOR_WASMTIME[0],
+    threads: bool = False,
+    defines: Sequence[str] = (),
+) -> bytes:
+    """Just one module, for `host.from_bytes(module, source.weights)`."""
+    options = Options(defines=tuple(defines))
+    return wasm.modules(source, options, [(variant, threads)])[0]

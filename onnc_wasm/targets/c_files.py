@@ -1,0 +1,19 @@
+"""The C that every target compiles around a model."""
+
+from collections.abc import Iterable
+
+from onnc_wasm.codegen.source import Source
+from onnc_wasm.toolchain import sources
+
+
+def runtime(source: Source, *, threads: bool = False) -> list[str]:
+    """The runtime files that give a model its kernels and its ABI."""
+    sharing = "host/pool.c" if threads else "host/one_thread.c"
+    return [*source.runtime_files, "host/abi.c", "host/faults.c", "host/weights.c", sharing]
+
+
+def kept(generated: dict[str, str], runtime_files: Iterable[str]) -> dict[str, bytes]:
+    """A folder `c` with all the sources of a build, to read or to compile by other means."""
+    files = sources.included_by("\n".join([*generated.values(), sources.including(*runtime_files)]))
+    files |= {name: code.encode() for name, code in generated.items()}
+    return {f"c/{name}": content for name, content in sorted(files.items())}

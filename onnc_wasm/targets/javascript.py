@@ -1,0 +1,90 @@
+"""Makes a build folder an npm package: the loader, its types and package.json."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from onnc_wasm import abi
+from onnc_wasm.errors import Error
+from onnc_wasm.manifest import Manifest
+from onnc_wasm.targets.options import Options
+from onnc_wasm.targets.rendering import render
+from onnc_wasm.variants import FOR_JAVASCRIPT, VARIANTS
+
+_ARRAYS = {
+    "float32": "Float32Array",
+    "float64": "Float64Array",
+    "float16": "Uint16Array",
+    "bfloat16": "Uint16Array",
+    "int8": "Int8Array",
+    "int16": "Int16Array",
+    "int32": "Int32Array",
+    "int64": "BigInt64Array",
+    "uint16": "Uint16Array",
+    "uint32": "Uint32Array",
+    "uint64": "BigUint64Array",
+}
+_BYTES = "Uint8Array"  # For uint8, bool and the floats of 8 bits or fewer.
+# V8's longest string is just under 512 MiB, and base64 makes four characters of three bytes.
+_MOST_EMBEDDED_BYTES = 380 << 20
+
+
+def package(
+    manifest: Manifest, binaries: Mapping[str, bytes], options: Options
+) -> dict[str, bytes]:
+    """`binaries` are the modules and the weights, by file name."""
+    name = manifest.name
+    if options.embed and manifest.weight_bytes > _MOST_EMBEDDED_BYTES:
+        raise Error(f"cannot embed more than {_MOST_EMBEDDED_BYTES >> 20} MiB of weights")
+    files = {
+        f"{variant}{'Threads' if threads else ''}": file
+        for threads in (False, True)
+        for variant in FOR_JAVASCRIPT
+        if (file := VARIANTS[variant].file_name(name, threads=threads)) in binaries
+    }
+    files["weights"] = f"{name}.weight"
+    places = {
+        key: base64.b64encode(binaries[file]).decode() if options.embed else f"./{_url(file)}"
+        for key, file in files.items()
+    }
+    arrays = {
+        port.dtype: _ARRAYS.get(port.dtype, _BYTES) for port in manifest.inputs + manifest.outputs
+    }
+    given = {axis for port in manifest.inputs for axis in port.shape}
+    values = {
+        "manifest": manifest,
+        "places": places,
+        "arrays": arrays,
+        "given_sizes": [size.name for size in manifest.dimensions if size.name in given],
+        "messages": list(abi.MESSAGES.values()),
+        "max_threads": abi.MAX_THREADS,
+        "threads": options.threads,
+        "embed": options.embed,
+    }
+    return {
+        f"{name}.mjs": render("loader.mjs", **values).encode(),
+        f"{name}.d.mts": render("loader.d.mts", **values).encode(),
+        "package.json": _package_json(name, [] if options.embed else list(files.values())),
+    }
+
+
+def _url(file: str) -> str:
+    """Bundlers take the text for a path, so escape only what a URL would misread."""
+    return re.sub(r"[%#?\\\x00-\x1f]", lambda match: quote(match[0]), file)
+
+
+def _package_json(name: str, binaries: list[str]) -> bytes:
+    loader, types = f"{name}.mjs", f"{name}.d.mts"
+    fields = {
+        "name": re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:214] or "model",
+        "version": "0.0.0",
+        "description": "An ONNX model compiled by onnc-wasm",
+        "type": "module",
+        "sideEffects": False,
+        "types": f"./{types}",
+        "exports": {".": {"types": f"./{types}", "default": f"./{_url(loader)}"}, "./*": "./*"},
+        "files": [loader, types, *binaries],
+    }
+    return f"{json.dumps(fields, indent=2)}\n".encode()

@@ -1,0 +1,38 @@
+"""Fills the templates. A model's text reaches them only through the filters `js` and `c`."""
+
+import functools
+import json
+from pathlib import Path
+
+import jinja2
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(f"{template}.jinja").render(values)
+
+
+def _c_string(text: str) -> str:
+    """Octal escapes have a fixed length, and leave no trigraph, quote or end of a comment."""
+    escaped = (
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\?*' else f"\\{byte:03o}"
+        for byte in text.encode(errors="replace")
+    )
+    return f'"{"".join(escaped)}"'
+
+
+def _js_literal(value: object) -> str:
+    """Also safe inside a <script> element."""
+    return json.dumps(value).replace("<", "\\u003c")
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"c": _c_string, "js": _js_literal}
+    return environment

@@ -1,0 +1,131 @@
+"""Finds the compilers and the linker, and runs them."""
+
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from onnc_wasm import cache
+from onnc_wasm.errors import Error
+from onnc_wasm.toolchain import sources
+
+C_FLAGS = (
+    *("-O2", "-g0", "-Wall", "-Wextra", "-Werror"),
+    *("-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno"),
+    *("-ffunction-sections", "-fdata-sections", "-fvisibility=hidden"),
+)
+_OUTPUT = "output"
+_LINES_OF_DIAGNOSTICS = 40
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A command that reads some files and writes one."""
+
+    command: tuple[str, ...]
+
+    def make(self, arguments: Sequence[str], inputs: Mapping[str, bytes]) -> bytes:
+        """Runs in a folder that holds only `inputs`; `arguments` must write the file `output`.
+
+        The result therefore depends on nothing but the cache's key, and holds no path.
+        """
+        program = Path(self.command[0]).stat()
+        key = [*self.command, f"{program.st_size} {program.st_mtime_ns}", *arguments]
+        files = [part for entry in sorted(inputs.items()) for part in entry]
+        return cache.fetch([*key, *files], lambda: self._run(arguments, inputs))
+
+    def compile(
+        self, code: str, flags: Sequence[str], data: Mapping[str, bytes] | None = None
+    ) -> bytes:
+        """The object for C that may include the runtime's files, and `#embed` those of `data`."""
+        inputs = {**sources.included_by(code), **(data or {}), "unit.c": code.encode()}
+        return self.make([*C_FLAGS, *flags, "-I.", "-c", "unit.c", "-o", _OUTPUT], inputs)
+
+    def link(self, objects: Sequence[bytes], flags: Sequence[str]) -> bytes:
+        inputs = {f"{index}.o": content for index, content in enumerate(objects)}
+        return self.make([*inputs, *flags, "-o", _OUTPUT], inputs)
+
+    def _run(self, arguments: Sequence[str], inputs: Mapping[str, bytes]) -> bytes:
+        try:
+            with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as name:
+                folder = Path(name)
+                for relative, content in inputs.items():
+                    (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / relative).write_bytes(content)
+                done = subprocess.run(
+                    [*self.command, *arguments],
+                    cwd=folder,
+                    env=_environment(folder),
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                )
+                if done.returncode == 0:
+                    return (folder / _OUTPUT).read_bytes()
+        except OSError as error:
+            raise Error(f"cannot run the C toolchain: {error}") from error
+        said = done.stderr.decode(errors="replace").splitlines()[:_LINES_OF_DIAGNOSTICS]
+        tool = " ".join([Path(self.command[0]).name, *self.command[1:2]])
+        raise Error("\n".join([f"{tool} failed with status {done.returncode}", *said]))
+
+
+def _environment(work: Path) -> dict[str, str]:
+    """Zig keeps the C library's start-up code in our cache, and all else in the work folder."""
+    shared = cache.folder().absolute() / "zig"
+    try:
+        shared.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        shared = work / "zig"
+    own = {"ZIG_GLOBAL_CACHE_DIR": str(shared), "ZIG_LOCAL_CACHE_DIR": str(work / "zig")}
+    return os.environ | own
+
+
+def zig_folder() -> Path:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise Error("the C compiler is missing: pip install ziglang")
+    return Path(spec.origin).parent
+
+
+def zig(*arguments: str) -> Tool:
+    return Tool((str(zig_folder() / ("zig.exe" if os.name == "nt" else "zig")), *arguments))
+
+
+def wasm_clang() -> Tool:
+    """The wheel's clang, called without zig's driver, unless the environment names another."""
+    if chosen := os.environ.get("ONNC_WASM_CLANG"):
+        return _named("ONNC_WASM_CLANG", shlex.split(chosen))
+    if sdk := os.environ.get("WASI_SDK_ROOT"):
+        return _named("WASI_SDK_ROOT", [str(Path(sdk, "bin", "clang"))])
+    return zig("clang", "-isystem", str(zig_folder() / "lib" / "include"))
+
+
+def native_compiler() -> Tool:
+    """For any processor of this machine's family, unless the environment names a compiler."""
+    if chosen := os.environ.get("ONNC_WASM_CC"):
+        return _named("ONNC_WASM_CC", shlex.split(chosen))
+    return zig("cc", "-mcpu=baseline", "-s")
+
+
+def _named(variable: str, command: Sequence[str]) -> Tool:
+    program = shutil.which(command[0]) if command else None
+    if program is None:
+        raise Error(f"{variable} is set, but {shlex.join(command[:1])} is not a program")
+    return Tool((str(Path(program).absolute()), *command[1:]))
+
+
+def in_parallel(jobs: Iterable[Callable[[], _Result]]) -> list[_Result]:
+    """Runs jobs that wait for a tool, as many at once as there are processors to use."""
+    processors = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    )
+    with ThreadPoolExecutor(processors) as pool:
+        return list(pool.map(lambda job: job(), jobs))

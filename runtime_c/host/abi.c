@@ -1,0 +1,41 @@
+/* The functions through which every host drives a model. */
+#include "host.h"
+
+static bool model_is_ready;
+
+void *ONNC_PUBLIC(weights)(void) { return onnc_the_model()->weights; }
+
+int32_t *ONNC_PUBLIC(sizes)(void) { return onnc_the_model()->sizes; }
+
+void *ONNC_PUBLIC(input)(int32_t index) {
+  const onnc_model *model = onnc_the_model();
+  return index >= 0 && index < model->input_count ? model->inputs[index].data : NULL;
+}
+
+void *ONNC_PUBLIC(output)(int32_t index) {
+  const onnc_model *model = onnc_the_model();
+  return index >= 0 && index < model->output_count ? model->outputs[index].data : NULL;
+}
+
+int32_t ONNC_PUBLIC(init)(void) {
+  const onnc_model *model = onnc_the_model();
+  if (model_is_ready) return ONNC_OK;
+#ifdef ONNC_EMBEDDED
+  __builtin_memcpy(model->weights, onnc_embedded_weights(), model->weight_bytes);
+#endif
+  onnc_status status = onnc_check_weights(model);
+  if (status == ONNC_OK && model->setup) status = onnc_attempt(model->setup);
+  model_is_ready = status == ONNC_OK;
+  return status;
+}
+
+int32_t ONNC_PUBLIC(run)(void) {
+  const onnc_model *model = onnc_the_model();
+  if (!model_is_ready) return ONNC_NOT_READY;
+  for (int32_t i = 0; i < model->given_size_count; i++) {
+    onnc_bounds bounds = model->size_bounds[i];
+    if (model->sizes[i] < bounds.low || model->sizes[i] > bounds.high)
+      return ONNC_SIZE_OUT_OF_RANGE;
+  }
+  return onnc_attempt(model->run);
+}

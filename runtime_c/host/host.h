@@ -1,0 +1,40 @@
+/* What the module, the command and the library share. */
+#ifndef ONNC_HOST_H
+#define ONNC_HOST_H
+
+#include "model.h"
+
+/* A module exports `onnc_run`. A native library defines this to give each model its own names. */
+#ifndef ONNC_PUBLIC
+#define ONNC_PUBLIC(name) onnc_##name
+#endif
+
+#ifdef __wasm__
+#define ONNC_EXPORT(name) __attribute__((export_name("onnc_" #name))) ONNC_PUBLIC(name)
+#else
+#define ONNC_EXPORT(name) __attribute__((visibility("default"))) ONNC_PUBLIC(name)
+#endif
+
+/* The ABI: see docs/abi.md. */
+void *ONNC_EXPORT(weights)(void);
+int32_t ONNC_EXPORT(init)(void);
+void *ONNC_EXPORT(input)(int32_t index);
+void *ONNC_EXPORT(output)(int32_t index);
+int32_t *ONNC_EXPORT(sizes)(void);
+int32_t ONNC_EXPORT(run)(void);
+
+/* Whether `model->weights` holds the file that was built with this model, undamaged. */
+ONNC_INTERNAL onnc_status onnc_check_weights(const onnc_model *model);
+
+/* Calls `work`, which may spread calls over threads, and returns its first fault. */
+ONNC_INTERNAL onnc_status onnc_attempt(void (*work)(void));
+
+/* Whether a worker has died. One that only seemed dead might still write, so this lasts. */
+ONNC_INTERNAL bool onnc_worker_lost(void);
+
+#ifdef ONNC_EMBEDDED
+/* The whole .weight file. */
+ONNC_INTERNAL const uint8_t *onnc_embedded_weights(void);
+#endif
+
+#endif

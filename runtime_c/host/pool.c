@@ -1,0 +1,128 @@
+/* A pool of threads over shared memory. The host starts the threads; docs/abi.md says how.
+
+   The caller offers the parts of a call and then claims them like any worker. It waits only for
+   parts that others have begun, so a worker that is asleep or not yet started delays nothing. */
+#include "host.h"
+
+#include <stdatomic.h>
+
+/* More parts even out cores of unequal speed; fewer repeat less of a kernel's set-up. */
+#ifndef ONNC_PARTS_PER_THREAD
+#define ONNC_PARTS_PER_THREAD 2
+#endif
+
+enum {
+  STACK_BYTES = 128 * 1024,
+  /* Some 0.3 ms: longer than most gaps between calls, and short beside a frame of video. */
+  SPINS_BEFORE_SLEEP = 1 << 19,
+  /* A worker that is killed cannot say so. It is given up after about ten seconds. */
+  NAP_NANOSECONDS = 10 * 1000 * 1000,
+  SPINS_IN_A_NAP = 1 << 24,
+  NAPS_BEFORE_GIVING_UP = 1000,
+  STOPPED = -1,
+  FOREVER = -1,
+};
+
+/* A counter with a cache line to itself, on which threads can sleep. */
+typedef struct {
+  _Alignas(64) atomic_int value;
+  atomic_int sleepers;
+} counter;
+
+static counter unclaimed, unfinished;
+static atomic_bool lost;
+/* Written only while no part is unfinished, and read only by a thread that holds one. */
+static onnc_call *current_call;
+static int32_t part_count;
+
+static int32_t thread_count = 1;
+static bool caller_may_sleep;
+static _Alignas(16) uint8_t stacks[ONNC_THREADS - 1][STACK_BYTES];
+
+/* Both return early once the counter no longer holds `value`; `spin_on` tells whether it did. */
+static bool spin_on(counter *on, int32_t value, int32_t spins) {
+  while (spins--)
+    if (on->value != value) return true;
+  return false;
+}
+
+static void sleep_on(counter *on, int32_t value, int64_t nanoseconds) {
+  on->sleepers++;
+  __builtin_wasm_memory_atomic_wait32((int *)&on->value, value, nanoseconds);
+  on->sleepers--;
+}
+
+static void wake(counter *on) {
+  if (on->sleepers) __builtin_wasm_memory_atomic_notify((int *)&on->value, ONNC_THREADS);
+}
+
+static void work_on_unclaimed_parts(int32_t thread) {
+  const onnc_model *model = onnc_the_model();
+  void *scratch = model->scratch + (size_t)thread * model->scratch_bytes;
+  for (int32_t left; (left = unclaimed.value) > 0;) {
+    if (!atomic_compare_exchange_strong(&unclaimed.value, &left, left - 1)) continue;
+    current_call(&(onnc_share){part_count - left, part_count, scratch});
+    if (--unfinished.value == 0) wake(&unfinished);
+  }
+}
+
+static void wait_for_unfinished_parts(void) {
+  int32_t naps = 0;
+  for (int32_t left; (left = unfinished.value) > 0 && !lost;) {
+    if (spin_on(&unfinished, left, caller_may_sleep ? SPINS_BEFORE_SLEEP : SPINS_IN_A_NAP))
+      continue;
+    if (caller_may_sleep) sleep_on(&unfinished, left, NAP_NANOSECONDS);
+    if (++naps == NAPS_BEFORE_GIVING_UP) lost = true;
+  }
+}
+
+void onnc_alone(onnc_call *call) {
+  if (!lost) call(&(onnc_share){.index = 0, .count = 1, .scratch = onnc_the_model()->scratch});
+}
+
+void onnc_spread(onnc_call *call) {
+  if (thread_count == 1 || lost) {
+    onnc_alone(call);
+    return;
+  }
+  current_call = call;
+  part_count = thread_count * ONNC_PARTS_PER_THREAD;
+  unfinished.value = part_count;
+  unclaimed.value = part_count;
+  wake(&unclaimed);
+  work_on_unclaimed_parts(0);
+  wait_for_unfinished_parts();
+  if (lost) onnc_fault(ONNC_WORKER_LOST);
+}
+
+bool onnc_worker_lost(void) { return lost; }
+
+/* `count` includes the caller. A browser's main thread may not sleep. */
+void ONNC_EXPORT(set_threads)(int32_t count, int32_t may_sleep) {
+  thread_count = onnc_max(1, onnc_min(count, ONNC_THREADS));
+  caller_may_sleep = may_sleep;
+}
+
+/* Workers count from 1. A new instance calls this on the caller's stack, so it must use none. */
+void *ONNC_EXPORT(stack)(int32_t thread) { return stacks[thread - 1] + STACK_BYTES; }
+
+/* A worker's whole life. */
+void ONNC_EXPORT(work)(int32_t thread) {
+  while (unclaimed.value != STOPPED) {
+    work_on_unclaimed_parts(thread);
+    if (!spin_on(&unclaimed, 0, SPINS_BEFORE_SLEEP)) sleep_on(&unclaimed, 0, FOREVER);
+  }
+}
+
+/* For the host to call when `work` has trapped, or a worker has ended before its time. */
+void ONNC_EXPORT(abandon)(void) {
+  lost = true;
+  wake(&unfinished);
+}
+
+/* Makes every `work` return. Not to be called during a run. */
+void ONNC_EXPORT(stop)(void) {
+  thread_count = 1;
+  unclaimed.value = STOPPED;
+  wake(&unclaimed);
+}

@@ -1,0 +1,132 @@
+"""Models written directly in C, to test targets and hosts apart from the compiler."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from onnc_wasm import targets, weight_file
+from onnc_wasm.codegen.source import Source
+from onnc_wasm.manifest import Dimension, Manifest, Port
+from onnc_wasm.publish import publish
+
+WIDTH = 16
+MOST_ROWS = 64
+
+
+def source(
+    name: str,
+    inputs: Sequence[Port],
+    outputs: Sequence[Port],
+    body: str,
+    *,
+    dimensions: Sequence[Dimension] = (),
+    payload: bytes = b"",
+    needs_libm: bool = False,
+) -> Source:
+    """`body` defines `run`, over the bytes `in0`.., `out0`.., `payload` and the table `sizes`."""
+    weights = weight_file.seal(payload)
+    given = {axis for port in inputs for axis in port.shape if isinstance(axis, str)}
+    bounds = "".join(f"{{{size.low}, {size.high}}}, " for size in dimensions)
+    code = f"""
+        #include "model.h"
+        static _Alignas(64) uint8_t weights[{len(weights)}], scratch[ONNC_THREADS][64];
+        #define payload (weights + ONNC_WEIGHT_HEADER_BYTES)
+        static int32_t sizes[{len(dimensions) + 1}];
+        {_ports("in", inputs, dimensions)}
+        {_ports("out", outputs, dimensions)}
+        {body}
+        static const uint8_t header[] = {{{", ".join(map(str, weights[:64]))}}};
+        static const onnc_bounds bounds[] = {{{bounds}{{0, 0}}}};
+        static void setup(void) {{}}
+        static const onnc_model model = {{
+          weights, sizeof weights, header, {len(inputs)}, {len(outputs)}, in, out,
+          {len(dimensions)}, {len(given)}, sizes, bounds, scratch[0], sizeof scratch[0],
+          setup, run}};
+        ONNC_INTERNAL const onnc_model *onnc_the_model(void) {{ return &model; }}
+    """
+    manifest = Manifest(name, tuple(inputs), tuple(outputs), tuple(dimensions), len(weights), 0)
+    return Source(manifest, code, (), needs_libm, weights)
+
+
+def _ports(stem: str, ports: Sequence[Port], dimensions: Sequence[Dimension]) -> str:
+    slots = {size.name: index for index, size in enumerate(dimensions)}
+    highest = {size.name: size.high for size in dimensions}
+    lines, entries = [], []
+    for index, port in enumerate(ports):
+        element = np.dtype(getattr(ml_dtypes, port.dtype, port.dtype)).itemsize
+        size = element * math.prod(highest.get(axis, axis) for axis in port.shape)
+        axes = "".join(
+            f"{{0, {slots[axis]}}}, " if axis in slots else f"{{{axis}, ONNC_FIXED}}, "
+            for axis in port.shape
+        )
+        lines.append(f"static _Alignas(64) uint8_t {stem}{index}[{size + 1}];")
+        lines.append(f"static const onnc_axis {stem}{index}_axes[] = {{{axes}{{0, 0}}}};")
+        entries.append(f"{{{stem}{index}, {element}, {len(port.shape)}, {stem}{index}_axes}}, ")
+    return "\n".join([*lines, f"static const onnc_port {stem}[] = {{{''.join(entries)}{{0}}}};"])
+
+
+def scales(seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).normal(size=WIDTH).astype(np.float32)
+
+
+def scaler(name: str = "scaler", seed: int = 0) -> Source:
+    """`y = x * scales(seed)` on all threads; `positive` is the values above 0 in row `row` of y."""
+    body = f"""
+        static void scale(const onnc_share *share) {{
+          onnc_range range = onnc_range_of(share, sizes[0] * {WIDTH});
+          for (int32_t i = range.begin; i < range.end; i++)
+            ((float *)out0)[i] = ((float *)in0)[i] * ((float *)payload)[i % {WIDTH}];
+        }}
+        static void pick(const onnc_share *share) {{
+          int32_t row = *(int32_t *)in1;
+          sizes[1] = share->index;
+          if (row < 0 || row >= sizes[0]) {{
+            onnc_fault(ONNC_INDEX_OUT_OF_RANGE);
+            return;
+          }}
+          const float *y = (float *)out0 + row * {WIDTH};
+          for (int32_t i = 0; i < {WIDTH}; i++)
+            if (y[i] > 0) ((float *)out1)[sizes[1]++] = y[i];
+        }}
+        static void run(void) {{
+          onnc_spread(scale);
+          if (!onnc_faulted()) onnc_alone(pick);
+        }}
+    """
+    return source(
+        name,
+        [Port("x", "float32", ("rows", WIDTH)), Port("row", "int32", ())],
+        [Port("y", "float32", ("rows", WIDTH)), Port("positive", "float32", ("found",))],
+        body,
+        dimensions=[Dimension("rows", 1, MOST_ROWS), Dimension("found", 0, WIDTH)],
+        payload=scales(seed).tobytes(),
+    )
+
+
+def scaler_case(rows: int = 5, seed: int = 0) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Inputs for `scaler(seed=seed)`, and its outputs by numpy."""
+    x = np.random.default_rng(rows).normal(size=(rows, WIDTH)).astype(np.float32)
+    y = x * scales(seed)
+    return {"x": x, "row": np.array(rows - 1, np.int32)}, {"y": y, "positive": y[-1][y[-1] > 0]}
+
+
+def echo(ports: Sequence[Port], name: str = "echo", payload: bytes = b"") -> Source:
+    """Copies each input to an output of the same name."""
+    copies = "".join(f"__builtin_memcpy(out{i}, in{i}, sizeof in{i});" for i in range(len(ports)))
+    inputs = [Port(port.name, port.dtype, port.shape) for port in ports]
+    return source(name, inputs, ports, f"static void run(void) {{ {copies} }}", payload=payload)
+
+
+def build(model: Source, folder: Path, **options: Any) -> Path:
+    publish(folder, targets.files(model, **options))
+    return folder
+
+
+def assert_same(actual: dict[str, np.ndarray], expected: dict[str, np.ndarray]) -> None:
+    assert list(actual) == list(expected)
+    for name, array in expected.items():
+        np.testing.assert_array_equal(actual[name], array, strict=True)
