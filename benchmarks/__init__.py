@@ -1,0 +1,1 @@
+"""Compares compiled models with onnxruntime-web. docs/performance.md describes the method."""

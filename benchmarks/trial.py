@@ -1,0 +1,85 @@
+"""A case made ready to run: its inputs on disk, and the outputs that every contender must give."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from benchmarks.cases import Arrays, Case
+from onnc_wasm import Error
+
+# Of the largest value of an output.
+FLOAT_TOLERANCE = 1e-4
+# Of an output's Euclidean length. A tie rounded the other way moves a value by a whole step, and
+# later layers spread that, so no two int8 engines agree closely. A wrong kernel gives about 1.
+QUANTISED_TOLERANCE = 0.1
+
+
+class Trial:
+    def __init__(self, case: Case, folder: Path) -> None:
+        self.case = case
+        self.folder = folder
+        self.model = case.file()
+        folder.mkdir(parents=True)
+        session = _reference_session(self.model)
+        self._feeds = case.feeds() if case.feeds else _noise(session)
+        names = [port.name for port in session.get_outputs()]
+        self._expected: Arrays = dict(zip(names, session.run(names, self._feeds), strict=True))
+        for index, array in enumerate(self._feeds.values()):
+            array.tofile(folder / f"input{index}")
+
+    def job(self, *, compiled: bool) -> dict[str, Any]:
+        """Tells a worker where the inputs lie, and where to leave the outputs."""
+        fixed = self.case.options.get("consts", ()) if compiled else ()
+        inputs = [
+            {
+                "name": name,
+                "dtype": array.dtype.name,
+                "shape": array.shape,
+                "file": str(self.folder / f"input{index}"),
+            }
+            for index, (name, array) in enumerate(self._feeds.items())
+            if name not in fixed
+        ]
+        return {"inputs": inputs, "outputs": self._output_files()}
+
+    def check_outputs(self, contender: str) -> None:
+        """Raises unless the outputs that a worker has just left are right."""
+        for name, file in self._output_files().items():
+            expected = self._expected[name].ravel()
+            actual = np.fromfile(file, expected.dtype)
+            Path(file).unlink()  # The next contender must write its own.
+            if actual.size != expected.size:
+                raise Error(f"{contender}: {name} has {actual.size} values, not {expected.size}")
+            if self.case.quantised:
+                error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+            else:
+                error = np.abs(actual - expected).max() / np.abs(expected).max()
+            tolerance = QUANTISED_TOLERANCE if self.case.quantised else FLOAT_TOLERANCE
+            if not error <= tolerance:  # Written so that NaN fails.
+                raise Error(f"{contender}: {name} is wrong by {error:.2g}, over {tolerance:g}")
+
+    def _output_files(self) -> dict[str, str]:
+        return {
+            name: str(self.folder / f"output{index}") for index, name in enumerate(self._expected)
+        }
+
+
+def _reference_session(model: Path) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    # Otherwise int8 sums saturate at 16 bits on x86 without VNNI.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(model, options)
+
+
+def _noise(session: onnxruntime.InferenceSession) -> Arrays:
+    random = np.random.default_rng(0)
+    return {
+        port.name: random.standard_normal(
+            [size if isinstance(size, int) else 1 for size in port.shape], np.float32
+        )
+        for port in session.get_inputs()
+    }

@@ -1,0 +1,1 @@
+"""The programs that do the timed work, each in a process of its own."""

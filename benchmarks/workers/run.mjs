@@ -1,0 +1,57 @@
+// Runs one model in Node, on request. contenders.py describes the protocol.
+
+import { readFileSync, writeFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+import { pathToFileURL } from "node:url";
+
+const ARRAY_TYPES = { float32: Float32Array, int64: BigInt64Array };
+
+/** Each loads a model and returns a function that runs it. */
+const ENGINES = {
+  async compiled({ loader, wasm, threads }, inputs) {
+    const { load } = await import(pathToFileURL(loader));
+    const model = await load({ threads, ...(wasm && { wasm: readFileSync(wasm) }) });
+    const feeds = Object.fromEntries(inputs.map(({ name, data, shape }) => [name, { data, shape }]));
+    return () => model.run(feeds);
+  },
+
+  async onnxruntime({ model, threads }, inputs) {
+    const ort = await import("onnxruntime-web");
+    ort.env.wasm.numThreads = threads;
+    const session = await ort.InferenceSession.create(model, { logSeverityLevel: 3 });
+    const feeds = Object.fromEntries(
+      inputs.map(({ name, dtype, data, shape }) => [name, new ort.Tensor(dtype, data, shape)]),
+    );
+    return () => session.run(feeds);
+  },
+};
+
+function readInput(input) {
+  const { buffer } = new Uint8Array(readFileSync(input.file));
+  return { ...input, data: new ARRAY_TYPES[input.dtype](buffer) };
+}
+
+function answer(job, outputs, milliseconds) {
+  for (const [name, file] of Object.entries(job.outputs)) writeFileSync(file, outputs[name].data);
+  console.log(JSON.stringify(milliseconds));
+}
+
+const job = JSON.parse(process.argv[2]);
+const inputs = job.inputs.map(readInput);
+
+const launched = performance.now();
+const run = await ENGINES[job.engine](job, inputs);
+let outputs = await run();
+answer(job, outputs, [performance.now() - launched]);
+
+for await (const seconds of createInterface({ input: process.stdin })) {
+  const milliseconds = [];
+  const deadline = performance.now() + 1000 * Number(seconds);
+  do {
+    const start = performance.now();
+    outputs = await run();
+    milliseconds.push(performance.now() - start);
+  } while (performance.now() < deadline);
+  answer(job, outputs, milliseconds);
+}
+process.exit(); // A pool of threads would keep the process alive.

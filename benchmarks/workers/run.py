@@ -1,0 +1,66 @@
+"""Runs one model in Python, on request. contenders.py describes the protocol."""
+
+import json
+import sys
+from collections.abc import Callable, Mapping
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Arrays = Mapping[str, NDArray[Any]]
+Job = dict[str, Any]
+
+
+def load_compiled(job: Job, feeds: Arrays) -> Callable[[], Arrays]:
+    import onnc_wasm
+
+    model = onnc_wasm.load(job["folder"], threads=job["threads"])
+    return lambda: model.run(feeds)
+
+
+def load_onnxruntime(job: Job, feeds: Arrays) -> Callable[[], Arrays]:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = job["threads"]
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.x64quantprecision", "1")  # See trial.py.
+    session = onnxruntime.InferenceSession(job["model"], options)
+    names = list(job["outputs"])
+    return lambda: dict(zip(names, session.run(names, feeds), strict=True))
+
+
+ENGINES = {"compiled": load_compiled, "onnxruntime": load_onnxruntime}
+
+
+def answer(job: Job, outputs: Arrays, milliseconds: list[float]) -> None:
+    for name, file in job["outputs"].items():
+        outputs[name].tofile(file)
+    print(json.dumps(milliseconds), flush=True)
+
+
+def main() -> None:
+    job = json.loads(sys.argv[1])
+    feeds = {
+        port["name"]: np.fromfile(port["file"], port["dtype"]).reshape(port["shape"])
+        for port in job["inputs"]
+    }
+    launched = perf_counter()
+    run = ENGINES[job["engine"]](job, feeds)
+    outputs = run()
+    answer(job, outputs, [1000 * (perf_counter() - launched)])
+
+    for seconds in sys.stdin:
+        milliseconds: list[float] = []
+        deadline = perf_counter() + float(seconds)
+        while not milliseconds or perf_counter() < deadline:
+            start = perf_counter()
+            outputs = run()
+            milliseconds.append(1000 * (perf_counter() - start))
+        answer(job, outputs, milliseconds)
+
+
+if __name__ == "__main__":
+    main()
