@@ -1,15 +1,24 @@
-"""The C that every target compiles around a model."""
+"""The C that the targets compile around a model."""
 
 from collections.abc import Iterable
 
 from onnc_wasm.codegen.source import Source
+from onnc_wasm.targets.rendering import render
 from onnc_wasm.toolchain import sources
+
+COMMAND = ("command/main.c", "command/tensor_file.c", "command/files.c", "command/messages.c")
+EMBEDDER = "host/embedded.c"
+EMBEDDED_FILE = "model.weight"  # As EMBEDDER names it.
 
 
 def runtime(source: Source, *, threads: bool = False) -> list[str]:
     """The runtime files that give a model its kernels and its ABI."""
     sharing = "host/pool.c" if threads else "host/one_thread.c"
     return [*source.runtime_files, "host/abi.c", "host/faults.c", "host/weights.c", sharing]
+
+
+def command_description(source: Source, *, embed: bool) -> str:
+    return render("command.c", manifest=source.manifest, embed=embed)
 
 
 def kept(generated: dict[str, str], runtime_files: Iterable[str]) -> dict[str, bytes]:

@@ -58,7 +58,6 @@ def package(
         "places": places,
         "arrays": arrays,
         "given_sizes": [size.name for size in manifest.dimensions if size.name in given],
-        "messages": list(abi.MESSAGES.values()),
         "max_threads": abi.MAX_THREADS,
         "threads": options.threads,
         "embed": options.embed,

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import jinja2
 
+from onnc_wasm import abi
+from onnc_wasm.manifest import Port
+
 
 def render(template: str, **values: object) -> str:
     return _environment().get_template(f"{template}.jinja").render(values)
@@ -25,6 +28,10 @@ def _js_literal(value: object) -> str:
     return json.dumps(value).replace("<", "\\u003c")
 
 
+def _summary(port: Port) -> str:
+    return f"{port.name} ({port.dtype} [{', '.join(map(str, port.shape))}])"
+
+
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -34,5 +41,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"c": _c_string, "js": _js_literal}
+    environment.filters |= {"c": _c_string, "js": _js_literal, "summary": _summary}
+    environment.globals["messages"] = list(abi.MESSAGES.values())
     return environment

@@ -46,7 +46,7 @@ class Tool:
     def compile(
         self, code: str, flags: Sequence[str], data: Mapping[str, bytes] | None = None
     ) -> bytes:
-        """The object for C that may include the runtime's files, and `#embed` those of `data`."""
+        """The object for C that may include the runtime's files, and use those of `data`."""
         inputs = {**sources.included_by(code), **(data or {}), "unit.c": code.encode()}
         return self.make([*C_FLAGS, *flags, "-I.", "-c", "unit.c", "-o", _OUTPUT], inputs)
 
@@ -113,6 +113,11 @@ def native_compiler() -> Tool:
     if chosen := os.environ.get("ONNC_WASM_CC"):
         return _named("ONNC_WASM_CC", shlex.split(chosen))
     return zig("cc", "-mcpu=baseline", "-s")
+
+
+def archive(content: bytes) -> bytes:
+    """A static library of one object."""
+    return zig("ar").make(["rcsD", _OUTPUT, "model.o"], {"model.o": content})
 
 
 def _named(variable: str, command: Sequence[str]) -> Tool:

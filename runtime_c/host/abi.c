@@ -3,6 +3,10 @@
 
 static bool model_is_ready;
 
+ONNC_INTERNAL bool onnc_is_ready(void) { return model_is_ready; }
+
+const onnc_model *ONNC_PUBLIC(layout)(void) { return onnc_the_model(); }
+
 void *ONNC_PUBLIC(weights)(void) { return onnc_the_model()->weights; }
 
 int32_t *ONNC_PUBLIC(sizes)(void) { return onnc_the_model()->sizes; }

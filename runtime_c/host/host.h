@@ -23,6 +23,12 @@ void *ONNC_EXPORT(output)(int32_t index);
 int32_t *ONNC_EXPORT(sizes)(void);
 int32_t ONNC_EXPORT(run)(void);
 
+/* For a command, which is linked against a library but is no part of it. */
+const onnc_model *ONNC_PUBLIC(layout)(void);
+
+/* Whether `init` has succeeded. From then on the weights' room belongs to the model. */
+ONNC_INTERNAL bool onnc_is_ready(void);
+
 /* Whether `model->weights` holds the file that was built with this model, undamaged. */
 ONNC_INTERNAL onnc_status onnc_check_weights(const onnc_model *model);
 

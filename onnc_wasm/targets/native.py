@@ -1,0 +1,71 @@
+"""The `native` target: an executable, and a static and a shared library with their header."""
+
+import functools
+import sys
+
+from onnc_wasm import abi
+from onnc_wasm.codegen.source import Source
+from onnc_wasm.errors import Error
+from onnc_wasm.targets import c_files
+from onnc_wasm.targets.options import Options
+from onnc_wasm.targets.rendering import render
+from onnc_wasm.toolchain import sources, tools
+
+
+def files(source: Source, options: Options) -> dict[str, bytes]:
+    if sys.platform == "win32":
+        raise Error("the native target needs Linux or macOS: the wasi target runs anywhere")
+    name, prefix = source.manifest.name, abi.c_prefix(source.manifest.name)
+    values = {"manifest": source.manifest, "prefix": prefix, "embed": options.embed}
+    generated = {
+        "model.c": source.code,
+        "library.c": _library_code(source, options, values),
+        "command.c": _command_code(source, options, prefix),
+    }
+
+    compiler = tools.native_compiler()
+    flags = ["-fPIC", *options.define_flags]
+    parts = {**sources.included_by(source.code), "model.c": source.code.encode()}
+    if options.embed:
+        parts[c_files.EMBEDDED_FILE] = source.weights
+    library, command = tools.in_parallel(
+        [
+            functools.partial(compiler.compile, generated["library.c"], flags, parts),
+            functools.partial(compiler.compile, generated["command.c"], flags),
+        ]
+    )
+
+    shared = f"lib{name}.dylib" if sys.platform == "darwin" else f"lib{name}.so"
+    result = {
+        name: compiler.link([command, library], ["-lm"]),
+        shared: compiler.link([library], ["-shared", "-lm"]),
+        f"lib{name}.a": tools.archive(library),
+        f"{name}.h": render("library.h", **values).encode(),
+    }
+    if not options.embed:
+        result[f"{name}.weight"] = source.weights
+    if options.keep_c:
+        result |= c_files.kept(generated, ())
+    return result
+
+
+def _library_code(source: Source, options: Options, values: dict[str, object]) -> str:
+    return render(
+        "library.c",
+        runtime_files=[
+            *c_files.runtime(source),
+            c_files.EMBEDDER if options.embed else "host/load.c",
+        ],
+        description=abi.Description(source.manifest, embedded=options.embed).to_json(),
+        **values,
+    )
+
+
+def _command_code(source: Source, options: Options, prefix: str) -> str:
+    return "\n".join(
+        [
+            f"#define ONNC_PUBLIC(name) {prefix}_##name\n",
+            c_files.command_description(source, embed=options.embed),
+            sources.including(*c_files.COMMAND, "command/posix.c"),
+        ]
+    )

@@ -1,0 +1,37 @@
+/* The command that runs a model on a .tensor file: an executable, or a WASI module. */
+#ifndef ONNC_COMMAND_H
+#define ONNC_COMMAND_H
+
+#include "host/host.h"
+
+/* Generated for each model. */
+extern const char command_name[];
+extern const bool command_holds_weights;
+extern const char *const command_messages[];    /* By onnc_status. */
+extern const char *const command_size_names[];  /* As in the table of sizes. */
+extern const char *const command_input_names[]; /* Each followed by its type and shape. */
+extern const bool command_input_is_bool[];
+
+/* Returns the exit code. */
+int command_main(int argument_count, char **arguments);
+
+/* Both write a line to standard error, and know `%s` and, for a uint64_t, `%u`. */
+void command_say(const char *format, ...);
+_Noreturn void command_refuse(const char *format, ...);
+
+/* A size that the user has not stated. */
+#define COMMAND_UNKNOWN (-1)
+
+/* Fills the model's inputs, and works out its unknown sizes from their lengths. */
+void command_read_inputs(const char *path);
+
+/* How many bytes a port holds, at the sizes in the model's table. */
+uint64_t command_port_bytes(const onnc_port *port);
+
+static inline size_t command_text_length(const char *text) {
+  const volatile char *end = text; /* Or the loop becomes a call to a C library's strlen. */
+  while (*end) end++;
+  return (size_t)(end - text);
+}
+
+#endif

@@ -1,0 +1,70 @@
+#include "files.h"
+
+#include "system.h"
+
+/* A WASI runtime may copy all that one call moves. */
+enum { MOST_BYTES_A_CALL = 1 << 22, LONGEST_PATH = 4096 };
+
+static size_t slice_of(size_t count) {
+  return count < MOST_BYTES_A_CALL ? count : MOST_BYTES_A_CALL;
+}
+
+input_file file_open(const char *path) {
+  input_file file = {.path = path};
+  system_failure failure = system_open(path, &file.descriptor, &file.size);
+  if (failure) command_refuse("%s: %s", path, failure);
+  return file;
+}
+
+void file_read(const input_file *file, uint64_t offset, void *bytes, size_t count) {
+  for (size_t done = 0, slice; done < count; done += slice) {
+    slice = slice_of(count - done);
+    system_failure failure =
+        system_read(file->descriptor, offset + done, (uint8_t *)bytes + done, &slice);
+    if (failure || slice == 0)
+      command_refuse("%s: %s", file->path, failure ? failure : "cut short");
+  }
+}
+
+bool file_has_magic(const input_file *file, const void *magic) {
+  uint64_t found, expected;
+  if (file->size < sizeof found) return false;
+  file_read(file, 0, &found, sizeof found);
+  __builtin_memcpy(&expected, magic, sizeof expected);
+  return found == expected;
+}
+
+static system_failure write_all(int file, const uint8_t *bytes, size_t count) {
+  for (size_t done = 0, slice; done < count; done += slice) {
+    slice = slice_of(count - done);
+    system_failure failure = system_write(file, bytes + done, &slice);
+    if (failure) return failure;
+  }
+  return NULL;
+}
+
+/* A rename is atomic only within a file system, so the draft lies beside its target. */
+static const char *draft_path(const char *path) {
+  static char draft[LONGEST_PATH + sizeof ".12345678"];
+  size_t length = command_text_length(path);
+  if (length > LONGEST_PATH) command_refuse("%s: the path is too long", path);
+  __builtin_memcpy(draft, path, length);
+  draft[length++] = '.';
+  for (uint32_t unique = system_unique(); unique; unique >>= 4)
+    draft[length++] = "0123456789abcdef"[unique & 15];
+  return draft;
+}
+
+void file_write_ports(const char *path, const onnc_port *ports, int32_t count) {
+  bool stream = system_is_stream(path);
+  const char *draft = stream ? path : draft_path(path);
+  int file;
+  system_failure failure = system_create(draft, stream, &file);
+  if (failure) command_refuse("%s: cannot write: %s", path, failure);
+  for (int32_t i = 0; i < count && !failure; i++)
+    failure = write_all(file, ports[i].data, (size_t)command_port_bytes(&ports[i]));
+  if (!failure) failure = system_close(file);
+  if (!failure && !stream) failure = system_rename(draft, path);
+  if (failure && !stream) system_remove(draft);
+  if (failure) command_refuse("%s: cannot write: %s", path, failure);
+}
