@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
 
-COMMANDS: tuple[str, ...] = ()
+COMMANDS: tuple[str, ...] = ("edit",)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
