@@ -43,5 +43,5 @@ def draw(results: Results) -> Figure:
     axes.set_xlabel("Speed on one thread, relative to onnxruntime-web (more is faster)")
     axes.tick_params(left=False)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=8)
     return figure

@@ -22,7 +22,8 @@ def make_attribute(name: str, value: Any, schema: onnx.defs.OpSchema | None) -> 
             return helper.make_attribute(name, value)
         array = np.asarray(value)
         if schema is not None and name in schema.attributes:
-            return _of_kind(name, array, schema.attributes[name].type.value)
+            declared: Any = schema.attributes[name].type  # onnx's stubs omit its __int__.
+            return _of_kind(name, array, int(declared))
         return _of_kind(name, array, _natural_kind(array))
     except (TypeError, ValueError, OverflowError) as error:
         raise Error(f"attribute {name!r}: {error}") from None
