@@ -22,13 +22,13 @@ _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1")
 
 
 def read_image(path: Path) -> Image.Image:
-    """The image upright and in 8-bit RGB, with what is transparent laid over white."""
+    """The file's first picture, `as_shown`."""
     data = read_file(path)
     try:
         with _own_limits():
             image: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
             image.load()
-            return _rgb(_upright(image))
+            return as_shown(image)
     except UnidentifiedImageError as error:
         if data[4:12] in _HEIC_BRANDS:
             raise Error(f"{path}: HEIC photos cannot be read; export it as a JPEG") from error
@@ -37,6 +37,23 @@ def read_image(path: Path) -> Image.Image:
         raise Error(f"{path}: the image has more than {MAX_PIXELS:,} pixels") from error
     except Exception as error:  # Pillow's decoders raise many kinds, from SyntaxError to EOFError.
         raise Error(f"{path}: the image is damaged: {error}") from error
+
+
+def as_shown(image: Image.Image) -> Image.Image:
+    """Upright and in 8-bit RGB, with what is transparent laid over white. Uses up `image`."""
+    # Viewers show a photo with damaged EXIF data as it is stored, and so do we.
+    with contextlib.suppress(Exception):
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        image = _eight_bit_grey(image)
+    elif image.mode == "CMYK":
+        image = _from_inks(image)
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA"))
+    image = image.convert("RGB")
+    image.info.clear()  # The orientation and the profile no longer describe these pixels.
+    return image
 
 
 def image_format(path: Path) -> str:
@@ -65,26 +82,6 @@ def _own_limits() -> Iterator[None]:
             yield
     finally:
         Image.MAX_IMAGE_PIXELS = usual
-
-
-def _upright(image: Image.Image) -> Image.Image:
-    # Viewers show a photo with damaged EXIF data as it is stored, and so do we.
-    with contextlib.suppress(Exception):
-        ImageOps.exif_transpose(image, in_place=True)
-    return image
-
-
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _eight_bit_grey(image)
-    elif image.mode == "CMYK":
-        image = _from_inks(image)
-    if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
-    image = image.convert("RGB")
-    image.info.clear()  # The orientation and the profile no longer describe these pixels.
-    return image
 
 
 def _eight_bit_grey(image: Image.Image) -> Image.Image:

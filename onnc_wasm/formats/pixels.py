@@ -10,6 +10,7 @@ from PIL import Image
 
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, is_float, is_integer, shape_text
+from onnc_wasm.formats.images import MAX_PIXELS
 
 Fit = Literal["resize", "crop", "letterbox", "corner"]
 
@@ -61,10 +62,10 @@ class Placement:
 
 
 def frame_of(
-    shape: Sequence[int | str | None], image: Image.Image, nhwc: bool | None = None
+    shape: Sequence[int | str | None], size: tuple[int, int], nhwc: bool | None = None
 ) -> Frame:
-    """Reads the last three axes as CHW or HWC. A size that is not fixed is the image's own."""
-    sizes = [size if isinstance(size, int) else None for size in shape]
+    """Reads the last three axes as CHW or HWC. An open width or height is taken from `size`."""
+    sizes = [axis if isinstance(axis, int) else None for axis in shape]
     refusal = f"its shape, {shape_text(shape)}, is not that of an image with 1, 3 or 4 channels"
     if len(sizes) < 2:
         raise Error(refusal)
@@ -76,10 +77,12 @@ def frame_of(
         channels = 3 if len(sizes) > 3 else 1  # The first of three open axes is the batch.
     if channels not in _MODES or 0 in sizes or (len(sizes) == 2 and 1 in sizes):
         raise Error(refusal)
-    if any(size not in (1, None) for size in batch):
+    if any(count not in (1, None) for count in batch):
         raise Error(f"its shape, {shape_text(shape)}, holds several images, not one")
 
-    width, height = width or image.width, height or image.height
+    width, height = width or size[0], height or size[1]
+    if width * height > MAX_PIXELS:
+        raise Error(f"{width}x{height} is more than {MAX_PIXELS:,} pixels")
     axes = (height, width, channels) if nhwc else (channels, height, width)
     return Frame(width, height, channels, nhwc, ((1,) * len(batch) + axes)[-len(sizes) :])
 

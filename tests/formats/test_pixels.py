@@ -11,7 +11,7 @@ IMAGE = Image.fromarray(NOISE)
 
 def prepared(shape, dtype=np.float32, image=IMAGE, **steps):
     steps = Preprocessing(**steps)
-    return to_array(image, frame_of(shape, image, steps.nhwc), steps, dtype)
+    return to_array(image, frame_of(shape, image.size, steps.nhwc), steps, dtype)
 
 
 def test_the_corner_is_cut_and_filled_with_zeros():
@@ -78,7 +78,7 @@ def test_any_image_fits_any_frame_where_its_placement_says(fit):
         width, height, across, down = (int(2 ** rng.uniform(0, 8)) for _ in range(4))
         image = Image.new("RGB", (width, height), "white")
         steps = Preprocessing(fit=fit, fill=0)
-        frame = frame_of((1, 3, down, across), image)
+        frame = frame_of((1, 3, down, across), image.size)
         at = place(image, frame, steps)
         x, y = np.arange(across) + 0.5 - at.left, np.arange(down)[:, None] + 0.5 - at.top
         covered = (x > 0) & (x < at.width) & (y > 0) & (y < at.height)
