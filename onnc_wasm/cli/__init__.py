@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
 
-COMMANDS: tuple[str, ...] = ("edit",)
+COMMANDS: tuple[str, ...] = ("build", "edit",)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

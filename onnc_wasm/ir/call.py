@@ -19,6 +19,7 @@ class Routine:
     name: str
     header: str
     files: tuple[str, ...]  # All the source files that it needs.
+    needs_libm: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Call(Primitive):
     """Runs a kernel on `arguments` and `outputs`, which are the fields of its struct."""
 
     kernel: Routine | Nest
-    outputs: dict[str, View]
+    outputs: dict[str, Argument]
     arguments: dict[str, Argument]
     label: str  # What it does, for people.
     flops: Size = 0  # Of the plain algorithm.

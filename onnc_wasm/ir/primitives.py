@@ -278,6 +278,9 @@ class StoreSizes(Primitive):
     output: View
     values: Shape
 
+    def has_valid_layout(self) -> bool:
+        return self.output.is_dense
+
 
 @dataclass(frozen=True)
 class Require(Primitive):

@@ -1,0 +1,40 @@
+"""`onnc-wasm build`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from onnc_wasm import compiler
+from onnc_wasm.cli import options as flags
+from onnc_wasm.targets import TARGETS
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("build", help="compile a model into a folder")
+    parser.add_argument("model", type=Path, metavar="MODEL.onnx")
+    parser.add_argument("-o", dest="folder", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--target", choices=list(TARGETS), default="wasm")
+    parser.add_argument("--threads", action="store_true", help="also build modules with threads")
+    parser.add_argument("--embed", action="store_true", help="make one self-contained file")
+    parser.add_argument("--keep-c", action="store_true", help="keep the C in the folder")
+    flags.add_binding_flags(parser)
+    flags.add_tuning_flags(parser)
+    parser.set_defaults(handler=_build)
+
+
+def _build(options: argparse.Namespace) -> int:
+    built = compiler.build(
+        options.model,
+        options.folder,
+        target=options.target,
+        threads=options.threads,
+        embed=options.embed,
+        keep_c=options.keep_c,
+        **flags.bindings(options),
+        **flags.tuning(options),
+    )
+    for note in built.notes:
+        print(f"note: {note}")
+    for name, size in built.files.items():
+        print(f"{size:>12,}  {built.folder / name}")
+    return 0

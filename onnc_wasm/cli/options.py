@@ -1,0 +1,93 @@
+"""The flags that say how to compile a model, shared by the commands that do."""
+
+import argparse
+import json
+import re
+from typing import Any
+
+from onnc_wasm.reader.bindings import Extent
+
+
+def add_binding_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("sizes and values")
+    for flag, kind, form, help_text in (
+        ("--dim", _dim, "NAME=N|NAME=LOW..HIGH", "fix a named size, or let it vary at run time"),
+        ("--shape", _shape, "INPUT=1x3x224x224", "give an input's shape; an axis may be LOW..HIGH"),
+        ("--const", _const, "INPUT=VALUE", "fix an input to a number or a JSON list"),
+    ):
+        group.add_argument(
+            flag, type=kind, action="append", default=[], metavar=form, help=help_text
+        )
+    group.add_argument(
+        "--output",
+        dest="output_values",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="end the model at this value",
+    )
+
+
+def bindings(options: argparse.Namespace) -> dict[str, Any]:
+    """Keyword arguments for `build`."""
+    return {
+        "dims": dict(options.dim),
+        "shapes": dict(options.shape),
+        "consts": dict(options.const),
+        "outputs": options.output_values,
+    }
+
+
+def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("optimisation")
+    group.add_argument(
+        "--no-winograd",
+        dest="winograd",
+        action="store_false",
+        help="convolve directly: slower, with less memory and a little less rounding error",
+    )
+    group.add_argument(
+        "--no-optimize", dest="optimize", action="store_false", help="fuse nothing, to find a fault"
+    )
+
+
+def tuning(options: argparse.Namespace) -> dict[str, Any]:
+    """Keyword arguments for `build`."""
+    return {"winograd": options.winograd, "optimize": options.optimize}
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.rpartition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
+    return name, value.strip()
+
+
+def _extent(text: str) -> Extent:
+    match = re.fullmatch(r"\s*([0-9]+)(?:\.\.([0-9]+))?\s*", text)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a size nor a range such as 1..512")
+    return int(match[1]) if match[2] is None else (int(match[1]), int(match[2]))
+
+
+def _dim(text: str) -> tuple[str, Extent]:
+    name, value = _assignment(text)
+    return name, _extent(value)
+
+
+def _shape(text: str) -> tuple[str, tuple[Extent, ...]]:
+    name, value = _assignment(text)
+    axes = value.strip("[]()")
+    return name, tuple(map(_extent, re.split("[xX,]", axes))) if axes else ()
+
+
+def _const(text: str) -> tuple[str, Any]:
+    name, value = _assignment(text)
+    try:
+        return name, json.loads(
+            f"[{value}]" if "," in value and "[" not in value else value.lower()
+        )
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{value!r} is not a number, true, false or a list"
+        ) from None

@@ -1,0 +1,135 @@
+"""Types, numbers, sizes and formulas as C spells them."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnc_wasm.ir import dtypes
+from onnc_wasm.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INTEGERS, DType
+from onnc_wasm.ir.formula import Apply, Formula, Literal, Operand, walk
+from onnc_wasm.ir.sizes import Atom, Size, Symbol, Varying
+
+_OPERATORS = {
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "neg": "-({})",
+    "equal": "{} == {}",
+    "less": "{} < {}",
+    "less_equal": "{} <= {}",
+    "and": "{} & {}",
+    "or": "{} | {}",
+    "xor": "{} ^ {}",
+    "not": "~{}",
+    "where": "{} ? {} : {}",
+}
+# What needs no libm on a float of either width, and what needs none on a float32.
+_WITHOUT_LIBM = {
+    *_OPERATORS,
+    *("div", "abs", "min", "max", "at_least", "at_most", "floor", "ceil", "round", "sqrt"),
+    *("cast", "bitcast"),
+}
+_OWN_FLOAT32 = {"exp", "log", "tanh", "erf", "sigmoid"}
+
+
+def c_type(dtype: DType) -> str:
+    if dtype in INTEGERS:
+        return f"{dtype.name}_t"
+    return {BOOL: "bool", FLOAT32: "float", FLOAT64: "double"}.get(dtype, "uint16_t")
+
+
+def suffix(dtype: DType) -> str:
+    """How the runtime's scalar.h names a type."""
+    special = {BOOL: "bool", dtypes.BFLOAT16: "bf16"}
+    return special.get(dtype) or f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+def number(value: float, dtype: DType = FLOAT32) -> str:
+    if dtype == BOOL:
+        return "true" if value else "false"
+    if dtype in HALVES:
+        return hex(np.asarray(value, dtype).view(np.uint16).item())
+    if dtype in INTEGERS:
+        if dtype.kind == "u":
+            return f"{value}u"
+        return "INT64_MIN" if value == -(2**63) else str(value)
+    ending = "f" if dtype == FLOAT32 else ""
+    if math.isnan(value):
+        return f'__builtin_nan{ending}("")'
+    if math.isinf(value):
+        return f"{'-' if value < 0 else ''}__builtin_inf{ending}()"
+    return f"{dtype.type(value)!s}{ending}"
+
+
+def size(value: Size, symbol: Callable[[Symbol], str]) -> str:
+    def atom(part: Atom) -> str:
+        if isinstance(part, Symbol):
+            return symbol(part)
+        return f"size_{part.operation}({size(part.left, symbol)}, {size(part.right, symbol)})"
+
+    if not isinstance(value, Varying):
+        return number(value, dtypes.INT64)
+    terms = (
+        " * ".join([*([str(factor)] if factor != 1 or not atoms else []), *map(atom, atoms)])
+        for atoms, factor in value.terms
+    )
+    return " + ".join(terms).replace("+ -", "- ")
+
+
+def needs_libm(formula: Formula) -> bool:
+    return any(
+        part.operation not in _WITHOUT_LIBM
+        and (
+            part.dtype == FLOAT64 or (part.dtype == FLOAT32 and part.operation not in _OWN_FLOAT32)
+        )
+        for part in walk(formula)
+        if isinstance(part, Apply)
+    )
+
+
+@dataclass
+class Statements:
+    """Spells formulas out as declarations, one for each distinct part."""
+
+    operands: Sequence[str]
+    lines: list[str] = field(default_factory=list)
+    _names: dict[Formula, str] = field(default_factory=dict)
+
+    def value(self, formula: Formula) -> str:
+        if isinstance(formula, Literal):
+            return number(formula.value.item(), formula.dtype)
+        if formula not in self._names:
+            if isinstance(formula, Operand):
+                text = self.operands[formula.index]
+            else:
+                assert isinstance(formula, Apply)
+                text = applied(formula, [self.value(part) for part in formula.arguments])
+            self._names[formula] = name = f"v{len(self._names)}"
+            self.lines.append(f"const {c_type(formula.dtype)} {name} = {text};")
+        return self._names[formula]
+
+
+def applied(formula: Apply, arguments: Sequence[str]) -> str:
+    operation, source = formula.operation, formula.arguments[-1].dtype
+    if operation == "cast":
+        return _cast(arguments[0], source, formula.dtype)
+    if operation == "bitcast":
+        return f"__builtin_bit_cast({c_type(formula.dtype)}, ({c_type(source)}){arguments[0]})"
+    if operation == "not" and source == BOOL:
+        return f"!{arguments[0]}"
+    if operation in _OPERATORS:
+        return _OPERATORS[operation].format(*arguments)
+    return f"{operation}_{suffix(source)}({', '.join(arguments)})"
+
+
+def _cast(value: str, source: DType, target: DType) -> str:
+    if source in HALVES:
+        return _cast(f"f32_of_{suffix(source)}({value})", FLOAT32, target)
+    if target in HALVES:
+        return f"{suffix(target)}_of_f32({value})"
+    if source in dtypes.FLOATS and target in INTEGERS:
+        through = target if target.itemsize >= 4 else dtypes.INT32
+        value = f"{suffix(through)}_of_{suffix(source)}({value})"
+    return value if source == target else f"({c_type(target)}){value}"

@@ -1,0 +1,75 @@
+"""Generated names for what a program holds. A model's own text never becomes an identifier."""
+
+import textwrap
+
+from onnc_wasm.codegen import expressions
+from onnc_wasm.ir.call import Activation, Argument, Nest, Routine
+from onnc_wasm.ir.program import Program
+from onnc_wasm.ir.sizes import Size, Symbol, Varying
+from onnc_wasm.ir.view import Buffer, View
+
+_LINE = 100
+
+
+class Names:
+    """Numbers symbols and generated functions in the order in which it meets them."""
+
+    def __init__(self, program: Program) -> None:
+        self.symbols = {symbol: i for i, symbol in enumerate(program.graph.given_symbols)}
+        self.nests: dict[Nest, str] = {}
+        self.activations: dict[Activation, str] = {}
+        self.buffers: dict[Buffer, str] = {
+            buffer: f"{prefix}_{index}"
+            for prefix, buffers in (
+                ("weight", program.weights),
+                ("expanded", program.expanded),
+                ("tensor", program.arena),
+            )
+            for index, buffer in enumerate(buffers)
+        }
+
+    def number(self, symbol: Symbol) -> int:
+        return self.symbols.setdefault(symbol, len(self.symbols))
+
+    def size(self, size: Size) -> str:
+        return expressions.size(size, lambda symbol: f"SIZE({self.number(symbol)})")
+
+    def kernel(self, kernel: Routine | Nest) -> str:
+        if isinstance(kernel, Routine):
+            return f"onnc_{kernel.name}"
+        return self.nests.setdefault(kernel, f"loops_{len(self.nests)}")
+
+    def address(self, view: View) -> str:
+        name = self.buffers[view.buffer]
+        return name if view.offset == 0 else f"{name} + ({self.size(view.offset)})"
+
+    def argument(self, value: Argument, indent: int = 0) -> str:
+        """An initialiser. Absent fields are left out, which C fills with zeros."""
+        match value:
+            case View():
+                return self.address(value)
+            case Activation():
+                return self.activations.setdefault(value, f"activation_{len(self.activations)}")
+            case bool():
+                return str(value).lower()
+            case int() | Varying():
+                return self.size(value)
+            case float():
+                return expressions.number(value)
+            case tuple():
+                return "{" + ", ".join(self.argument(item) for item in value) + "}"
+            case dict():
+                return self._struct(value, indent)
+        assert isinstance(value, str) and value.isidentifier()
+        return value
+
+    def _struct(self, fields: dict[str, Argument], indent: int) -> str:
+        items = [
+            f".{name} = {self.argument(value, indent + 2)}"
+            for name, value in fields.items()
+            if value is not None
+        ]
+        line = "{" + ", ".join(items) + "}"
+        if indent + len(line) < _LINE - 20 and "\n" not in line:
+            return line
+        return "{\n" + textwrap.indent("".join(f"{item},\n" for item in items), "  ") + "}"

@@ -1,0 +1,75 @@
+"""The pieces of C that the template sets into a loop nest."""
+
+from dataclasses import dataclass
+
+from onnc_wasm.codegen.expressions import Statements, applied, c_type
+from onnc_wasm.ir.call import Access, Activation, Nest
+from onnc_wasm.ir.formula import Apply, Operand
+
+
+@dataclass(frozen=True)
+class NestText:
+    nest: Nest
+    fields: list[tuple[str, str]]  # Types and names.
+    extents: list[str]
+    rows: list[str]  # Declares where each array's innermost loop starts.
+    body: list[str]
+    accumulates: bool  # The innermost loop combines into `total`.
+
+
+def nest_text(nest: Nest) -> NestText:
+    arrays = {"y": nest.output} | {f"x{i}": access for i, access in enumerate(nest.operands)}
+    pointer = {
+        name: f"{'' if name == 'y' else 'const '}{c_type(access.dtype)} *"
+        for name, access in arrays.items()
+    }
+    sizes = [f"n{loop}" for loop, extent in enumerate(nest.extents) if extent is None]
+    for name, access in arrays.items():
+        sizes += [f"{name}_step{loop}" for loop, s in enumerate(access.strides) if s is None]
+    sizes += [f"{kind}{i}" for i in range(nest.lookups) for kind in ("extent", "stride")]
+
+    inner = len(nest.extents) - 1
+    starts = {name: [f"a.{name}", *_terms(name, a, range(inner))] for name, a in arrays.items()}
+    offsets = {name: _terms(name, access, [inner]) for name, access in arrays.items()}
+    lookups: dict[bool, list[str]] = {False: [], True: []}
+    for i, name in enumerate(list(arrays)[len(arrays) - nest.lookups :]):
+        index = f"{name}[{_sum(offsets[name])}]"
+        place = f"const int32_t place{i} = onnc_place({index}, a.extent{i}, &strayed);"
+        lookups[bool(offsets[name])].append(place)
+        offsets["y" if nest.scatters else "x0"].append(f"place{i} * a.stride{i}")
+
+    target, *sources = (f"{name}[{_sum(offsets[name])}]" for name in arrays)
+    statements = Statements(sources)
+    value = statements.value(nest.formula)
+    accumulates = nest.combine is not None and not offsets["y"]
+    if accumulates:
+        target = "total"
+    if nest.combine:
+        held = Operand(nest.output.dtype, 0)
+        value = applied(Apply(held.dtype, nest.combine, (held, held)), [target, value])
+    return NestText(
+        nest,
+        fields=[(pointer[name], name) for name in arrays] + [("int32_t ", n) for n in sizes],
+        extents=[f"a.n{loop}" if n is None else str(n) for loop, n in enumerate(nest.extents)],
+        rows=[f"{pointer[name]}{name} = {_sum(starts[name])};" for name in arrays] + lookups[False],
+        body=[*lookups[True], *statements.lines, f"{target} = {value};"],
+        accumulates=accumulates,
+    )
+
+
+def activation_body(activation: Activation) -> list[str]:
+    statements = Statements(["y[i]"])
+    value = statements.value(activation.formula)
+    return [*statements.lines, f"y[i] = {value};"]
+
+
+def _terms(name: str, access: Access, loops: range | list[int]) -> list[str]:
+    return [
+        f"i{loop}" if stride == 1 else f"i{loop} * a.{name}_step{loop}"
+        for loop in loops
+        if (stride := access.strides[loop]) != 0
+    ]
+
+
+def _sum(terms: list[str]) -> str:
+    return " + ".join(terms) or "0"

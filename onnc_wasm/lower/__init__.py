@@ -1,0 +1,19 @@
+"""Turns a model into a program: operators to primitives, primitives to calls, buffers to places."""
+
+from onnc_wasm.ir.program import Program
+from onnc_wasm.lower import kernels, passes
+from onnc_wasm.lower.options import Options
+from onnc_wasm.lower.plan import plan
+from onnc_wasm.lower.translate import translate
+from onnc_wasm.reader.model import Model
+
+__all__ = ["Options", "lower"]
+
+
+def lower(model: Model, options: Options) -> Program:
+    graph = translate(model)
+    passes.prune(graph)
+    if options.optimize:
+        passes.optimize(graph)
+    setup = kernels.select(graph, options)
+    return plan(graph, setup)

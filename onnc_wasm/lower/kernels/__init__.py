@@ -1,0 +1,56 @@
+"""Chooses kernels: replaces each computing primitive by the calls that carry it out."""
+
+from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.primitives import (
+    Block,
+    Conv,
+    Gather,
+    Map,
+    MatMul,
+    Pool,
+    Primitive,
+    Reduce,
+    Scatter,
+    Step,
+)
+from onnc_wasm.ir.program import Graph
+from onnc_wasm.lower.kernels import convolution, matmul, nests, pooling
+from onnc_wasm.lower.kernels.context import Context
+from onnc_wasm.lower.options import Options
+
+
+def select(graph: Graph, options: Options) -> Block:
+    """Rewrites the graph's steps, and returns those that prepare weights at load."""
+    context = Context(options)
+    _select_in(graph.steps, context)
+    return context.setup
+
+
+def _select_in(block: Block, context: Context) -> None:
+    steps: Block = []
+    for step in block:
+        for inner in step.primitive.blocks:
+            _select_in(inner, context)
+        context.origins = step.origins
+        calls = _calls(step.primitive, context)
+        steps += [step] if calls is None else [Step(call, step.origins) for call in calls]
+    block[:] = steps
+
+
+def _calls(primitive: Primitive, context: Context) -> list[Call] | None:
+    match primitive:
+        case Map():
+            return [nests.map_call(primitive)]
+        case Reduce():
+            return nests.reduce_calls(primitive)
+        case Gather():
+            return [nests.gather_call(primitive)]
+        case Scatter():
+            return [nests.scatter_call(primitive)]
+        case MatMul():
+            return matmul.calls(primitive, context)
+        case Conv():
+            return convolution.calls(primitive, context)
+        case Pool():
+            return [pooling.call(primitive)]
+    return None

@@ -1,0 +1,46 @@
+"""Operators that make tensors from nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.dtypes import FLOAT32, INT64, Array
+from onnc_wasm.lower.arrange import reshape
+from onnc_wasm.lower.known import known_sizes
+from onnc_wasm.lower.registry import operator
+from onnc_wasm.lower.tensor import Tensor
+
+
+@operator("Constant")
+def constant(
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+    value_string: str | None = None,
+    value_strings: Sequence[str] | None = None,
+) -> Tensor:
+    forms = (
+        (None, (value, sparse_value)),
+        (FLOAT32, (value_float, value_floats)),
+        (INT64, (value_int, value_ints)),
+        (np.dtype(str), (value_string, value_strings)),
+    )
+    given = [np.asarray(v, dtype) for dtype, values in forms for v in values if v is not None]
+    if len(given) != 1:
+        raise Error(f"it must have one value attribute, not {len(given)}")
+    return Tensor.of(given[0])
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
+    extents = known_sizes(shape)
+    if any(sizes.high(extent) < 0 for extent in extents):
+        raise Error(f"the shape {list(extents)} has a negative size")
+    filler = Tensor.of(np.zeros((), FLOAT32) if value is None else value)
+    return reshape(filler, ()).expand(extents)

@@ -1,0 +1,40 @@
+"""Matrix products."""
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir.dtypes import FLOAT64, INTEGERS
+from onnc_wasm.lower import products
+from onnc_wasm.lower.registry import operator
+from onnc_wasm.lower.tensor import Tensor, stretch
+
+operator("MatMul")(products.matmul)
+
+
+@operator("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    broadcast: int = 0,
+    opset: int,
+) -> Tensor:
+    """`broadcast`, of opset 6, only permits what later opsets always do."""
+    if b.rank != 2 or (a.rank != 2 and opset < 29):
+        raise Error(f"A and B must be matrices, not {list(a.shape)} and {list(b.shape)}")
+    y = products.matmul(
+        a.move_axis(-1, -2) if transA and a.rank > 1 else a, b.move_axis(1, 0) if transB else b
+    )
+    fractional = a.dtype in INTEGERS and not (alpha.is_integer() and beta.is_integer())
+
+    def scaled(term: Tensor, factor: float) -> Tensor:
+        term = term.cast(FLOAT64) if fractional else term
+        return term if factor == 1 else term * factor
+
+    y = scaled(y, alpha)
+    if c is not None and beta != 0:
+        y = y + stretch(scaled(c, beta), y.shape)
+    return y.cast(a.dtype)

@@ -1,0 +1,70 @@
+"""Normalisations."""
+
+import functools
+
+from onnc_wasm.errors import Error
+from onnc_wasm.lower.arrange import pad, reshape
+from onnc_wasm.lower.ops.convolution import per_channel
+from onnc_wasm.lower.reductions import mean
+from onnc_wasm.lower.registry import operator
+from onnc_wasm.lower.tensor import Tensor, apply, constant
+
+
+@operator("BatchNormalization")
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    running_mean: Tensor,
+    running_variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    is_test: int = 0,
+    training_mode: int = 0,
+    opset: int,
+    output_count: int,
+) -> list[Tensor]:
+    """Before opset 14 it is the further outputs that ask for the batch's own statistics."""
+    if x.rank == 0:
+        raise Error("its input must have at least one axis")
+    image = x.unsqueeze([1]) if x.rank == 1 else x
+
+    def aligned(parameter: Tensor) -> Tensor:
+        parameter = parameter.cast(x.dtype)
+        if spatial or parameter.size == image.shape[1]:
+            return per_channel(reshape(parameter, [parameter.size]), image)
+        return reshape(parameter, image.shape[1:])
+
+    statistics: list[Tensor] = []
+    if training_mode or (opset < 14 and output_count > 1 and not is_test):
+        axes = [0, *range(2, image.rank)] if spatial else [0]
+        centre = mean(image, axes)
+        deviation = image - centre
+        variance = mean(deviation * deviation, axes)
+        for running, current in ((running_mean, centre), (running_variance, variance)):
+            current = reshape(current, running.shape).cast(running.dtype)
+            statistics.append(running * momentum + current * (1 - momentum))
+    else:
+        centre, variance = aligned(running_mean), aligned(running_variance)
+    factor = aligned(scale) / apply("sqrt", variance + epsilon)
+    return [reshape(image * factor + (aligned(bias) - centre * factor), x.shape), *statistics]
+
+
+@operator("LRN")
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    if size < 1:
+        raise Error(f"attribute 'size' must be positive, not {size}")
+    channels, others = x.shape[x.axis(1)], [0] * (x.rank - 2)
+    before, after = (0, (size - 1) // 2, *others), (0, size // 2, *others)
+    squares = pad(x * x, before, after, constant(0, x.dtype))
+    total = functools.reduce(Tensor.__add__, (squares.narrow(1, i, channels) for i in range(size)))
+    base = total * (alpha / size) + bias
+    if beta == 0.75:
+        # Nearly every model's exponent, and two roots cost far less than a power.
+        root = apply("sqrt", base)
+        return x / (root * apply("sqrt", root))
+    return x * apply("exp", apply("log", base) * -beta)

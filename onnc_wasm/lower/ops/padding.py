@@ -1,0 +1,65 @@
+"""Pad, in all its modes."""
+
+from collections.abc import Sequence
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.sizes import Size
+from onnc_wasm.lower import arrange, trace
+from onnc_wasm.lower.indexing import take
+from onnc_wasm.lower.known import known_ints, known_sizes
+from onnc_wasm.lower.registry import operator
+from onnc_wasm.lower.tensor import Tensor, apply, arange, constant
+
+
+@operator("Pad", since=2)
+def pad(
+    x: Tensor,
+    pads: Tensor | Sequence[int],
+    value: Tensor | float | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+) -> Tensor:
+    """Negative amounts crop, before anything is added."""
+    if mode not in ("constant", "edge", "reflect", "wrap"):
+        raise Error(f"attribute 'mode' cannot be {mode!r}")
+    amounts = known_sizes(pads)
+    padded = range(x.rank) if axes is None else [x.axis(axis) for axis in known_ints(axes)]
+    if len(amounts) != 2 * len(padded):
+        raise Error(f"'pads' must hold {2 * len(padded)} amounts, not {len(amounts)}")
+    before: list[Size] = [0] * x.rank
+    after: list[Size] = [0] * x.rank
+    for axis, lead, trail in zip(padded, amounts, amounts[len(padded) :], strict=False):
+        start = sizes.maximum(-lead, 0)
+        kept = x.shape[axis] - start - sizes.maximum(-trail, 0)
+        trace.require(0, kept, x.shape[axis], f"'pads' crop more than the shape {list(x.shape)}")
+        x = x.narrow(axis, start, kept)
+        before[axis], after[axis] = sizes.maximum(lead, 0), sizes.maximum(trail, 0)
+    if mode == "constant":
+        filler = value if isinstance(value, Tensor) else constant(value or 0, x.dtype)
+        return arrange.pad(x, before, after, arrange.reshape(filler, ()))
+    for axis in padded:
+        x = _continue(x, axis, before[axis], after[axis], mode)
+    return x
+
+
+def _continue(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tensor:
+    extent = x.shape[axis]
+
+    def border(first: Size, count: Size) -> Tensor:
+        if count == 0:
+            return x.narrow(axis, 0, 0)
+        trace.require(1, extent, max(sizes.high(extent), 1), "an empty axis cannot be continued")
+        places = arange(count) + first
+        if mode == "edge":
+            places = apply("min", apply("max", places, 0), extent - 1)
+        elif mode == "wrap":
+            places = apply("mod", places, extent)
+        else:
+            period = sizes.maximum(2 * (extent - 1), 1)
+            places = apply("mod", places, period)
+            places = apply("min", places, period - places)
+        return take(x, places, axis)
+
+    return arrange.concat([border(-before, before), x, border(extent, after)], axis)

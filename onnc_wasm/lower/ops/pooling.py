@@ -1,0 +1,107 @@
+"""Pooling."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir import dtypes, sizes
+from onnc_wasm.ir.dtypes import INT64
+from onnc_wasm.lower import windows
+from onnc_wasm.lower.arrange import reshape
+from onnc_wasm.lower.reductions import identity, mean, reduce
+from onnc_wasm.lower.registry import operator
+from onnc_wasm.lower.tensor import Tensor, apply, arange, constant, where
+from onnc_wasm.lower.windows import Sliding
+
+
+def space_of(x: Tensor) -> sizes.Shape:
+    if x.rank < 3:
+        raise Error(f"its input must have batch, channel and spatial axes, not {list(x.shape)}")
+    return x.shape[2:]
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return mean(x, range(2, x.rank))
+
+
+@operator("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    space = space_of(x)
+    sliding = windows.slide(
+        space,
+        kernel_shape,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+    )
+    if not count_include_pad:
+        return windows.pool(x, sliding, "average")
+    total = windows.pool(x, sliding, "sum")
+    if all(map(sizes.at_most, sliding.overhang(space), sliding.pads_after)):
+        return total / math.prod(kernel_shape)
+    # What ceil_mode adds beyond the declared padding does not count.
+    padded = map(sizes.total, zip(sliding.window.pads, space, sliding.pads_after, strict=True))
+    unpadded = replace(sliding, window=replace(sliding.window, pads=(0,) * len(space)))
+    return total / windows.pool(constant(1, x.dtype).expand((1, 1, *padded)), unpadded, "sum")
+
+
+@operator("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    storage_order: int = 0,
+    strides: Sequence[int] | None = None,
+    output_count: int,
+) -> list[Tensor]:
+    sliding = windows.slide(
+        space_of(x),
+        kernel_shape,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+    )
+    greatest = windows.pool(x, sliding, "max")
+    if output_count < 2:
+        return [greatest]
+    places = _first_places(x, greatest, sliding)
+    return [greatest, _column_major(places, x.shape[2:]) if storage_order else places]
+
+
+def _first_places(x: Tensor, greatest: Tensor, sliding: Sliding) -> Tensor:
+    """For each window, the first row-major place in `x` that holds its greatest value."""
+    nowhere = dtypes.extremes(INT64)[1]
+    values = windows.patches(x, sliding, identity("max", x.dtype))
+    places = windows.patches(reshape(arange(x.size), x.shape), sliding, nowhere)
+    kernel_axes = range(x.rank, values.rank)
+    smaller = values < greatest.unsqueeze(kernel_axes)
+    return reduce("min", where(smaller, nowhere, places), kernel_axes).squeeze(kernel_axes)
+
+
+def _column_major(places: Tensor, space: sizes.Shape) -> Tensor:
+    area = sizes.product(space)
+    result = places / area * area
+    for axis, extent in enumerate(space):
+        coordinate = apply("mod", places / sizes.product(space[axis + 1 :]), extent)
+        result = result + coordinate * sizes.product(space[:axis])
+    return result

@@ -1,0 +1,18 @@
+"""Rewrites of a graph of primitives that keep its results and make it cheaper."""
+
+from onnc_wasm.ir.program import Graph
+from onnc_wasm.lower.passes.copies import elide_copies
+from onnc_wasm.lower.passes.epilogues import fuse_activations, fuse_epilogues
+from onnc_wasm.lower.passes.maps import fuse_maps
+from onnc_wasm.lower.passes.prologues import fuse_prologues
+from onnc_wasm.lower.passes.prune import prune
+from onnc_wasm.lower.passes.uses import Uses
+
+__all__ = ["optimize", "prune"]
+
+
+def optimize(graph: Graph) -> None:
+    uses = Uses(graph)
+    for rewrite in (fuse_epilogues, fuse_maps, fuse_activations, fuse_prologues, elide_copies):
+        rewrite(uses)
+    uses.sweep()

@@ -1,0 +1,63 @@
+"""Fits blocks of memory together so that none overlap while both are alive."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+ALIGNMENT = 64
+
+
+@dataclass(eq=False)
+class Slot:
+    size: int
+    first: int
+    last: int
+    offset: int | None = None
+
+
+def aligned(size: int) -> int:
+    return size + -size % ALIGNMENT
+
+
+def place(slots: Sequence[Slot]) -> int:
+    """Gives an offset to each slot that has none, and returns the memory that all need.
+
+    Each goes, largest first, into the first gap among those alive at the same time.
+    """
+    neighbours = _neighbours(slots)
+    for slot in sorted(slots, key=lambda slot: -slot.size):
+        if slot.offset is None:
+            slot.offset = first_gap(slot.size, neighbours[slot])
+    return max(((slot.offset or 0) + slot.size for slot in slots), default=0)
+
+
+def first_gap(size: int, others: Iterable[Slot]) -> int:
+    offset = 0
+    for start, end in sorted((s.offset, s.offset + s.size) for s in others if s.offset is not None):
+        if start - offset >= size:
+            break
+        offset = max(offset, end)
+    return offset
+
+
+def peak(slots: Sequence[Slot]) -> int:
+    """The largest sum of sizes alive at once."""
+    changes = [(s.first, s.size) for s in slots] + [(s.last + 1, -s.size) for s in slots]
+    alive = largest = 0
+    for _, change in sorted(changes):
+        alive += change
+        largest = max(largest, alive)
+    return largest
+
+
+def _neighbours(slots: Sequence[Slot]) -> dict[Slot, list[Slot]]:
+    neighbours: dict[Slot, list[Slot]] = {}
+    alive: list[tuple[int, int, Slot]] = []
+    for index, slot in enumerate(sorted(slots, key=lambda slot: slot.first)):
+        while alive and alive[0][0] < slot.first:
+            heapq.heappop(alive)
+        neighbours[slot] = [other for _, _, other in alive]
+        for other in neighbours[slot]:
+            neighbours[other].append(slot)
+        heapq.heappush(alive, (slot.last, index, slot))
+    return neighbours

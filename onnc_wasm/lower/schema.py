@@ -1,0 +1,59 @@
+"""Holds a node against ONNX's definition of its operator at the model's opset."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+
+from onnc_wasm.errors import Error
+from onnc_wasm.lower.tensor import Tensor
+from onnc_wasm.reader.model import Graph, Node
+
+_ATTRIBUTE_TYPES: dict[str, type] = {
+    "FLOAT": float,
+    "INT": int,
+    "STRING": str,
+    "TENSOR": np.ndarray,
+    "SPARSE_TENSOR": np.ndarray,
+    "GRAPH": Graph,
+}
+
+
+@functools.cache
+def find(domain: str, operator: str, opset: int) -> OpSchema | None:
+    try:
+        return onnx.defs.get_schema(operator, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
+    """Lets lowerings take the count of inputs and the types of attributes for granted."""
+    schema = find(node.domain, node.operator, node.opset)
+    if schema is None:
+        return
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise Error(f"it cannot have {len(inputs)} input(s) at opset {node.opset}")
+    formals = schema.inputs
+    for index, tensor in enumerate(inputs):
+        formal = formals[min(index, len(formals) - 1)]
+        needed = formal.option != OpSchema.FormalParameterOption.Optional and formal.is_homogeneous
+        if tensor is None and needed:
+            raise Error(f"its input {formal.name!r} is missing")
+    definitions = schema.attributes
+    for name, value in node.attributes.items():
+        if name not in definitions:
+            raise Error(f"it has no attribute {name!r} at opset {node.opset}")
+        if not _has_type(value, definitions[name].type.name):
+            raise Error(f"attribute {name!r} must be {definitions[name].type.name.lower()}")
+    for name, definition in definitions.items():
+        if definition.required and name not in node.attributes:
+            raise Error(f"attribute {name!r} is missing")
+
+
+def _has_type(value: object, kind: str) -> bool:
+    if kind.endswith("S"):
+        return isinstance(value, tuple) and all(_has_type(item, kind[:-1]) for item in value)
+    return isinstance(value, _ATTRIBUTE_TYPES.get(kind, object))

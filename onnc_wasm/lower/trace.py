@@ -1,0 +1,116 @@
+"""Collects the steps that lowerings emit."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Literal
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.primitives import (
+    Block,
+    Origin,
+    Primitive,
+    Require,
+    SetSize,
+    Step,
+    StoreSizes,
+)
+from onnc_wasm.ir.sizes import Size, Symbol
+from onnc_wasm.ir.view import View
+
+
+@dataclass
+class _Trace:
+    block: Block
+    origins: tuple[Origin, ...] = ()
+    numbers: Iterator[int] = field(default_factory=itertools.count)
+
+
+_current: ContextVar[_Trace] = ContextVar("trace")
+
+
+@contextmanager
+def tracing() -> Iterator[Block]:
+    """Starts a program."""
+    block: Block = []
+    token = _current.set(_Trace(block))
+    try:
+        yield block
+    finally:
+        _current.reset(token)
+
+
+@contextmanager
+def inside(block: Block) -> Iterator[None]:
+    """Sends steps to a branch or to a loop's body."""
+    trace = _current.get()
+    outer, trace.block = trace.block, block
+    try:
+        yield
+    finally:
+        trace.block = outer
+
+
+@contextmanager
+def on_behalf_of(origin: Origin) -> Iterator[None]:
+    trace = _current.get()
+    outer, trace.origins = trace.origins, (origin,)
+    try:
+        yield
+    finally:
+        trace.origins = outer
+
+
+def emit(primitive: Primitive) -> None:
+    if primitive.writes and all(view.size == 0 for view in primitive.writes):
+        return
+    if any(map(_holds_sizes, primitive.reads)):
+        primitive = primitive.replace_views(_stored)
+    trace = _current.get()
+    trace.block.append(Step(primitive, trace.origins))
+
+
+def new_symbol(low: int, high: int) -> Symbol:
+    """A size that the run will find. The `#` keeps its name apart from the model's own."""
+    return Symbol(f"#{next(_current.get().numbers)}", low, high, given=False)
+
+
+def found_size(value: Size | View, low: int, high: int) -> Size:
+    """A size that holds `value` from here on; the run ends if that is out of `low..high`."""
+    symbol = new_symbol(low, high)
+    emit(SetSize(symbol, value))
+    return symbol.size
+
+
+def require(
+    least: Size,
+    size: Size,
+    most: Size,
+    complaint: str,
+    fault: Literal["size_mismatch", "size_out_of_range", "index_out_of_range"] = "size_mismatch",
+) -> None:
+    """Checks `least <= size <= most`: now if it can never hold, at run time if it may not."""
+    if sizes.at_most(size + 1, least) or sizes.at_most(most + 1, size):
+        raise Error(complaint)
+    if not (sizes.at_most(least, size) and sizes.at_most(size, most)):
+        emit(Require(least, size, most, fault))
+
+
+def require_equal(a: Size, b: Size, complaint: str) -> None:
+    require(a, b, a, complaint)
+
+
+def _holds_sizes(view: View) -> bool:
+    return view.buffer.data is not None and view.buffer.data.dtype == object
+
+
+def _stored(view: View) -> View:
+    """Sizes exist only in the compiler until a step needs them in memory."""
+    if view.buffer.data is None or not _holds_sizes(view):
+        return view
+    memory = View.empty(view.dtype, [view.buffer.size])
+    emit(StoreSizes(memory, tuple(view.buffer.data)))
+    return type(view)(memory.buffer, view.shape, view.strides, view.offset)

@@ -1,0 +1,87 @@
+"""Walks a model's nodes and lowers each into primitives."""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping, Sequence
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir.primitives import Origin
+from onnc_wasm.ir.program import Graph
+from onnc_wasm.lower import ops, registry, schema, trace
+from onnc_wasm.lower.known import NotKnown
+from onnc_wasm.lower.tensor import Tensor, assign, constant
+from onnc_wasm.reader import model as onnx_model
+
+__all__ = ["ops", "translate"]
+
+
+def translate(model: onnx_model.Model) -> Graph:
+    refuse_unsupported(model.graph)
+    with trace.tracing() as steps:
+        inputs = {name: Tensor.empty(port.dtype, port.shape) for name, port in model.inputs.items()}
+        results = lower_graph(model.graph, list(inputs.values()), {})
+        outputs = {
+            name: _output(name, result)
+            for name, result in zip(model.graph.outputs, results, strict=True)
+        }
+    return Graph(dict(inputs), dict(outputs), steps)
+
+
+def refuse_unsupported(graph: onnx_model.Graph) -> None:
+    missing: dict[str, list[str]] = defaultdict(list)
+    for node in graph.walk():
+        if registry.find(node) is None:
+            missing[f"{node.qualified_operator} at opset {node.opset}"].append(node.name)
+    if missing:
+        lines = [
+            f"  {operator}: node {first!r}" + (f" and {len(others)} more" if others else "")
+            for operator, (first, *others) in sorted(missing.items())
+        ]
+        raise Error("\n".join(["the model has operators that are not supported:", *lines]))
+
+
+def lower_graph(
+    graph: onnx_model.Graph, inputs: Sequence[Tensor], outer: Mapping[str, Tensor]
+) -> list[Tensor]:
+    local = {name: Tensor.of(array) for name, array in graph.constants.items()}
+    local.update(zip(graph.inputs, inputs, strict=True))
+    values = ChainMap(local, dict(outer))
+    for node in graph.nodes:
+        local.update(zip(node.outputs, _lower_node(node, values), strict=False))
+    return [values[name] for name in graph.outputs]
+
+
+def _lower_node(node: onnx_model.Node, values: Mapping[str, Tensor]) -> list[Tensor]:
+    inputs = [values[name] if name else None for name in node.inputs]
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    lowering = registry.find(node)
+    assert lowering is not None
+    try:
+        schema.check(node, inputs)
+        with trace.on_behalf_of(Origin(node.operator, node.name)):
+            return [_settled(result) for result in lowering(node, inputs)]
+    except NotKnown as error:
+        name = next((n for n in node.inputs if n and values[n].buffer is error.tensor.buffer), "")
+        raise Error(
+            f"{node}: its input {name!r} must be known at compile time; "
+            "--const INPUT=VALUE fixes an input of the model"
+        ) from None
+    except Error as error:
+        raise Error(f"{node}: {error}") from None
+
+
+def _settled(tensor: Tensor) -> Tensor:
+    """The fixed sizes picked out of a shape that varies are plain constants."""
+    if tensor.is_known and not tensor.is_constant:
+        return constant(tensor.unexpand().array, tensor.dtype).expand(tensor.shape)
+    return tensor
+
+
+def _output(name: str, result: Tensor) -> Tensor:
+    port = Tensor.empty(result.dtype, result.shape)
+    try:
+        with trace.on_behalf_of(Origin("output", name)):
+            assign(port, result)
+    except Error as error:
+        raise Error(f"output {name!r}: {error}") from None
+    return port

@@ -1,0 +1,31 @@
+/* The vocabulary of a model's generated C. */
+#ifndef ONNC_GENERATED_H
+#define ONNC_GENERATED_H
+
+#include "model.h"
+#include "scalar.h"
+
+/* A model may well compare a value with itself or an unsigned one with 0, or let a constant wrap
+   around. And a loop that cannot be vectorised is still right. */
+#pragma clang diagnostic ignored "-Wtautological-compare"
+#pragma clang diagnostic ignored "-Wconstant-conversion"
+#pragma clang diagnostic ignored "-Winteger-overflow"
+#pragma clang diagnostic ignored "-Wpass-failed"
+
+/* `assume_safety` lets an output lie exactly over an input, and a sum be taken lane by lane. */
+#define ONNC_VECTOR_LOOP _Pragma("clang loop vectorize(assume_safety) interleave_count(2)")
+#define ONNC_SCALAR_LOOP _Pragma("clang loop vectorize(disable)")
+#define ONNC_PLAIN_LOOP _Pragma("clang loop vectorize(disable) unroll(disable)")
+
+#define SIZE(number) ((int64_t)sizes[number])
+
+#define ALONE(number) onnc_alone(call_##number)
+#define SPREAD(number) onnc_spread(call_##number)
+
+#define REQUIRE(least, value, most, fault)                                                         \
+  if ((int64_t)(value) < (least) || (int64_t)(value) > (most)) {                                   \
+    onnc_fault(fault);                                                                             \
+    return;                                                                                        \
+  }
+
+#endif
