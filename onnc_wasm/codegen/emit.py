@@ -45,7 +45,7 @@ def emit(program: Program, name: str) -> Source:
             weight_header=weights[: weight_file.HEADER_BYTES],
         )
     )
-    formulas = [generated.formula for generated in (*names.nests, *names.activations)]
+    formulas = [nest.formula for nest in names.nests] + [each.formula for each in names.activations]
 
     def ports(views: dict[str, View], labels: dict[str, tuple[str, ...]]) -> Iterator[Port]:
         for port, view in views.items():

@@ -46,8 +46,9 @@ def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
     for name, value in node.attributes.items():
         if name not in definitions:
             raise Error(f"it has no attribute {name!r} at opset {node.opset}")
-        if not _has_type(value, definitions[name].type.name):
-            raise Error(f"attribute {name!r} must be {definitions[name].type.name.lower()}")
+        kind = onnx.AttributeProto.AttributeType.Name(int(definitions[name].type))
+        if not _has_type(value, kind):
+            raise Error(f"attribute {name!r} must be {kind.lower()}")
     for name, definition in definitions.items():
         if definition.required and name not in node.attributes:
             raise Error(f"attribute {name!r} is missing")

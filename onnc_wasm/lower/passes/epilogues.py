@@ -154,4 +154,4 @@ def _per_channel(product: Product, operand: Formula) -> Array | None:
         return None
     if len(fixed) != len(channels):
         return None
-    return values * np.ones([1] * (len(shape) - len(fixed)) + fixed, FLOAT32)
+    return np.asarray(values * np.ones([1] * (len(shape) - len(fixed)) + fixed, FLOAT32))

@@ -1,0 +1,98 @@
+"""Builds small ONNX models, and holds the compiler's results against onnxruntime's."""
+
+import itertools
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from onnc_wasm import compiler
+
+
+class Graph:
+    """`g.Relu(x, name=value)` adds a node. An array becomes an initializer; None, an absent input."""
+
+    def __init__(self, opset=17, seed=0):
+        self.opset = opset
+        self.random = np.random.default_rng(seed)
+        self.feeds = {}
+        self._declared, self._nodes, self._initializers = [], [], []
+        self._names = (f"v{number}" for number in itertools.count())
+
+    def normal(self, *shape, scale=1.0):
+        return np.asarray(scale * self.random.standard_normal(shape), np.float32)
+
+    def input(self, *shape, value=None, declared=None):
+        """Fed `value`, or else normal floats. `declared` may name the axes."""
+        value = self.normal(*shape) if value is None else np.asarray(value)
+        name, kind = next(self._names), onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        self._declared.append(
+            onnx.helper.make_tensor_value_info(name, kind, declared or value.shape)
+        )
+        self.feeds[name] = value
+        return name
+
+    def node(self, operator, *inputs, outputs=1, **attributes):
+        names = [next(self._names) for _ in range(outputs)]
+        operands = [self._operand(value) for value in inputs]
+        self._nodes.append(onnx.helper.make_node(operator, operands, names, **attributes))
+        return names[0] if outputs == 1 else names
+
+    def __getattr__(self, operator):
+        if not operator[0].isupper():
+            raise AttributeError(operator)
+        return lambda *inputs, **attributes: self.node(operator, *inputs, **attributes)
+
+    def model(self, *outputs):
+        results = [onnx.helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = onnx.helper.make_graph(
+            self._nodes, "g", self._declared, results, self._initializers
+        )
+        opsets = [onnx.helper.make_opsetid("", self.opset)]
+        return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+    def run(self, *outputs, **options):
+        return run(self.model(*outputs), self.feeds, **options)
+
+    def check(self, *outputs, tolerance=1e-5, **options):
+        """Agrees with onnxruntime."""
+        model = self.model(*outputs)
+        assert_close(run(model, self.feeds, **options), reference(model, self.feeds), tolerance)
+
+    def labels(self, *outputs, **options):
+        """What each kernel call does."""
+        steps = compiler.plan(self.model(*outputs), **options).graph.steps
+        return [step.primitive.label for step in steps if hasattr(step.primitive, "label")]
+
+    def _operand(self, value):
+        if value is None or isinstance(value, str):
+            return value or ""
+        name = next(self._names)
+        self._initializers.append(onnx.numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+def run(model, feeds, **options):
+    with compiler.instantiate(compiler.plan(model, **options)) as compiled:
+        return list(compiled.run(feeds).values())
+
+
+def reference(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, options).run(None, feeds)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    """Integers exactly; floats to `tolerance` of each output's largest finite value."""
+    for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
+        want, where = np.asarray(want), f"output {index}"
+        assert (got.dtype, got.shape) == (want.dtype, want.shape), where
+        if want.dtype.kind in "biuU":
+            np.testing.assert_array_equal(got, want, where)
+        else:
+            got, want = got.astype(np.float64), want.astype(np.float64)
+            largest = np.abs(want[np.isfinite(want)]).max(initial=0)
+            np.testing.assert_allclose(got, want, 0, tolerance * largest, err_msg=where)
