@@ -23,9 +23,9 @@ def _c_string(text: str) -> str:
     return f'"{"".join(escaped)}"'
 
 
-def _js_literal(value: object) -> str:
-    """Also safe inside a <script> element."""
-    return json.dumps(value).replace("<", "\\u003c")
+def _js_string(text: str) -> str:
+    """Safe inside a <script> element. Letters stay as they are: Vite reads a path's escapes raw."""
+    return json.dumps(text, ensure_ascii=not text.isprintable()).replace("<", "\\u003c")
 
 
 def _summary(port: Port) -> str:
@@ -41,6 +41,6 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"c": _c_string, "js": _js_literal, "summary": _summary}
+    environment.filters |= {"c": _c_string, "js": _js_string, "summary": _summary}
     environment.globals["messages"] = list(abi.MESSAGES.values())
     return environment

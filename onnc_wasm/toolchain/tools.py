@@ -17,7 +17,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.toolchain import sources
 
 C_FLAGS = (
-    *("-O2", "-g0", "-Wall", "-Wextra", "-Werror"),
+    *("-O2", "-g0", "-Wall", "-Wextra"),
     *("-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno"),
     *("-ffunction-sections", "-fdata-sections", "-fvisibility=hidden"),
 )
@@ -64,7 +64,7 @@ class Tool:
                 done = subprocess.run(
                     [*self.command, *arguments],
                     cwd=folder,
-                    env=_environment(folder),
+                    env=environment(folder),
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
                 )
@@ -77,7 +77,7 @@ class Tool:
         raise Error("\n".join([f"{tool} failed with status {done.returncode}", *said]))
 
 
-def _environment(work: Path) -> dict[str, str]:
+def environment(work: Path) -> dict[str, str]:
     """Zig keeps the C library's start-up code in our cache, and all else in the work folder."""
     shared = cache.folder().absolute() / "zig"
     try:
@@ -105,14 +105,15 @@ def wasm_clang() -> Tool:
         return _named("ONNC_WASM_CLANG", shlex.split(chosen))
     if sdk := os.environ.get("WASI_SDK_ROOT"):
         return _named("WASI_SDK_ROOT", [str(Path(sdk, "bin", "clang"))])
-    return zig("clang", "-isystem", str(zig_folder() / "lib" / "include"))
+    return zig("clang", "-Werror", "-isystem", str(zig_folder() / "lib" / "include"))
 
 
 def native_compiler() -> Tool:
     """For any processor of this machine's family, unless the environment names a compiler."""
     if chosen := os.environ.get("ONNC_WASM_CC"):
         return _named("ONNC_WASM_CC", shlex.split(chosen))
-    return zig("cc", "-mcpu=baseline", "-s")
+    # Without -O2 at link time, zig spends a quarter of a minute building its sanitizer's runtime.
+    return zig("cc", "-Werror", "-mcpu=baseline", "-O2", "-s")
 
 
 def archive(content: bytes) -> bytes:
@@ -121,6 +122,7 @@ def archive(content: bytes) -> bytes:
 
 
 def _named(variable: str, command: Sequence[str]) -> Tool:
+    """Without -Werror: a compiler that we have not seen may have warnings of its own."""
     program = shutil.which(command[0]) if command else None
     if program is None:
         raise Error(f"{variable} is set, but {shlex.join(command[:1])} is not a program")

@@ -10,18 +10,19 @@
 #endif
 
 #ifdef __wasm__
-#define ONNC_EXPORT(name) __attribute__((export_name("onnc_" #name))) ONNC_PUBLIC(name)
+#define ONNC_EXPORT(result, name)                                                                  \
+  __attribute__((export_name("onnc_" #name))) result ONNC_PUBLIC(name)
 #else
-#define ONNC_EXPORT(name) __attribute__((visibility("default"))) ONNC_PUBLIC(name)
+#define ONNC_EXPORT(result, name) __attribute__((visibility("default"))) result ONNC_PUBLIC(name)
 #endif
 
 /* The ABI: see docs/abi.md. */
-void *ONNC_EXPORT(weights)(void);
-int32_t ONNC_EXPORT(init)(void);
-void *ONNC_EXPORT(input)(int32_t index);
-void *ONNC_EXPORT(output)(int32_t index);
-int32_t *ONNC_EXPORT(sizes)(void);
-int32_t ONNC_EXPORT(run)(void);
+ONNC_EXPORT(void *, weights)(void);
+ONNC_EXPORT(int32_t, init)(void);
+ONNC_EXPORT(void *, input)(int32_t index);
+ONNC_EXPORT(void *, output)(int32_t index);
+ONNC_EXPORT(int32_t *, sizes)(void);
+ONNC_EXPORT(int32_t, run)(void);
 
 /* For a command, which is linked against a library but is no part of it. */
 const onnc_model *ONNC_PUBLIC(layout)(void);

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-int32_t ONNC_EXPORT(load)(const char *path) {
+ONNC_EXPORT(int32_t, load)(const char *path) {
   const onnc_model *model = onnc_the_model();
   if (onnc_is_ready()) return ONNC_OK;
   FILE *file = fopen(path, "rb");

@@ -98,16 +98,16 @@ void onnc_spread(onnc_call *call) {
 bool onnc_worker_lost(void) { return lost; }
 
 /* `count` includes the caller. A browser's main thread may not sleep. */
-void ONNC_EXPORT(set_threads)(int32_t count, int32_t may_sleep) {
+ONNC_EXPORT(void, set_threads)(int32_t count, int32_t may_sleep) {
   thread_count = onnc_max(1, onnc_min(count, ONNC_THREADS));
   caller_may_sleep = may_sleep;
 }
 
 /* Workers count from 1. A new instance calls this on the caller's stack, so it must use none. */
-void *ONNC_EXPORT(stack)(int32_t thread) { return stacks[thread - 1] + STACK_BYTES; }
+ONNC_EXPORT(void *, stack)(int32_t thread) { return stacks[thread - 1] + STACK_BYTES; }
 
 /* A worker's whole life. */
-void ONNC_EXPORT(work)(int32_t thread) {
+ONNC_EXPORT(void, work)(int32_t thread) {
   while (unclaimed.value != STOPPED) {
     work_on_unclaimed_parts(thread);
     if (!spin_on(&unclaimed, 0, SPINS_BEFORE_SLEEP)) sleep_on(&unclaimed, 0, FOREVER);
@@ -115,13 +115,13 @@ void ONNC_EXPORT(work)(int32_t thread) {
 }
 
 /* For the host to call when `work` has trapped, or a worker has ended before its time. */
-void ONNC_EXPORT(abandon)(void) {
+ONNC_EXPORT(void, abandon)(void) {
   lost = true;
   wake(&unfinished);
 }
 
 /* Makes every `work` return. Not to be called during a run. */
-void ONNC_EXPORT(stop)(void) {
+ONNC_EXPORT(void, stop)(void) {
   thread_count = 1;
   unclaimed.value = STOPPED;
   wake(&unclaimed);

@@ -15,6 +15,7 @@ from onnc_wasm.publish import publish
 
 WIDTH = 16
 MOST_ROWS = 64
+MEET, TRAP, HANG, FAULT = range(4)
 
 
 def source(
@@ -119,6 +120,34 @@ def echo(ports: Sequence[Port], name: str = "echo", payload: bytes = b"") -> Sou
     copies = "".join(f"__builtin_memcpy(out{i}, in{i}, sizeof in{i});" for i in range(len(ports)))
     inputs = [Port(port.name, port.dtype, port.shape) for port in ports]
     return source(name, inputs, ports, f"static void run(void) {{ {copies} }}", payload=payload)
+
+
+def meeting() -> Source:
+    """A call that cannot end until both the caller and a worker have begun a part of it.
+
+    `mode` tells the worker how to misbehave. `stacks` is an address on each one's stack.
+    """
+    body = f"""
+        #if ONNC_THREADS > 1
+        static int32_t begun[2];
+        static void meet(const onnc_share *share) {{
+          volatile bool is_worker = share->scratch != scratch[0];
+          __atomic_store_n(&begun[is_worker], true, __ATOMIC_SEQ_CST);
+          if (is_worker && *in0 == {TRAP}) __builtin_trap();
+          if (is_worker && *in0 == {HANG}) __builtin_wasm_memory_atomic_wait32(sizes, 0, -1);
+          if (is_worker && *in0 == {FAULT}) onnc_fault(ONNC_DIVISION_BY_ZERO);
+          while (!__atomic_load_n(&begun[!is_worker], __ATOMIC_SEQ_CST)) {{}}
+          ((uint32_t *)out0)[is_worker] = (uintptr_t)&is_worker;
+        }}
+        static void run(void) {{
+          begun[0] = begun[1] = false;
+          onnc_spread(meet);
+        }}
+        #else
+        static void run(void) {{ __builtin_trap(); }}
+        #endif
+    """
+    return source("meeting", [Port("mode", "uint8", ())], [Port("stacks", "uint32", (2,))], body)
 
 
 def build(model: Source, folder: Path, **options: Any) -> Path:

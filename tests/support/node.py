@@ -44,7 +44,7 @@ def run_each(
         return [{entry["name"]: _read(entry) for entry in job} for job in reply["results"]]
 
 
-def evaluate(script: str, *, node: str = NODE, flags: Sequence[str] = (), **values: Any) -> Any:
+def evaluate(script: str, /, *, node: str = NODE, flags: Sequence[str] = (), **values: Any) -> Any:
     """The result of an async function's body, in which each of `values` is a constant."""
     constants = "".join(
         f"const {name} = {json.dumps(value, default=str)};\n" for name, value in values.items()

@@ -1,0 +1,118 @@
+"""A build as a package: through bundlers, in Cloudflare's workerd, and under TypeScript."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from onnc_wasm.manifest import Port
+from tests.support import handmade, node, web
+
+pytestmark = pytest.mark.slow
+
+SCALES = handmade.scales().tolist()
+
+
+def run_tool(package, script, *arguments, folder):
+    line = [node.NODE, web.package(package) / script, *arguments]
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True, timeout=200)
+    return done.returncode, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("package", "script", "arguments"),
+    [("vite", "bin/vite.js", ["build"]), ("webpack-cli", "bin/cli.js", ["--mode=production"])],
+    ids=["vite", "webpack"],
+)
+def test_a_production_bundle_needs_no_configuration(tmp_path, package, script, arguments):
+    # One model is an installed package, and small enough for Vite to inline. The other is not.
+    handmade.build(handmade.scaler(), tmp_path / "node_modules" / "scaler", threads=True)
+    large = handmade.echo([Port("x", "uint8", (2,))], "naïve echo", payload=bytes(64 * 1024))
+    handmade.build(large, tmp_path / "src" / "out")
+    (tmp_path / "src" / "index.js").write_text("""
+        import { load as loadScaler } from "scaler";
+        import { load as loadEcho } from "./out/naïve echo.mjs";
+        window.result = Promise.all([loadScaler({ threads: 2 }), loadEcho()]).then(([a, b]) => [
+          a.threads,
+          [...a.run({ x: new Float32Array(16).fill(1), row: Int32Array.of(0) }).y.data],
+          [...b.run(Uint8Array.of(4, 2)).x.data],
+        ]);
+    """)
+    page = '<!doctype html><meta charset="utf-8"><script type="module" src="{}"></script>'
+    (tmp_path / "index.html").write_text(page.format("/src/index.js"))
+    code, said = run_tool(package, script, *arguments, folder=tmp_path)
+    assert code == 0 and not re.search("warning|externalized|critical", said, re.IGNORECASE), said
+    if package == "webpack-cli":
+        (tmp_path / "dist" / "index.html").write_text(page.format("/main.js"))
+    with web.serve(tmp_path / "dist", web.ISOLATION) as site:
+        assert web.in_chromium(site.url, "return window.result;") == [2, SCALES, [4, 2]]
+
+
+@pytest.mark.parametrize("flags", ["", '"nodejs_compat"'])
+def test_workerd(threaded, tmp_path, flags):
+    shutil.copytree(threaded, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "worker.mjs").write_text("""
+        import { load } from "./scaler.mjs";
+        import wasm from "./scaler.wasm";
+        import weights from "./scaler.weight";
+        export default {
+          async test() {
+            const model = await load({ wasm, weights });
+            const { y } = model.run({ x: new Float32Array(16).fill(1), row: Int32Array.of(0) });
+            console.log(`result: ${y.data.join(" ")}`);
+          },
+        };
+    """)
+    (tmp_path / "config.capnp").write_text(f"""
+        using Workerd = import "/workerd/workerd.capnp";
+        const config :Workerd.Config = (services = [(name = "main", worker = (
+          compatibilityDate = "2025-10-01",
+          compatibilityFlags = [{flags}],
+          modules = [
+            (name = "worker.mjs", esModule = embed "worker.mjs"),
+            (name = "scaler.mjs", esModule = embed "scaler.mjs"),
+            (name = "scaler.wasm", wasm = embed "scaler.wasm"),
+            (name = "scaler.weight", data = embed "scaler.weight"),
+          ],
+        ))]);
+    """)
+    program = node.evaluate(
+        'return (await import("node:module")).createRequire(main)(main).default;',
+        main=web.package("workerd") / "lib" / "main.js",
+    )
+    line = [program, "test", "config.capnp"]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 0, done.stderr
+    (values,) = re.findall(r"result: (.*)", done.stdout + done.stderr)
+    assert list(map(float, values.split())) == SCALES
+
+
+def test_typescript_knows_the_models_names_and_types(scaler, tmp_path):
+    shutil.copytree(scaler, tmp_path / "node_modules" / "scaler")
+    ports = [Port('*/ "odd"', "float16", ()), Port("class", "int64", (1,), ("cat",))]
+    handmade.build(handmade.echo(ports), tmp_path / "out", embed=True)
+    right = """
+        import { load } from "scaler";
+        import { load as loadEcho } from "./out/echo.mjs";
+        const model = await load({ weights: fetch("w"), onProgress: ({ loaded }) => loaded + 1 });
+        const x = new Float32Array(16), row = new Int32Array(1);
+        const y: Float32Array = model.run({ x: { data: x, shape: [1, 16] }, row }).y.data;
+        const width: 16 = model.views({ rows: 1 }).shapes.y[1];
+        const echoed = (await loadEcho()).run({
+          '*/ "odd"': new Float16Array(1), class: new BigInt64Array(1) });
+        const labels: string[] = echoed.class.data;
+    """
+    wrong = [
+        "model.run({ z: x, row });",
+        "model.run({ x });",
+        "model.run({ x: new Float64Array(16), row });",
+        "model.run({ x, row }).z;",
+        "model.views();",
+    ]
+    (tmp_path / "user.mts").write_text("\n".join([right, *wrong]))
+    options = ["--strict", "--noEmit", "--module", "nodenext", "--target", "esnext", "user.mts"]
+    _, said = run_tool("typescript", "bin/tsc", *options, folder=tmp_path)
+    first = right.count("\n") + 2
+    errors = re.findall(r"^(\S+)\((\d+),\d+\): error", said, re.MULTILINE)
+    assert errors == [("user.mts", str(first + i)) for i in range(len(wrong))], said

@@ -1,0 +1,107 @@
+"""The cache, and the choice and use of compilers."""
+
+import dataclasses
+import os
+import shlex
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from onnc_wasm import cache, host, targets
+from onnc_wasm.toolchain import sources, tools
+from tests.support import handmade
+from tests.support.refusals import refused
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNC_WASM_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "objects"
+
+
+def test_an_entry_is_made_once_and_again_if_damaged(store):
+    assert cache.fetch(["a", "b"], lambda: b"first") == b"first"
+    assert cache.fetch(["a", "b"], lambda: b"second") == b"first"
+    (entry,) = store.iterdir()
+    assert cache.fetch(["ab"], lambda: b"other") == b"other"
+    entry.write_bytes(entry.read_bytes()[:-1])
+    assert cache.fetch(["a", "b"], lambda: b"third") == b"third"
+    assert cache.fetch(["a", "b"], lambda: b"fourth") == b"third"
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(store):
+    store.parent.write_text("a file in the folder's place")
+    source = handmade.scaler()
+    inputs, expected = handmade.scaler_case()
+    model = host.from_bytes(targets.module(source), source.weights)
+    handmade.assert_same(model.run(inputs), expected)
+
+
+def test_the_least_recently_used_entries_go(store, monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 3500)
+    for key in "abcad":
+        cache.fetch([key], lambda key=key: key.encode() * 1000)
+        for entry in store.iterdir():
+            os.utime(entry, (0, entry.stat().st_mtime - 10))
+    assert sorted(entry.read_bytes()[-1:] for entry in store.iterdir()) == [b"a", b"c", b"d"]
+
+
+def test_racing_writers_and_trimmers_get_whole_entries(store, monkeypatch):
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 300_000)
+    keys = [bytes([number % 7]) for number in range(200)]
+    with ThreadPoolExecutor(8) as pool:
+        results = pool.map(lambda key: cache.fetch([key], lambda: key * 100_000), keys)
+    assert list(results) == [key * 100_000 for key in keys]
+
+
+def test_a_change_to_an_included_header_is_seen(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "RUNTIME", tmp_path)
+    (tmp_path / "deep").mkdir()
+    (tmp_path / "deep" / "kernel.c").write_text('#include "value.h"\nchar text[] = VALUE;')
+    for value in ("before", "after"):
+        (tmp_path / "deep" / "value.h").write_text(f'#define VALUE "{value}"')
+        code = sources.including("deep/kernel.c")
+        assert value.encode() in tools.wasm_clang().compile(code, ["--target=wasm32"])
+
+
+@pytest.mark.parametrize("target", ["wasm", "wasi", pytest.param("native", marks=pytest.mark.slow)])
+def test_an_empty_cache_gives_the_same_bytes(tmp_path, monkeypatch, target):
+    first = targets.files(handmade.scaler(), target=target, keep_c=True)
+    monkeypatch.setenv("ONNC_WASM_CACHE", str(tmp_path))
+    assert targets.files(handmade.scaler(), target=target, keep_c=True) == first
+
+
+def test_the_kept_c_is_all_that_a_compiler_needs(tmp_path):
+    handmade.build(handmade.scaler(), tmp_path, target="native", keep_c=True)
+    line = [*tools.native_compiler().command, "-I.", "library.c", "command.c", "-o", "again"]
+    subprocess.run(line, cwd=tmp_path / "c", check=True, env=tools.environment(tmp_path))
+    done = subprocess.run([tmp_path / "c" / "again", "--help"], capture_output=True, check=True)
+    assert b"usage: scaler" in done.stderr
+
+
+@pytest.mark.parametrize("variable", ["WASI_SDK_ROOT", "ONNC_WASM_CLANG"])
+def test_another_clang_is_used_when_asked_for(tmp_path, monkeypatch, variable):
+    clang, log = tmp_path / "bin" / "clang", tmp_path / "log"
+    real = shlex.join(tools.wasm_clang().command)
+    monkeypatch.setenv(variable, str(tmp_path if variable == "WASI_SDK_ROOT" else clang))
+    source = handmade.scaler()
+    with refused(variable, "not a program"):
+        targets.module(source)
+    clang.parent.mkdir()
+    clang.write_text(f'#!/bin/sh\necho called >> {shlex.quote(str(log))}\nexec {real} "$@"\n')
+    clang.chmod(0o755)
+    inputs, expected = handmade.scaler_case()
+    model = host.from_bytes(targets.module(source), source.weights)
+    handmade.assert_same(model.run(inputs), expected)
+    assert "called" in log.read_text()
+
+
+def test_refusals():
+    source = handmade.scaler()
+    with refused("unknown target 'gpu'"):
+        targets.files(source, target="gpu")
+    with refused("variants must be some of"):
+        targets.files(source, variants=["avx"])
+    with refused("failed", "unused variable"):
+        targets.module(dataclasses.replace(source, code="static int idle;"))
