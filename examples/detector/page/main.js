@@ -1,0 +1,107 @@
+// Takes pictures from the user, hands them to the detector, and has the view show the results.
+import { startDetector } from "./detector.js";
+import * as view from "./view.js";
+
+const { element } = view;
+const config = await (await fetch("detector.json")).json();
+const detector = startDetector(config, view.showProgress);
+
+let stream; // The camera's, while it is on.
+let turn = 0; // Counts the user's choices, so that the answer to an older one is dropped.
+
+view.setUp(config);
+detector.then(view.showReady, view.showFailure);
+
+function beginTurn() {
+  stream?.getTracks().forEach((track) => track.stop());
+  stream = undefined;
+  view.showCamera(false);
+  view.showProblem("");
+  return ++turn;
+}
+
+async function examinePhoto(file) {
+  const mine = beginTurn();
+  let photo;
+  try {
+    // Pixels as they are stored, which is how the command line reads them too.
+    photo = await createImageBitmap(await file, { colorSpaceConversion: "none" });
+    if (mine !== turn) return;
+    view.showPicture(photo);
+    view.showWaiting();
+    const result = await (await detector).detect(photo);
+    if (mine === turn) view.showResult(result);
+  } catch (error) {
+    view.showProblem(photo ? error.message : "This browser cannot read that file as a picture.");
+  } finally {
+    photo?.close();
+  }
+}
+
+async function watchCamera() {
+  const mine = beginTurn();
+  try {
+    if (!navigator.mediaDevices) throw new Error("it needs a page on https or localhost");
+    const granted = await navigator.mediaDevices.getUserMedia({
+      video: { facingMode: "environment" },
+    });
+    if (mine !== turn) return granted.getTracks().forEach((track) => track.stop());
+    stream = granted;
+    view.showCamera(true);
+    const video = Object.assign(document.createElement("video"), {
+      muted: true,
+      playsInline: true,
+    });
+    video.srcObject = stream;
+    await video.play();
+    // The picture moves at the camera's pace, and the boxes follow at the detector's.
+    await Promise.all([
+      eachFrame(mine, () => view.showPicture(video)),
+      eachFrame(mine, async () => {
+        const result = await (await detector).detect(video);
+        if (mine === turn) view.showResult(result);
+      }),
+    ]);
+  } catch (error) {
+    if (mine !== turn) return;
+    beginTurn();
+    view.showProblem(`The camera cannot be used: ${error.message}`);
+  }
+}
+
+async function eachFrame(mine, step) {
+  while (mine === turn) {
+    await step();
+    await new Promise(requestAnimationFrame);
+  }
+}
+
+function examineFirst(files) {
+  if (files.length) examinePhoto(files[0]);
+}
+
+function examineSample(url) {
+  examinePhoto(fetch(url).then((response) => response.blob()));
+}
+
+element("choose").onclick = () => element("file").click();
+element("camera").onclick = () => (stream ? beginTurn() : watchCamera());
+element("file").onchange = ({ target }) => {
+  examineFirst(target.files);
+  target.value = ""; // Or choosing the same file again would be no change.
+};
+document.onpaste = (event) => examineFirst(event.clipboardData.files);
+document.ondragleave = () => document.body.classList.remove("dragging");
+document.ondragover = (event) => {
+  event.preventDefault();
+  document.body.classList.add("dragging");
+};
+document.ondrop = (event) => {
+  event.preventDefault();
+  document.body.classList.remove("dragging");
+  examineFirst(event.dataTransfer.files);
+};
+
+const samples = config.photos.map((name) => ({ name, url: `photos/${encodeURIComponent(name)}` }));
+for (const { name, url } of samples) view.addSample(name, url, () => examineSample(url));
+if (samples.length) examineSample(samples[0].url);

@@ -1,0 +1,131 @@
+// Everything that changes what the page shows.
+
+export const element = (id) => document.getElementById(id);
+
+const LONGEST_SIDE = 1600; // Of the canvas: a phone's photo has far more pixels than its screen.
+const hues = new Map(); // By label, in order of first sight.
+let objects; // Of the picture on show, once they are known.
+
+export function setUp({ title, input, output }) {
+  element("model").textContent = `${title}, ${output.labels.length} classes`;
+  element("model").title = `${input.width} × ${input.height} pixels: ${output.labels.join(", ")}`;
+  element("threshold").value = output.score;
+  element("threshold").oninput = showObjects;
+  showObjects();
+}
+
+export function addSample(name, url, onclick) {
+  const button = make("button", { onclick, title: name });
+  button.append(make("img", { src: url, alt: `Examine ${name}` }));
+  element("samples").append(button);
+}
+
+export function showProgress({ loaded, total }) {
+  element("progress").value = loaded / total;
+  element("download").textContent = sizeText(loaded);
+}
+
+export function showReady({ threads, variant, bytes: { code, weights } }) {
+  element("download").textContent = sizeText(code + weights);
+  element("parts").textContent = `${sizeText(code)} of code\n${sizeText(weights)} of weights`;
+  element("engine").textContent = `${variant}\n${threads} ${threads > 1 ? "threads" : "thread"}`;
+  setState("ready", element("picture").hidden ? "Ready for a picture." : "Looking…");
+}
+
+export function showFailure(error) {
+  setState("failed", "The model did not load.");
+  showProblem(error.message);
+}
+
+export function showProblem(text) {
+  Object.assign(element("problem"), { textContent: text, hidden: !text });
+}
+
+export function showCamera(isOn) {
+  element("camera").textContent = isOn ? "Stop the camera" : "Use the camera";
+  element("camera").ariaPressed = isOn;
+}
+
+export function showPicture(source) {
+  const { videoWidth: width = source.width, videoHeight: height = source.height } = source;
+  const zoom = Math.min(1, LONGEST_SIDE / Math.max(width, height));
+  const canvas = Object.assign(element("canvas"), {
+    width: Math.ceil(width * zoom),
+    height: Math.ceil(height * zoom),
+  });
+  canvas.getContext("2d").drawImage(source, 0, 0, canvas.width, canvas.height);
+  element("picture").style.setProperty("--aspect", width / height);
+  element("picture").hidden = false;
+  element("invitation").hidden = true;
+}
+
+export function showWaiting() {
+  objects = undefined;
+  showObjects();
+  if (["ready", "done"].includes(document.body.dataset.state)) setState("ready", "Looking…");
+}
+
+export function showResult(result) {
+  objects = result.objects;
+  element("time").textContent = `${result.milliseconds.toFixed(0)} ms`;
+  showObjects();
+}
+
+function showObjects() {
+  const least = element("threshold").valueAsNumber;
+  const shown = objects?.filter(({ score }) => score >= least) ?? [];
+  const boxes = shown.map(boxOf);
+  element("least").value = percent(least);
+  element("boxes").replaceChildren(...boxes.toReversed()); // The best lies on top.
+  element("objects").replaceChildren(...shown.map((object, index) => rowOf(object, boxes[index])));
+  separate(boxes.map((box) => box.firstChild));
+  if (objects) setState("done", shown.length ? "" : "Nothing found. Try a lower score.");
+}
+
+// Moves each caption down its box until it is clear of the better ones.
+function separate(captions) {
+  const places = captions.map((caption) => caption.getBoundingClientRect());
+  places.forEach((place, index) => {
+    const start = place.y;
+    for (const other of places.slice(0, index).sort((a, b) => a.y - b.y)) {
+      const beside = place.left >= other.right || place.right <= other.left;
+      if (!beside && Math.abs(place.y - other.y) < place.height) place.y = other.bottom;
+    }
+    captions[index].style.marginTop = `${place.y - start}px`;
+  });
+}
+
+function boxOf({ label, score, box: [x1, y1, x2, y2] }) {
+  const box = make("div", { className: "box" });
+  box.style.inset = [y1, 1 - x2, 1 - y2, x1].map((edge) => `${100 * edge}%`).join(" ");
+  box.style.setProperty("--colour", colourOf(label));
+  box.append(make("span", { textContent: `${label} ${percent(score)}` }));
+  return box;
+}
+
+function rowOf({ label, score }, box) {
+  const row = make("li", {
+    onpointerenter: () => box.classList.add("pointed"),
+    onpointerleave: () => box.classList.remove("pointed"),
+  });
+  row.style.setProperty("--colour", colourOf(label));
+  row.style.setProperty("--score", percent(score));
+  row.append(make("strong", { textContent: label }), make("span", { textContent: percent(score) }));
+  return row;
+}
+
+function colourOf(label) {
+  // Steps of the golden angle never land near an earlier hue.
+  if (!hues.has(label)) hues.set(label, 150 + 137.5 * hues.size);
+  return `hsl(${hues.get(label)} 85% 66%)`;
+}
+
+function setState(state, status) {
+  document.body.dataset.state = state;
+  element("status").textContent = status;
+}
+
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const percent = (share) => `${Math.round(100 * share)}%`;
+const sizeText = (bytes) =>
+  bytes < 1e6 ? `${Math.round(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`;

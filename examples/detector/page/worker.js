@@ -1,0 +1,52 @@
+// Loads the compiled model and runs it, away from the thread that draws the page.
+import { decode } from "./decode.js";
+import { fillInput } from "./pixels.js";
+
+const MOST_THREADS = 4;
+const LEAST_SCORE = 0.05; // The slider's lowest, so that moving it needs no new run.
+
+let config, views, input, output;
+
+async function start() {
+  const { load } = await import("./model/model.mjs");
+  let weights = 0;
+  const model = await load({
+    threads: Math.min(navigator.hardwareConcurrency, MOST_THREADS),
+    onProgress(progress) {
+      weights = progress.total;
+      postMessage({ progress });
+    },
+  });
+  // Views into the module's own memory: a frame is neither copied in nor out.
+  views = model.views();
+  [input] = Object.values(views.inputs);
+  [output] = Object.values(views.outputs);
+
+  const files = performance
+    .getEntriesByType("resource")
+    .filter(({ name }) => /\.(wasm|mjs)$/.test(name));
+  return {
+    threads: model.threads,
+    variant: files.some(({ name }) => name.endsWith(".relaxed.wasm")) ? "Relaxed SIMD" : "SIMD",
+    bytes: { weights, code: files.reduce((sum, file) => sum + file.encodedBodySize, 0) },
+  };
+}
+
+function detect(picture) {
+  const began = performance.now();
+  const placement = fillInput(input, picture, config.input);
+  picture.close();
+  views.run();
+  const settings = { ...config.output, score: Math.min(config.output.score, LEAST_SCORE) };
+  const objects = decode(output, settings, config.input, placement);
+  return { objects, milliseconds: performance.now() - began };
+}
+
+onmessage = async ({ data }) => {
+  try {
+    config ??= data.config;
+    postMessage({ answer: data.picture ? detect(data.picture) : await start() });
+  } catch (error) {
+    postMessage({ error: error.message });
+  }
+};

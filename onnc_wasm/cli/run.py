@@ -1,0 +1,47 @@
+"""`onnc-wasm run`."""
+
+import argparse
+from pathlib import Path
+
+from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
+from onnc_wasm.cli.numbers import positive_integer
+from onnc_wasm.cli.options import add_binding_flags, bindings
+from onnc_wasm.formats.array_files import check_output_file, write_arrays
+from onnc_wasm.formats.labels import read_labels
+from onnc_wasm.reader import Bindings
+from onnc_wasm.running.files import run_files
+from onnc_wasm.running.report import report
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "run a build, or an ONNX file, on tensors or an image"
+    parser = commands.add_parser("run", help=summary, description=f"{summary.capitalize()}.")
+    flag = parser.add_argument
+    flag("model", type=Path, metavar="DIR|MODEL.onnx")
+    flag(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="FILE in the order of the model's inputs, or NAME=FILE: "
+        ".tensor, .pb, .npy, .npz or an image",
+    )
+    flag("-o", dest="file", type=Path, metavar="FILE", help="save as .npy, .npz, .pb or .tensor")
+    flag("--labels", type=Path, metavar="FILE", help="the classes' names, one a line")
+    flag("--top", type=positive_integer, metavar="K", help="show the K best classes")
+    flag("--threads", type=positive_integer, default=1, metavar="N", help="for a threaded build")
+    add_binding_flags(parser)
+    add_image_flags(parser, "resize")
+    parser.set_defaults(handler=_run)
+
+
+def _run(options: argparse.Namespace) -> int:
+    labels = read_labels(options.labels) if options.labels else None
+    if options.file:
+        check_output_file(options.file)
+    steps, given = preprocessing(options), Bindings(**bindings(options))
+    outputs = run_files(options.model, options.inputs, steps, given, options.threads)
+    text = report(outputs, labels, options.top)
+    if options.file:
+        write_arrays(options.file, outputs)
+    print(text)
+    return 0

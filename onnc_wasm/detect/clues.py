@@ -1,0 +1,76 @@
+"""What a detector's file gives away about the pixels it takes and the classes it finds."""
+
+import ast
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from onnc_wasm.formats.arrays import Array
+
+# Operators that move or retype values and leave their size alone.
+_CARRIERS = {
+    "Cast", "Concat", "Gather", "Identity", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze",
+    "Transpose", "Unsqueeze",
+}  # fmt: skip
+
+# A graph that takes 0-255 divides by 255, 128 or a deviation near 58, or subtracts a mean near
+# 110. One that takes 0-1 has no constant anywhere near these.
+_LARGE = 16
+
+
+def pixel_range(graph: onnx.GraphProto, image: str) -> int:
+    """255 if the graph scales its input down before its first real layer, and otherwise 1."""
+    constants = _Constants(graph)
+    gains = {image: 1.0}  # How much larger than the input each value made from it is.
+    for node in graph.node:
+        source = next((name for name in node.input if name in gains), None)
+        if source is None:
+            continue
+        gain = gains[source]
+        operand = constants.magnitude(next((name for name in node.input if name != source), ""))
+        match node.op_type:
+            case "Mul" if operand:
+                gain *= operand
+            case "Div" if operand and node.input[0] == source:
+                gain /= operand
+            case "ImageScaler":
+                gain *= next((each.f for each in node.attribute if each.name == "scale"), 1)
+            case "Add" | "Sub" if operand is not None:
+                if operand > _LARGE * gain:
+                    return 255
+            case other if other not in _CARRIERS:
+                continue
+        if gain < 1 / _LARGE:
+            return 255
+        gains.update(dict.fromkeys(node.output, gain))
+    return 1
+
+
+def embedded_labels(model: onnx.ModelProto) -> list[str] | None:
+    """Ultralytics' exporter stores the classes as the text of a Python dict or list."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == "names"), "")
+    try:
+        names = ast.literal_eval(text)
+        return [str(names[index]) for index in range(len(names))]
+    except (ValueError, SyntaxError, TypeError, LookupError, MemoryError, RecursionError):
+        return None
+
+
+class _Constants:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._tensors = {tensor.name: tensor for tensor in graph.initializer}
+        for node in graph.node:
+            if node.op_type == "Constant" and node.attribute:
+                value = onnx.helper.get_attribute_value(node.attribute[0])
+                is_tensor = isinstance(value, onnx.TensorProto)
+                tensor = value if is_tensor else numpy_helper.from_array(np.array(value))
+                self._tensors.update(dict.fromkeys(node.output, tensor))
+            elif node.op_type in _CARRIERS and node.input and node.input[0] in self._tensors:
+                self._tensors.update(dict.fromkeys(node.output, self._tensors[node.input[0]]))
+
+    def magnitude(self, name: str) -> float | None:
+        if name not in self._tensors:
+            return None
+        values: Array = numpy_helper.to_array(self._tensors[name])
+        return float(np.abs(values).max(initial=0)) if values.dtype.kind in "fiu" else None

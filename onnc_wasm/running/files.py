@@ -1,0 +1,43 @@
+"""Runs a build folder or an ONNX file on input files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnc_wasm.formats.arrays import Array
+from onnc_wasm.formats.pixels import Preprocessing
+from onnc_wasm.host import load
+from onnc_wasm.reader import Bindings, read_proto
+from onnc_wasm.running.compiling import BUILT_SUFFIXES, bindings_for, compile_and_load, run_on
+from onnc_wasm.running.inputs import read_inputs, require_all
+from onnc_wasm.running.slots import compiled_slots, graph_slots
+
+
+def run_files(
+    path: Path,
+    arguments: Sequence[str],
+    steps: Preprocessing,
+    bindings: Bindings,
+    threads: int = 1,
+) -> dict[str, Array]:
+    if path.is_dir() or path.suffix in BUILT_SUFFIXES:
+        with load(_build_in(path), threads) as model:
+            slots = compiled_slots(model.manifest, bindings)
+            inputs = read_inputs(arguments, slots, steps)
+            require_all(inputs, slots)
+            return model.run(inputs)
+
+    proto = read_proto(path)
+    slots = graph_slots(proto.graph, bindings)
+    inputs = read_inputs(arguments, slots, steps)
+    if not bindings.outputs:  # An inner value may need only some of the inputs.
+        require_all(inputs, slots)
+    with compile_and_load(proto, bindings_for(proto, inputs, bindings)) as model:
+        require_all(inputs, compiled_slots(model.manifest, Bindings()))
+        return run_on(model, inputs)
+
+
+def _build_in(path: Path) -> Path:
+    """ONNC's workflow keeps its build in DIR/bin."""
+    return (
+        path / "bin" if not any(path.glob("*.weight")) and any(path.glob("bin/*.weight")) else path
+    )

@@ -1,0 +1,67 @@
+"""What a model asks of each input, whether it is still an ONNX graph or already compiled."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from onnc_wasm.errors import Error
+from onnc_wasm.formats.arrays import shape_text
+from onnc_wasm.manifest import Manifest
+from onnc_wasm.reader import Bindings
+from onnc_wasm.reader.bindings import check_names, declared_shape
+from onnc_wasm.reader.tensors import dtype_of
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    dtype: np.dtype[np.generic]
+    shape: tuple[int | str, ...] | None  # A string is an open size, and None an unknown rank.
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(isinstance(a, str) or a == b for a, b in zip(self.shape, shape, strict=True))
+        )
+
+    def __str__(self) -> str:
+        shape = "of any shape" if self.shape is None else shape_text(self.shape)
+        return f"{self.name!r} ({self.dtype.name} {shape})"
+
+
+def graph_slots(graph: onnx.GraphProto, bindings: Bindings) -> list[Slot]:
+    """The inputs that have neither an initializer nor a value in `bindings`."""
+    check_names(graph.input, bindings)
+    settled = {*(tensor.name for tensor in graph.initializer), *bindings.consts}
+    return [_bound(_slot(value), bindings) for value in graph.input if value.name not in settled]
+
+
+def compiled_slots(manifest: Manifest, bindings: Bindings) -> list[Slot]:
+    if bindings.consts or bindings.outputs:
+        raise Error("--const and --output take effect when a model is built, and this one has been")
+    known = {port.name for port in manifest.inputs} | {size.name for size in manifest.dimensions}
+    if unknown := [name for name in (*bindings.dims, *bindings.shapes) if name not in known]:
+        raise Error(f"the build has no input or open size named {unknown[0]!r}")
+    slots = [Slot(port.name, np.dtype(port.dtype), port.shape) for port in manifest.inputs]
+    return [_bound(slot, bindings) for slot in slots]
+
+
+def _slot(value: onnx.ValueInfoProto) -> Slot:
+    if not value.type.HasField("tensor_type"):
+        raise Error(f"input {value.name!r} is not a tensor; only tensors are supported")
+    shape = declared_shape(value)
+    dtype = dtype_of(value.type.tensor_type.elem_type)
+    return Slot(value.name, dtype, None if shape is None else tuple(shape))
+
+
+def _bound(slot: Slot, bindings: Bindings) -> Slot:
+    """The slot with the sizes that the user has fixed. A range stays open."""
+    if slot.name in bindings.shapes:
+        axes = [(f"{slot.name}.{i}", size) for i, size in enumerate(bindings.shapes[slot.name])]
+        return replace(slot, shape=tuple(n if isinstance(n, int) else name for name, n in axes))
+    if slot.shape is None:
+        return slot
+    fixed: dict[int | str, int] = {k: n for k, n in bindings.dims.items() if isinstance(n, int)}
+    return replace(slot, shape=tuple(fixed.get(size, size) for size in slot.shape))

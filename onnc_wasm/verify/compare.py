@@ -1,0 +1,85 @@
+"""Measures how far an array lies from its reference."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnc_wasm.formats.arrays import Array, is_float, is_text, shape_text
+
+# The error allowed, as a share of the reference's largest value. Integers must be equal.
+_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
+_USUAL_TOLERANCE = 1e-4
+
+# Masks are filled with -1e9 or the lowest float, beside which any error would look small.
+_FILLER = 1e9
+
+
+@dataclass(frozen=True)
+class Comparison:
+    agrees: bool
+    detail: str
+    error: float = 0  # As a share of the largest value, where that can be measured.
+
+
+def compare(actual: Array, expected: Array, tolerance: float | None = None) -> Comparison:
+    if _kind(actual) != _kind(expected):
+        return Comparison(False, f"the type is {_kind(actual)}, not {_kind(expected)}")
+    if actual.shape != expected.shape:
+        shapes = f"{shape_text(actual.shape)}, not {shape_text(expected.shape)}"
+        return Comparison(False, f"the shape is {shapes}")
+    if not expected.size:
+        return Comparison(True, "both are empty")
+    if is_text(expected.dtype):
+        return _exactly(actual.astype(str), expected.astype(str))
+    if tolerance is None:
+        if not is_float(expected.dtype):
+            return _exactly(actual, expected)
+        tolerance = _TOLERANCES.get(expected.dtype.name, _USUAL_TOLERANCE)
+    return _closely(actual.astype(float), expected.astype(float), tolerance)
+
+
+def _kind(array: Array) -> str:
+    return "string" if is_text(array.dtype) else array.dtype.name
+
+
+def _exactly(actual: Array, expected: Array) -> Comparison:
+    wrong = actual != expected
+    if not wrong.any():
+        return Comparison(True, "equal")
+    where = _example(actual, expected, int(wrong.argmax()))
+    return Comparison(False, f"{wrong.sum()} of {wrong.size} values differ; {where}")
+
+
+def _closely(actual: Array, expected: Array, tolerance: float) -> Comparison:
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    unmatched = ~(finite | (actual == expected) | (np.isnan(actual) & np.isnan(expected)))
+    if unmatched.any():
+        where = _example(actual, expected, int(unmatched.argmax()))
+        return Comparison(False, f"NaN or infinity differs in {unmatched.sum()} places; {where}")
+
+    with np.errstate(all="ignore"):
+        sizes = np.where(finite, np.abs(expected), 0)
+        errors = np.where(finite, np.abs(actual - expected), 0)
+        shares = np.where(errors > 0, errors / np.maximum(sizes, _scale(sizes)), 0)
+    if not errors.any():
+        return Comparison(True, "equal")
+    worst = int(shares.argmax())
+    share = float(shares.flat[worst])
+    detail = f"error {errors.flat[worst]:.2g}, {share:.1e} of the largest value"
+    if share <= tolerance:
+        return Comparison(True, detail, share)
+    where = _example(actual, expected, worst)
+    return Comparison(False, f"{detail}, where {tolerance:g} is allowed; {where}", share)
+
+
+def _scale(sizes: Array) -> float:
+    """The largest size, passing over fillers unless the ordinary values reach up to them."""
+    ordinary = float(sizes.max(initial=0, where=sizes < _FILLER))
+    return ordinary if 0 < ordinary < _FILLER / 1000 else float(sizes.max())
+
+
+def _example(actual: Array, expected: Array, position: int) -> str:
+    index = [int(axis) for axis in np.unravel_index(position, expected.shape)]
+    ours, theirs = (array.flat[position] for array in (actual, expected))
+    form = ".7g" if is_float(expected.dtype) else ""
+    return f"at {index} it is {ours:{form}}, not {theirs:{form}}"

@@ -1,0 +1,64 @@
+"""What a verification found."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Check:
+    """One output of one module, on one set of inputs."""
+
+    data_set: str
+    module: str
+    output: str
+    agrees: bool
+    detail: str
+    error: float  # As a share of the output's largest value, where that can be measured.
+
+    def __str__(self) -> str:
+        place = f"{self.data_set}, {self.output!r}"
+        return (
+            f"ok   {place}: {self.detail}"
+            if self.agrees
+            else f"FAIL {place} in {self.module}: {self.detail}"
+        )
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The first node whose output is known to leave the reference."""
+
+    node: str
+    operator: str
+    value: str
+    detail: str
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reference: str
+    checks: tuple[Check, ...]
+    fixed_inputs: tuple[str, ...]  # Those that decide shapes, and so were compiled in.
+    fault: Fault | None
+
+    def __bool__(self) -> bool:
+        return bool(self.checks) and all(check.agrees for check in self.checks)
+
+    def __str__(self) -> str:
+        across_modules: dict[tuple[str, str], list[Check]] = {}
+        for check in self.checks:
+            across_modules.setdefault((check.data_set, check.output), []).append(check)
+        lines = [
+            str(max(checks, key=lambda check: (not check.agrees, check.error)))
+            for checks in across_modules.values()
+        ]
+        if self.fixed_inputs:
+            names = ", ".join(map(repr, self.fixed_inputs))
+            lines.append(f"Compiled in as constants, since they decide shapes: {names}.")
+        verb = "agrees" if self else "does not agree"
+        lines.append(f"The compiled model {verb} with {self.reference}.")
+        if fault := self.fault:
+            lines.append(f"The first node to differ is {fault.node!r} ({fault.operator}).")
+            lines.append(f"Its output {fault.value!r}: {fault.detail}.")
+            lines += filter(None, [fault.remark])
+        return "\n".join(lines)

@@ -1,0 +1,126 @@
+import itertools
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from onnc_wasm.detect import Detection, Settings, draw
+from onnc_wasm.detect.decoder import Decoder, suppress
+from onnc_wasm.formats.pixels import Placement
+from tests.support import detections
+from tests.support.detections import LAYOUTS, Planted, overlap, scattered
+from tests.support.refusals import refused
+
+PHOTO = Image.new("RGB", (1000, 500))
+
+
+def decode(output, size=(448, 448), at=None, **settings):
+    decoder = Decoder(output.shape, size, Settings(**settings))
+    return decoder.decode(output, PHOTO, at or Placement(0, 0, *size))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_family_is_recognised_and_gives_back_its_planted_boxes(layout):
+    family, size, plant = LAYOUTS[layout]
+    for seed in range(10):
+        objects = scattered(seed)
+        decoder = Decoder(plant(objects).shape, size, Settings())
+        found = decoder.decode(plant(objects), PHOTO, Placement(0, 0, *size))
+        assert decoder.name == family
+        for detection, planted in zip(found, objects, strict=True):
+            assert detection.label == decoder.labels[planted.index]
+            assert detection.score == pytest.approx(planted.score, abs=1e-5)
+            assert detection.box == pytest.approx(planted.corners(*PHOTO.size), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("shape", "side", "family", "label_7"),
+    [
+        ((1, 1470), 448, "v1", "cat"),
+        ((1, 425, 19, 19), 608, "v2", "truck"),
+        ((1, 25200, 85), 640, "v5", "truck"),
+        ((1, 102000, 85), 1280, "v5", "truck"),
+        ((1, 84, 8400), 640, "v8", "truck"),
+        ((1, 85, 8400), 640, "v8", "class 7"),
+        ((1, 85, 13, 13), 416, "v2", "class 7"),
+    ],
+)
+def test_the_shapes_of_published_models(shape, side, family, label_7):
+    decoder = Decoder(shape, (side, side), Settings())
+    assert (decoder.name, decoder.labels[7]) == (family, label_7)
+
+
+def test_a_letterbox_is_undone_and_boxes_are_clipped_to_the_photo():
+    across_the_top, in_the_border = (
+        Planted(7, 0.9, 0.5, 0.3, 0.2, 0.2),
+        Planted(7, 0.8, 0.5, 0.1, 0.1, 0.1),
+    )
+    [cat] = decode(detections.v1([across_the_top, in_the_border]), at=Placement(0, 112, 448, 224))
+    assert cat.box == pytest.approx((400, 0, 600, 150), abs=0.01)
+
+
+def test_overlapping_boxes_are_merged_only_within_a_class():
+    places = [(7, 0.9, 0.4), (7, 0.8, 0.45), (11, 0.7, 0.6)]
+    output = detections.v1([Planted(index, score, x, 0.5, 0.6, 0.6) for index, score, x in places])
+    assert [found.label for found in decode(output)] == ["cat", "dog"]
+    assert [found.label for found in decode(output, overlap=0.95)] == ["cat", "cat", "dog"]
+    assert [found.label for found in decode(output, score=0.85)] == ["cat"]
+
+
+def test_a_box_is_suppressed_exactly_when_a_better_kept_one_covers_it():
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        near = rng.uniform(0, 20, (40, 2))
+        boxes, classes = (
+            np.hstack([near, near + rng.uniform(5, 20, (40, 2))]),
+            rng.integers(0, 3, 40),
+        )
+        kept = suppress(boxes, classes, 0.3)
+        for index, box in enumerate(boxes):
+            rivals = itertools.takewhile(index.__gt__, kept)
+            covered = any(
+                classes[i] == classes[index] and overlap(boxes[i], box) > 0.3 for i in rivals
+            )
+            assert (index not in kept) == covered
+
+
+def test_anchors_and_labels_of_ones_own():
+    anchors, planted = ((1, 2), (3, 1), (4, 4)), Planted(1, 0.9, 0.4, 0.6, 0.3, 0.2)
+    output = detections.v2([planted], anchors=anchors, classes=2)
+    [found] = decode(output, (416, 416), anchors=anchors, labels=["mask", "face"])
+    assert found.label == "face"
+    assert found.box == pytest.approx(planted.corners(*PHOTO.size), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("output", "settings", "cause"),
+    [
+        (np.zeros((1, 1000)), {}, "not that of a known detector"),
+        (np.zeros((2, 1470)), {}, "not that of a known detector"),
+        (np.zeros((1, 1470)), {"family": "v8"}, "cannot be v8"),
+        (np.zeros((1, 1470)), {"labels": ["cat"]}, "has 20 classes"),
+        (np.zeros((1, 1470)), {"anchors": ((1, 1),)}, "only v2 takes anchors"),
+        (np.full((1, 1470), np.nan), {}, "NaN"),
+    ],
+)
+def test_what_cannot_be_decoded_is_refused(output, settings, cause):
+    with refused(cause):
+        decode(output, **settings)
+
+
+def test_every_box_is_drawn_with_a_caption_on_a_copy():
+    boxes = [
+        Detection("cat", 0.9, (100, 100, 300, 300)),
+        Detection("dog", 0.5, (600, 0, 1000, 500)),
+    ]
+    pixels = np.asarray(draw(PHOTO, boxes))
+    cat, dog = tuple(pixels[200, 100]), tuple(pixels[499, 800])
+    assert len({cat, dog, (0, 0, 0)}) == 3
+    assert not pixels[200, 200].any()
+    for caption in (pixels[70:100, 100:200], pixels[4:30, 605:700]):
+        assert 0.5 < caption.any(axis=-1).mean() < 1
+    assert PHOTO.getbbox() is None
+
+
+def test_a_photo_of_one_pixel_can_be_drawn_on():
+    assert draw(Image.new("RGB", (1, 1)), [Detection("cat", 1, (0, 0, 0.5, 0.5))]).getbbox()

@@ -1,0 +1,121 @@
+"""Detector outputs built to hold known boxes, and the objects in the shared photos."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+VOC_ANCHORS = [(1.08, 1.19), (3.42, 4.41), (6.63, 11.38), (9.42, 5.11), (16.62, 10.52)]
+
+# The best object that onnxruntime finds with tinier-yolo-voc, clipped to the photo.
+BEST_IN_PHOTO = {
+    "chelsea.jpg": ("cat", (22, 0, 424, 288)),
+    "dog-human.jpg": ("person", (57, 15, 576, 819)),
+    "astronaut.jpg": ("person", (45, 0, 380, 512)),
+    "jockey.jpg": ("horse", (189, 0, 455, 426)),
+}
+
+
+@dataclass(frozen=True)
+class Planted:
+    """An object, with its centre and extent as fractions of the model's input."""
+
+    index: int
+    score: float
+    x: float
+    y: float
+    w: float
+    h: float
+
+    def corners(self, width, height):
+        x, y, w, h = self.x * width, self.y * height, self.w * width, self.h * height
+        return x - w / 2, y - h / 2, x + w / 2, y + h / 2
+
+
+def overlap(a, b):
+    shared = max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
+    return shared / (sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b)) - shared)
+
+
+def _logit(share):
+    return math.log(share / (1 - share))
+
+
+def v1(objects):
+    output = np.zeros(1470, np.float32)
+    for number, it in enumerate(objects):
+        (column, x), (row, y) = divmod(it.x * 7, 1), divmod(it.y * 7, 1)
+        cell = int(row * 7 + column)
+        box = cell * 2 + number % 2
+        output[cell * 20 + it.index] = math.sqrt(it.score)
+        output[980 + box] = math.sqrt(it.score)
+        output[1078 + 4 * box : 1082 + 4 * box] = x, y, math.sqrt(it.w), math.sqrt(it.h)
+    return output[None]
+
+
+def v2(objects, rows=13, columns=13, anchors=VOC_ANCHORS, classes=20):
+    output = np.full((len(anchors), 5 + classes, rows, columns), -30, np.float32)
+    for number, it in enumerate(objects):
+        (column, x), (row, y) = divmod(it.x * columns, 1), divmod(it.y * rows, 1)
+        anchor = (2 * number + 1) % len(anchors)
+        w, h = np.log(np.divide((it.w * columns, it.h * rows), anchors[anchor]))
+        values = output[anchor, :, int(row), int(column)]
+        values[:5] = _logit(x), _logit(y), w, h, _logit(it.score / 0.96)
+        values[5 + it.index], values[5 + it.index - 1] = math.log(96), math.log(4)
+    return output.reshape(1, -1, rows, columns)
+
+
+def _cell_count(width, height):
+    return sum(width * height // stride**2 for stride in (8, 16, 32))
+
+
+def v5(objects, width=128, height=96, classes=80):
+    output = np.zeros((1, 3 * _cell_count(width, height), 5 + classes), np.float32)
+    for number, it in enumerate(objects):
+        values = output[0, 7 * number + 3]
+        values[:5] = it.x * width, it.y * height, it.w * width, it.h * height, 0.96
+        values[5 + it.index] = it.score / 0.96
+    return output
+
+
+def v8(objects, width=128, height=96, classes=80):
+    output = np.zeros((1, 4 + classes, _cell_count(width, height)), np.float32)
+    for number, it in enumerate(objects):
+        values = output[0, :, 7 * number + 3]
+        values[:4] = it.x * width, it.y * height, it.w * width, it.h * height
+        values[4 + it.index] = it.score
+    return output
+
+
+def fastestdet(objects, rows=22, columns=22):
+    output = np.zeros((1, 85, rows, columns), np.float32)
+    for it in objects:
+        (column, x), (row, y) = divmod(it.x * columns, 1), divmod(it.y * rows, 1)
+        values = output[0, :, int(row), int(column)]
+        values[:5] = 0.96, math.atanh(x), math.atanh(y), _logit(it.w), _logit(it.h)
+        values[5 + it.index] = (it.score / 0.96**0.6) ** 2.5
+    return output
+
+
+# By name: the family, the input's width and height, and what plants objects in an output.
+LAYOUTS = {
+    "v1": ("v1", (448, 448), v1),
+    "v2": ("v2", (416, 416), v2),
+    "v2 oblong": ("v2", (416, 256), lambda objects: v2(objects, rows=8)),
+    "v2 channels last": ("v2", (416, 256), lambda objects: v2(objects, 8).transpose(0, 2, 3, 1)),
+    "v5": ("v5", (128, 96), v5),
+    "v8": ("v8", (128, 96), v8),
+    "v8 in rows": ("v8", (128, 96), lambda objects: v8(objects).transpose(0, 2, 1)),
+    "fastestdet": ("fastestdet", (352, 256), lambda objects: fastestdet(objects, rows=16)),
+}
+
+
+def scattered(seed):
+    """Four objects, best first, one in each quarter of the input."""
+    rng = np.random.default_rng(seed)
+    centres = np.array([(0.25, 0.25), (0.75, 0.25), (0.25, 0.75), (0.75, 0.75)])
+    centres += rng.uniform(-0.1, 0.1, (4, 2))
+    return [
+        Planted(int(rng.integers(1, 20)), score, x, y, *rng.uniform(0.05, 0.25, 2))
+        for score, (x, y) in zip((0.9, 0.85, 0.8, 0.7), rng.permutation(centres), strict=True)
+    ]
