@@ -11,6 +11,7 @@ from benchmarks.cases import CLASSIC, Case
 from benchmarks.contenders import built_file
 from benchmarks.results import Figures
 from benchmarks.trial import Trial
+from onnc_wasm.compiler import plan
 
 # Who races for each measure of speed or memory.
 _RACERS = {
@@ -96,7 +97,5 @@ def _sizes(trial: Trial) -> Figures:
 
 
 def _arena(case: Case) -> Figures:
-    from onnc_wasm.compiler import plan
-
     program = plan(case.file(), **case.options)
     return {"arena.size": program.arena_bytes, "arena.live": program.peak_live_bytes}

@@ -7,22 +7,21 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import onnxruntime
 from numpy.typing import NDArray
+
+import onnc_wasm
 
 Arrays = Mapping[str, NDArray[Any]]
 Job = dict[str, Any]
 
 
 def load_compiled(job: Job, feeds: Arrays) -> Callable[[], Arrays]:
-    import onnc_wasm
-
     model = onnc_wasm.load(job["folder"], threads=job["threads"])
     return lambda: model.run(feeds)
 
 
 def load_onnxruntime(job: Job, feeds: Arrays) -> Callable[[], Arrays]:
-    import onnxruntime
-
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job["threads"]
     options.log_severity_level = 3
