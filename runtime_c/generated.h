@@ -19,8 +19,14 @@
 
 #define SIZE(number) ((int64_t)sizes[number])
 
+#ifdef ONNC_TALLIES
+#include "tally.h"
+#define ALONE(number) onnc_tally(number, call_##number)
+#define SPREAD(number) ALONE(number)
+#else
 #define ALONE(number) onnc_alone(call_##number)
 #define SPREAD(number) onnc_spread(call_##number)
+#endif
 
 #define REQUIRE(least, value, most, fault)                                                         \
   if ((int64_t)(value) < (least) || (int64_t)(value) > (most)) {                                   \

@@ -12,8 +12,8 @@ from onnc_wasm.codegen import expressions, nests
 from onnc_wasm.codegen.names import Names
 from onnc_wasm.codegen.source import Source
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Call, Routine
-from onnc_wasm.ir.primitives import Step, walk
+from onnc_wasm.ir.call import Routine
+from onnc_wasm.ir.primitives import Step
 from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.sizes import Size, Symbol, Varying
 from onnc_wasm.ir.view import View
@@ -21,48 +21,46 @@ from onnc_wasm.manifest import Dimension, Manifest, Port
 
 
 def emit(program: Program, name: str) -> Source:
-    graph, names = program.graph, Names(program)
-    steps = [s for s in walk([*program.setup, *graph.steps]) if isinstance(s.primitive, Call)]
-    calls = [step.primitive for step in steps if isinstance(step.primitive, Call)]
-    routines = [call.kernel for call in calls if isinstance(call.kernel, Routine)]
+    names, calls = Names(program), program.calls
+    routines = [call.kernel for _, call in calls if isinstance(call.kernel, Routine)]
     axes, derived = _port_axes(program)
-    public = list(dict.fromkeys([*names.symbols, *axes.values()]))
-    for symbol in public:
+    for symbol in axes.values():
         names.number(symbol)
 
     weights = weight_file.seal(_payload(program))
-    code = (
-        _environment()
-        .get_template("model.c.jinja")
-        .render(
-            program=program,
-            names=names,
-            calls={step: index for index, step in enumerate(steps)},
-            headers=dict.fromkeys(routine.header for routine in routines),
-            axes=axes,
-            derived=derived,
-            public=public,
-            weight_header=weights[: weight_file.HEADER_BYTES],
-        )
+    template = _environment().get_template("model.c.jinja")
+    code = template.render(
+        program=program,
+        names=names,
+        calls={step: index for index, (step, _) in enumerate(calls)},
+        headers=dict.fromkeys(routine.header for routine in routines),
+        axes=axes,
+        derived=derived,
+        public=list(axes.values()),
+        weight_header=weights[: weight_file.HEADER_BYTES],
     )
     formulas = [nest.formula for nest in names.nests] + [each.formula for each in names.activations]
+    files = tuple(dict.fromkeys(file for routine in routines for file in routine.files))
+    needs_libm = any(map(expressions.needs_libm, formulas)) or any(r.needs_libm for r in routines)
+    return Source(describe(program, name), code, files, needs_libm, weights)
+
+
+def describe(program: Program, name: str) -> Manifest:
+    graph, (axes, _) = program.graph, _port_axes(program)
 
     def ports(views: dict[str, View], labels: dict[str, tuple[str, ...]]) -> Iterator[Port]:
         for port, view in views.items():
             shape = tuple(n if isinstance(n, int) else axes[n].name for n in view.shape)
             yield Port(port, view.dtype.name, shape, labels.get(port))
 
-    manifest = Manifest(
+    return Manifest(
         name,
         tuple(ports(graph.inputs, {})),
         tuple(ports(graph.outputs, graph.labels)),
-        tuple(Dimension(symbol.name, symbol.low, symbol.high) for symbol in public),
-        weight_bytes=len(weights),
+        tuple(Dimension(symbol.name, symbol.low, symbol.high) for symbol in axes.values()),
+        weight_bytes=program.weight_bytes,
         arena_bytes=program.arena_bytes,
     )
-    files = tuple(dict.fromkeys(file for routine in routines for file in routine.files))
-    needs_libm = any(map(expressions.needs_libm, formulas)) or any(r.needs_libm for r in routines)
-    return Source(manifest, code, files, needs_libm, weights)
 
 
 def _port_axes(program: Program) -> tuple[dict[Size, Symbol], dict[Symbol, Size]]:

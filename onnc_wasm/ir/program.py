@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from onnc_wasm.ir.primitives import Block
+from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.primitives import Block, Step, walk
 from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import Buffer, View
 
@@ -54,3 +55,9 @@ class Program:
     peak_live_bytes: int  # The largest sum of buffers alive at once: no arena could be smaller.
     memory_bytes: int
     scratch_bytes: int  # For each thread, beside the block.
+
+    @property
+    def calls(self) -> list[tuple[Step, Call]]:
+        """Those of the setup, then those of a run."""
+        steps = walk([*self.setup, *self.graph.steps])
+        return [(step, step.primitive) for step in steps if isinstance(step.primitive, Call)]

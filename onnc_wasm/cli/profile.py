@@ -1,0 +1,49 @@
+"""`onnc-wasm profile`."""
+
+import argparse
+from pathlib import Path
+
+from onnc_wasm import compiler
+from onnc_wasm.atomic import write_file
+from onnc_wasm.cli import options as flags
+from onnc_wasm.cli.numbers import number, positive_integer
+from onnc_wasm.codegen.emit import describe
+from onnc_wasm.formats.pixels import Preprocessing
+from onnc_wasm.profile import report
+from onnc_wasm.profile.calls import time_calls
+from onnc_wasm.profile.engines import ENGINES
+from onnc_wasm.reader import Bindings
+from onnc_wasm.running.inputs import read_inputs
+from onnc_wasm.running.slots import compiled_slots
+from onnc_wasm.variants import VARIANTS
+from onnc_wasm.verify.seeded import seeded_inputs
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "time each kernel call of a model"
+    parser = commands.add_parser("profile", help=summary, description=f"{summary.capitalize()}.")
+    flag = parser.add_argument
+    flag("model", type=Path, metavar="MODEL.onnx")
+    flag("inputs", nargs="*", metavar="INPUT", help="as for run; seeded values stand in for others")
+    flag("--engine", choices=ENGINES, default=ENGINES[0])
+    flag("--variant", choices=list(VARIANTS), help="which module; by default the engine's best")
+    flag("--seconds", type=number, default=2.0, help="how long to measure (default 2)")
+    flag("--top", type=positive_integer, metavar="K", help="list only the K slowest calls")
+    flag("--trace", type=Path, metavar="FILE.json", help="also write a Chrome trace")
+    flags.add_binding_flags(parser)
+    flags.add_tuning_flags(parser)
+    parser.set_defaults(handler=_profile)
+
+
+def _profile(options: argparse.Namespace) -> int:
+    program = compiler.plan(options.model, **flags.bindings(options), **flags.tuning(options))
+    manifest = describe(program, "model")
+    given = read_inputs(options.inputs, compiled_slots(manifest, Bindings()), Preprocessing())
+    inputs = given | seeded_inputs(manifest, given, seed=0, run=0)
+    times = time_calls(
+        program, inputs, engine=options.engine, variant=options.variant, seconds=options.seconds
+    )
+    if options.trace:
+        write_file(options.trace, report.chrome_trace(times).encode())
+    print(report.table(times, options.top))
+    return 0
