@@ -98,6 +98,19 @@ def pad(tensor: Tensor, before: Sequence[Size], after: Sequence[Size], value: Te
     return tensor
 
 
+def repeat(tensor: Tensor, counts: Sequence[Size], *, each: bool) -> Tensor:
+    """Repeats `each` element along every axis, or else the axis as a whole. Keeps the layout."""
+    added = range(int(each), 2 * tensor.rank, 2)
+    paired = tensor.unsqueeze(added)
+    extents = list(paired.shape)
+    extents[int(each) :: 2] = counts
+    paired = paired.expand(extents)
+    shape = [extent * count for extent, count in zip(tensor.shape, counts, strict=True)]
+    order = [2 * axis + half for axis in tensor.order for half in (0, 1)]
+    view = paired.try_reshape(shape)
+    return reshape(copy(paired, order), shape) if view is None else view
+
+
 def with_extent(shape: Shape, axis: int, extent: Size) -> Shape:
     return (*shape[:axis], extent, *shape[axis + 1 :])
 

@@ -33,6 +33,7 @@ class Lowering:
                 raise Error(f"attribute {name!r} is not supported")
         count = max((index + 1 for index, name in enumerate(node.outputs) if name), default=0)
         context: dict[str, Any] = {"opset": node.opset, "output_count": count}
+        context["declared_outputs"] = len(node.outputs)
         named = node.attributes | {key: context[key] for key in context if key in parameters}
         try:
             self.signature.bind(*inputs, **named)

@@ -8,7 +8,7 @@ from onnc_wasm.lower.arrange import reshape
 from onnc_wasm.lower.known import known_array
 from onnc_wasm.lower.reductions import reduce
 from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, constant, where
+from onnc_wasm.lower.tensor import Tensor, apply, constant, stretch, where
 
 _FLOAT32_MAX = float(np.finfo(FLOAT32).max)
 
@@ -21,6 +21,24 @@ def relu(x: Tensor) -> Tensor:
 @operator("LeakyRelu")
 def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return where(x < 0, x * alpha, x)
+
+
+@operator("PRelu")
+def prelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
+    """Before opset 7 a vector of slopes runs along the channels."""
+    if opset < 7 and slope.rank == 1 and x.rank > 2:
+        slope = slope.unsqueeze(range(1, x.rank - 1))
+    return where(x < 0, x * stretch(slope, x.shape), x)
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return apply("at_most", apply("at_least", x * alpha + beta, 0), 1)
+
+
+@operator("HardSwish")
+def hard_swish(x: Tensor) -> Tensor:
+    return x * hard_sigmoid(x, alpha=1 / 6)
 
 
 @operator("Sigmoid")

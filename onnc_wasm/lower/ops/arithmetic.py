@@ -1,10 +1,15 @@
 """Arithmetic on pairs and lists of tensors."""
 
 import functools
+import math
 
 from onnc_wasm.errors import Error
+from onnc_wasm.ir.dtypes import FLOAT64, FLOATS, INT64, INTEGERS
 from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, stretch
+from onnc_wasm.lower.tensor import Tensor, apply, broadcast_shape, stretch, where
+
+# Up to here a power costs less as a product, and is as accurate.
+MOST_FACTORS = 8
 
 
 def line_up(a: Tensor, b: Tensor, broadcast: int, axis: int | None) -> Tensor:
@@ -36,3 +41,41 @@ binary("Sub", "sub")
 binary("Mul", "mul")
 binary("Div", "div")
 variadic("Sum", "add")
+variadic("Min", "min")
+variadic("Max", "max")
+
+
+@operator("Mean")
+def mean(*terms: Tensor) -> Tensor:
+    return functools.reduce(Tensor.__add__, terms) / len(terms)
+
+
+@operator("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return apply("fmod" if fmod else "mod", a, b)
+
+
+@operator("Pow")
+def pow_(base: Tensor, exponent: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+    exponent = line_up(base, exponent, broadcast, axis)
+    if base.dtype in INTEGERS:
+        # The exponent may have a fraction, or be too wide for the base's type.
+        wide = FLOAT64 if exponent.dtype in FLOATS else INT64
+        return apply("pow", base.cast(wide), exponent.cast(wide)).cast(base.dtype)
+    single = exponent.unexpand()
+    if single.size == 1 and single.is_constant:
+        shape = broadcast_shape([base.shape, exponent.shape])
+        return stretch(power(base, float(single.array.item())), shape)
+    return apply("pow", base, exponent.cast(base.dtype))
+
+
+def power(base: Tensor, exponent: float) -> Tensor:
+    """Of floats. Products and roots vectorise, and need no libm."""
+    if exponent in (-0.5, -1, -2):
+        return 1 / power(base, -exponent)
+    if exponent == 0.5:
+        # Unlike the root, the power is positive at -0 and at minus infinity.
+        return where(base.equal(-math.inf), math.inf, apply("sqrt", base + 0))
+    if exponent in range(1, MOST_FACTORS + 1):
+        return functools.reduce(Tensor.__mul__, [base] * int(exponent))
+    return apply("pow", base, exponent)

@@ -1,16 +1,17 @@
 """Operators that make tensors from nothing."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOAT32, INT64, Array
+from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT64, Array
 from onnc_wasm.lower.arrange import reshape
-from onnc_wasm.lower.known import known_sizes
+from onnc_wasm.lower.known import known_array, known_ints, known_sizes
 from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor
+from onnc_wasm.lower.tensor import Tensor, arange
 
 
 @operator("Constant")
@@ -44,3 +45,20 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
         raise Error(f"the shape {list(extents)} has a negative size")
     filler = Tensor.of(np.zeros((), FLOAT32) if value is None else value)
     return reshape(filler, ()).expand(extents)
+
+
+@operator("Range")
+def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    start, limit, delta = (reshape(bound, ()) for bound in (start, limit, delta))
+    if known_array(delta) == 0:
+        raise Error("its input 'delta' is 0")
+    count: sizes.Size
+    if start.dtype in FLOATS:
+        steps = float(known_array((limit - start) / delta))
+        if not math.isfinite(steps):
+            raise Error("the range is not finite")
+        count = math.ceil(steps)
+    else:
+        (first,), (last,), (step,) = known_sizes(start), known_sizes(limit), known_ints(delta)
+        count = -((first - last) // step)
+    return arange(sizes.maximum(count, 0)).cast(start.dtype) * delta + start

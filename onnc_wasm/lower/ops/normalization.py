@@ -7,7 +7,8 @@ from onnc_wasm.lower.arrange import pad, reshape
 from onnc_wasm.lower.ops.convolution import per_channel
 from onnc_wasm.lower.reductions import mean
 from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, constant
+from onnc_wasm.lower.tensor import Tensor, apply, constant, stretch
+from onnc_wasm.reader.tensors import dtype_of
 
 
 @operator("BatchNormalization")
@@ -50,6 +51,25 @@ def batch_normalization(
         centre, variance = aligned(running_mean), aligned(running_variance)
     factor = aligned(scale) / apply("sqrt", variance + epsilon)
     return [reshape(image * factor + (aligned(bias) - centre * factor), x.shape), *statistics]
+
+
+@operator("LayerNormalization")
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    axes = range(x.axis(axis), x.rank)
+    centre = mean(x, axes)
+    deviation = x - centre
+    factor = 1 / apply("sqrt", mean(deviation * deviation, axes) + epsilon)
+    y = (x - centre) * factor * stretch(scale, x.shape)
+    stash = dtype_of(stash_type)
+    return y if bias is None else y + stretch(bias, x.shape), centre.cast(stash), factor.cast(stash)
 
 
 @operator("LRN")

@@ -26,6 +26,11 @@ def global_average_pool(x: Tensor) -> Tensor:
     return mean(x, range(2, x.rank))
 
 
+@operator("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return reduce("max", x, range(2, x.rank))
+
+
 @operator("AveragePool")
 def average_pool(
     x: Tensor,

@@ -1,14 +1,19 @@
 """The Reduce family."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 
+from onnc_wasm.ir.dtypes import FLOAT64, INTEGERS
 from onnc_wasm.lower.known import known_ints
-from onnc_wasm.lower.reductions import mean
+from onnc_wasm.lower.reductions import mean, reduce
 from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor
+from onnc_wasm.lower.tensor import Tensor, apply, where
+
+_Compute = Callable[[Tensor, Sequence[int]], Tensor]
 
 
-def reduction(name: str, compute: Callable[[Tensor, Sequence[int]], Tensor]) -> None:
+def reduction(name: str, compute: _Compute) -> None:
     @operator(name)
     def lower(
         x: Tensor,
@@ -24,4 +29,26 @@ def reduction(name: str, compute: Callable[[Tensor, Sequence[int]], Tensor]) -> 
         return result if keepdims else result.squeeze(chosen)
 
 
+def in_floats(compute: _Compute) -> _Compute:
+    """Integers are computed as float64, and the result is truncated."""
+    return lambda x, axes: compute(x.cast(FLOAT64) if x.dtype in INTEGERS else x, axes).cast(
+        x.dtype
+    )
+
+
+def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    greatest = reduce("max", x, axes)
+    shift = where(apply("abs", greatest) < math.inf, greatest, 0)
+    return apply("log", reduce("add", apply("exp", x - shift), axes)) + shift
+
+
+reduction("ReduceSum", functools.partial(reduce, "add"))
+reduction("ReduceProd", functools.partial(reduce, "mul"))
+reduction("ReduceMin", functools.partial(reduce, "min"))
+reduction("ReduceMax", functools.partial(reduce, "max"))
 reduction("ReduceMean", mean)
+reduction("ReduceSumSquare", lambda x, axes: reduce("add", x * x, axes))
+reduction("ReduceL1", lambda x, axes: reduce("add", apply("abs", x), axes))
+reduction("ReduceL2", in_floats(lambda x, axes: apply("sqrt", reduce("add", x * x, axes))))
+reduction("ReduceLogSum", in_floats(lambda x, axes: apply("log", reduce("add", x, axes))))
+reduction("ReduceLogSumExp", in_floats(log_sum_exp))

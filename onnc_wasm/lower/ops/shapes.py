@@ -4,15 +4,26 @@ from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.lower import arrange
+from onnc_wasm.ir.dtypes import INT64
+from onnc_wasm.lower import arrange, trace
 from onnc_wasm.lower.known import known_ints, known_sizes
 from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, normalize_axis
+from onnc_wasm.lower.tensor import Tensor, broadcast_shape, constant, normalize_axis, stretch
 
 
 @operator("Identity")
 def identity(x: Tensor) -> Tensor:
     return x
+
+
+@operator("Shape")
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return constant(x.shape[start:end], INT64)
+
+
+@operator("Size")
+def size_of(x: Tensor) -> Tensor:
+    return constant(x.size, INT64)
 
 
 @operator("Reshape", since=5)
@@ -43,6 +54,34 @@ def unsqueeze(x: Tensor, axes: Tensor | Sequence[int]) -> Tensor:
     if len(added) != len(given):
         raise Error(f"the axes {list(given)} repeat")
     return x.unsqueeze(added)
+
+
+@operator("Squeeze")
+def squeeze(x: Tensor, axes: Tensor | Sequence[int] | None = None) -> Tensor:
+    if axes is None or axes == ():
+        if any(sizes.low(n) <= 1 <= sizes.high(n) and n != 1 for n in x.shape):
+            raise Error(f"without 'axes', the rank left of {list(x.shape)} would vary at run time")
+        return x.squeeze(axis for axis, extent in enumerate(x.shape) if extent == 1)
+    dropped = [x.axis(axis) for axis in known_ints(axes)]
+    for axis in dropped:
+        trace.require_equal(1, x.shape[axis], f"axis {axis} of {list(x.shape)} is not of size 1")
+    return x.squeeze(dropped)
+
+
+@operator("Expand")
+def expand(x: Tensor, shape: Tensor) -> Tensor:
+    wanted = known_sizes(shape)
+    if any(sizes.high(extent) < 0 for extent in wanted):
+        raise Error(f"the shape {list(wanted)} has a negative size")
+    return stretch(x, broadcast_shape([wanted, x.shape]))
+
+
+@operator("Tile", since=6)
+def tile(x: Tensor, repeats: Tensor) -> Tensor:
+    counts = known_sizes(repeats)
+    if len(counts) != x.rank or any(sizes.high(count) < 0 for count in counts):
+        raise Error(f"'repeats' must hold {x.rank} counts, not {list(counts)}")
+    return arrange.repeat(x, counts, each=False)
 
 
 @operator("Transpose")

@@ -1,0 +1,37 @@
+"""Experimental operators that left the standard, and that old model files still hold."""
+
+from collections.abc import Sequence
+
+from onnc_wasm.errors import Error
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.ops.convolution import per_channel
+from onnc_wasm.lower.registry import operator
+from onnc_wasm.lower.tensor import Tensor, constant
+
+
+@operator("ImageScaler")
+def image_scaler(x: Tensor, *, scale: float = 1.0, bias: Sequence[float] = (0.0,)) -> Tensor:
+    return x * scale + per_channel(constant(bias, x.dtype), x)
+
+
+@operator("Affine")
+def affine(x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return x * alpha + beta
+
+
+@operator("Scale")
+def scale_(x: Tensor, *, scale: float = 1.0) -> Tensor:
+    return x * scale
+
+
+@operator("Crop")
+def crop(x: Tensor, *, border: Sequence[int], scale: Sequence[int] = ()) -> Tensor:
+    """`border` is left, top, right and bottom. `scale`, a height and width, overrides the last two."""
+    if x.rank != 4 or len(border) != 4 or len(scale) not in (0, 2) or min(*border, *scale) < 0:
+        raise Error(f"attributes 'border' and 'scale' do not fit the input {list(x.shape)}")
+    left, top, right, bottom = border
+    height, width = scale or (x.shape[2] - top - bottom, x.shape[3] - left - right)
+    for axis, start, count in ((2, top, height), (3, left, width)):
+        trace.require(0, count, x.shape[axis] - start, f"it crops more than {list(x.shape)}")
+        x = x.narrow(axis, start, count)
+    return x
