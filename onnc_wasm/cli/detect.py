@@ -8,6 +8,7 @@ from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_fit_flags
 from onnc_wasm.cli.numbers import fraction, numbers, positive_integer
+from onnc_wasm.cli.printing import show
 from onnc_wasm.detect import Detection, Detector, Settings, default_model, draw
 from onnc_wasm.detect.datasets import Anchors
 from onnc_wasm.detect.families import FAMILIES
@@ -17,7 +18,7 @@ from onnc_wasm.formats.labels import read_labels
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     summary = "find the objects in a photo"
-    parser = commands.add_parser("detect", help=summary, description=f"{summary.capitalize()}.")
+    parser = commands.add_parser("detect", help=summary, description=summary)
     flag = parser.add_argument
     flag("image", type=Path, metavar="IMAGE")
     flag("-o", dest="file", type=Path, metavar="OUT.jpg", help="save the photo with its boxes")
@@ -60,7 +61,7 @@ def settings(options: argparse.Namespace) -> Settings:
 
 
 def print_detections(detections: Sequence[Detection]) -> None:
-    print("\n".join(map(str, detections)) or "no objects found")
+    show("\n".join(map(str, detections)) or "no objects found")
 
 
 def _detect(options: argparse.Namespace) -> int:

@@ -1,11 +1,13 @@
 """`onnc-wasm run`."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
+from onnc_wasm.cli.printing import show
 from onnc_wasm.formats.array_files import check_output_file, write_arrays
 from onnc_wasm.formats.labels import read_labels
 from onnc_wasm.reader import Bindings
@@ -15,16 +17,18 @@ from onnc_wasm.running.report import report
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     summary = "run a build, or an ONNX file, on tensors or an image"
-    parser = commands.add_parser("run", help=summary, description=f"{summary.capitalize()}.")
+    parser = commands.add_parser("run", help=summary, description=summary)
     flag = parser.add_argument
     flag("model", type=Path, metavar="DIR|MODEL.onnx")
-    flag(
+    inputs = flag(
         "inputs",
-        nargs="*",
+        nargs="+",
+        default=[],
         metavar="INPUT",
         help="FILE in the order of the model's inputs, or NAME=FILE: "
         ".tensor, .pb, .npy, .npz or an image",
     )
+    inputs.required = False  # With nargs="*", argparse refuses an input that follows a flag.
     flag("-o", dest="file", type=Path, metavar="FILE", help="save as .npy, .npz, .pb or .tensor")
     flag("--labels", type=Path, metavar="FILE", help="the classes' names, one a line")
     flag("--top", type=positive_integer, metavar="K", help="show the K best classes")
@@ -39,9 +43,13 @@ def _run(options: argparse.Namespace) -> int:
     if options.file:
         check_output_file(options.file)
     steps, given = preprocessing(options), Bindings(**bindings(options))
-    outputs = run_files(options.model, options.inputs, steps, given, options.threads)
+    outputs = run_files(options.model, options.inputs, steps, given, options.threads, _note)
     text = report(outputs, labels, options.top)
     if options.file:
         write_arrays(options.file, outputs)
-    print(text)
+    show(text)
     return 0
+
+
+def _note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr)

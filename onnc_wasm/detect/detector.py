@@ -25,7 +25,13 @@ class Detector:
     """Compiles `model`, and settles how to feed it and how to read it."""
 
     def __init__(self, model: ModelSource, settings: Settings | None = None) -> None:
-        proto, settings = read_proto(model), settings or Settings()
+        proto = read_proto(model)
+        try:
+            self._set_up(proto, settings or Settings())
+        except Error as error:
+            raise Error(f"{'the model' if proto is model else model}: {error}") from error
+
+    def _set_up(self, proto: onnx.ModelProto, settings: Settings) -> None:
         self.input, self.frame = _image_input(proto, settings.size)
         self.bindings = Bindings(
             shapes={self.input.name: self.frame.shape},

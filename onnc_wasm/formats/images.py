@@ -88,7 +88,9 @@ def _eight_bit_grey(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns a 16-bit photo white."""
     stored = np.asarray(image)
     values = np.nan_to_num(stored.astype(np.float32))
-    white = (1 if values.max() <= 1 else 255) if image.mode == "F" else 65535
+    # Floats and 32-bit integers state no range, so take the first usual one that holds them.
+    ranges = {"F": (1, 255), "I": (255,)}.get(image.mode, ())
+    white = next((top for top in ranges if values.max() <= top), 65535)
     grey = np.rint(values.clip(0, white) * (255 / white)).astype(np.uint8)
     if "transparency" in image.info:
         grey[stored == image.info["transparency"]] = 255

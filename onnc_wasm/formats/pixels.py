@@ -30,6 +30,10 @@ class Preprocessing:
     bgr: bool = False
     nhwc: bool | None = None  # None leaves it to the input's shape.
 
+    @property
+    def keeps_values(self) -> bool:
+        return self.scale == 1 and not any(self.mean) and set(self.std) == {1}
+
 
 IMAGENET = Preprocessing(
     fit="crop",

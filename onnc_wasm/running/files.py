@@ -8,7 +8,7 @@ from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.host import load
 from onnc_wasm.reader import Bindings, read_proto
 from onnc_wasm.running.compiling import BUILT_SUFFIXES, bindings_for, compile_and_load, run_on
-from onnc_wasm.running.inputs import read_inputs, require_all
+from onnc_wasm.running.inputs import Note, read_inputs, require_all
 from onnc_wasm.running.slots import compiled_slots, graph_slots
 
 
@@ -18,17 +18,18 @@ def run_files(
     steps: Preprocessing,
     bindings: Bindings,
     threads: int = 1,
+    note: Note | None = None,
 ) -> dict[str, Array]:
     if path.is_dir() or path.suffix in BUILT_SUFFIXES:
         with load(_build_in(path), threads) as model:
             slots = compiled_slots(model.manifest, bindings)
-            inputs = read_inputs(arguments, slots, steps)
+            inputs = read_inputs(arguments, slots, steps, note)
             require_all(inputs, slots)
             return model.run(inputs)
 
     proto = read_proto(path)
     slots = graph_slots(proto.graph, bindings)
-    inputs = read_inputs(arguments, slots, steps)
+    inputs = read_inputs(arguments, slots, steps, note)
     if not bindings.outputs:  # An inner value may need only some of the inputs.
         require_all(inputs, slots)
     with compile_and_load(proto, bindings_for(proto, inputs, bindings)) as model:

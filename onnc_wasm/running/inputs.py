@@ -1,7 +1,7 @@
 """Reads the files named on a command line as a model's inputs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +9,13 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.array_files import read_npy, read_npz, read_pb
-from onnc_wasm.formats.arrays import Array, converted, dense, is_text, shape_text
+from onnc_wasm.formats.arrays import Array, converted, dense, is_float, is_text, shape_text
 from onnc_wasm.formats.images import read_image
 from onnc_wasm.formats.pixels import Preprocessing, frame_of, to_array
 from onnc_wasm.formats.tensor_file import read_tensor_file
 from onnc_wasm.running.slots import Slot
+
+Note = Callable[[str], None]  # Tells the user of something that was assumed.
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class _Item:
 
 
 def read_inputs(
-    arguments: Sequence[str], slots: Sequence[Slot], steps: Preprocessing
+    arguments: Sequence[str], slots: Sequence[Slot], steps: Preprocessing, note: Note | None = None
 ) -> dict[str, Array]:
     """Each argument is FILE or NAME=FILE. Unnamed tensors fill the free inputs in order."""
     names = [slot.name for slot in slots]
@@ -39,7 +41,14 @@ def read_inputs(
         if name in chosen:
             raise Error(f"input {name!r} is given twice: in {chosen[name].path} and in {item.path}")
         chosen[name] = item
-    return {s.name: _array(chosen[s.name], s, steps) for s in slots if s.name in chosen}
+    given = [(slot, chosen[slot.name]) for slot in slots if slot.name in chosen]
+    inputs = {slot.name: _array(item, slot, steps) for slot, item in given}
+
+    # Nothing in a model says how its images were scaled, and a wrong guess gives plausible junk.
+    for slot, item in given:
+        if note and item.content is None and is_float(slot.dtype) and steps.keeps_values:
+            note(f"{item.path} goes in as 0-255; --imagenet, --scale, --mean and --std change that")
+    return inputs
 
 
 def require_all(inputs: dict[str, Array], slots: Sequence[Slot]) -> None:

@@ -24,13 +24,16 @@ def reference_values(
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = 1
-    part = _part(model, names)
+    # A compiled model gives ZipMap's scores as the tensor that they came from.
+    zipped = {n.output[0]: n.input[0] for n in model.graph.node if n.op_type == "ZipMap"}
+    asked = [zipped.get(name, name) for name in names]
+    part = _part(model, asked)
     feed = {value.name: inputs[value.name] for value in part.graph.input if value.name in inputs}
     try:
         session = onnxruntime.InferenceSession(
             part.SerializeToString(), options, ["CPUExecutionProvider"]
         )
-        values = dict(zip(names, session.run(list(names), feed), strict=True))
+        values = dict(zip(names, session.run(asked, feed), strict=True))
     except Exception as error:  # Its exceptions have no base class of their own.
         raise Error(f"onnxruntime, the reference, cannot run the model: {error}") from error
     return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}

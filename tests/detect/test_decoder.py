@@ -122,5 +122,12 @@ def test_every_box_is_drawn_with_a_caption_on_a_copy():
     assert PHOTO.getbbox() is None
 
 
+def test_captions_do_not_hide_each_other():
+    cat, dog = (Detection(label, 0.9, (100, 100, 400, 400)) for label in ("cat", "dog"))
+    alone, both = np.asarray(draw(PHOTO, [cat])), np.asarray(draw(PHOTO, [cat, dog]))
+    np.testing.assert_array_equal(both[:99], alone[:99])
+    assert both[105:130, 105:200].any() and not alone[105:130, 105:200].any()
+
+
 def test_a_photo_of_one_pixel_can_be_drawn_on():
     assert draw(Image.new("RGB", (1, 1)), [Detection("cat", 1, (0, 0, 0.5, 0.5))]).getbbox()

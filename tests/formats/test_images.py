@@ -88,7 +88,14 @@ def test_damaged_exif_does_not_cost_the_photo(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "dtype", "white"),
-    [("x.png", "u1", 255), ("x.png", "u2", 65535), ("x.tif", ">u2", 65535), ("x.tif", "f4", 1)],
+    [
+        ("x.png", "u1", 255),
+        ("x.png", "u2", 65535),
+        ("x.tif", ">u2", 65535),
+        ("x.tif", "f4", 1),
+        ("x.tif", "i4", 255),
+        ("x.pgm", "u2", 65535),
+    ],
 )
 def test_grey_of_any_depth_keeps_its_tones(tmp_path, name, dtype, white):
     Image.fromarray((PICTURE[..., 0].astype(float) * white / 255).astype(dtype)).save(

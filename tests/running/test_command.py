@@ -5,6 +5,7 @@ from PIL import Image
 
 import models
 import onnc_wasm
+from onnc_wasm.cli import main
 from tests.support.commands import attempt, fail, succeed
 from tests.support.shared import shared
 
@@ -47,9 +48,24 @@ def test_a_folder_of_any_target_runs(target):
 )
 def test_image_flags(flags, mean):
     onnc_wasm.build(TWO_WAYS, "out")
-    succeed("run", "out", "é photo.png", "bias.npy", "-o", "y.npz", *flags.split())
+    succeed("run", "out", *flags.split(), "é photo.png", "bias.npy", "-o", "y.npz")
     with np.load("y.npz") as saved:
         np.testing.assert_allclose(saved["mean"], [mean], atol=1e-5)
+
+
+def test_an_unscaled_image_is_pointed_out():
+    onnc_wasm.build(TWO_WAYS, "out")
+    assert "0-255" in attempt("run", "out", "é photo.png", "bias.npy").err
+    assert not attempt("run", "out", "é photo.png", "bias.npy", "--imagenet").err
+
+
+def test_a_label_that_the_terminal_cannot_encode_is_escaped(tmp_path, monkeypatch):
+    onnc_wasm.build(TWO_WAYS, "out")
+    (tmp_path / "labels.txt").write_text("red\ngrün\nblue\n", "utf-8")
+    with (tmp_path / "printed").open("w", encoding="ascii") as terminal:
+        monkeypatch.setattr("sys.stdout", terminal)
+        assert main(["run", "out", "é photo.png", "bias.npy", "--labels", "labels.txt"]) == 0
+    assert r"1102.0000  gr\xfcn (1)" in (tmp_path / "printed").read_text()
 
 
 def test_an_onnx_file_is_compiled_for_its_inputs_sizes_and_shape_operands():
