@@ -43,13 +43,12 @@ def _run(options: argparse.Namespace) -> int:
     if options.file:
         check_output_file(options.file)
     steps, given = preprocessing(options), Bindings(**bindings(options))
-    outputs = run_files(options.model, options.inputs, steps, given, options.threads, _note)
+    notes: list[str] = []
+    outputs = run_files(options.model, options.inputs, steps, given, options.threads, notes.append)
     text = report(outputs, labels, options.top)
     if options.file:
         write_arrays(options.file, outputs)
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
     show(text)
     return 0
-
-
-def _note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
