@@ -12,6 +12,7 @@ from onnc_wasm import host, targets
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Program
 from onnc_wasm.lower import Options, lower
+from onnc_wasm.lower.options import LOOP_LIMIT
 from onnc_wasm.manifest import Manifest
 from onnc_wasm.publish import publish
 from onnc_wasm.reader import Bindings, ModelSource, read
@@ -41,18 +42,20 @@ def build(
     threads: bool = False,
     embed: bool = False,
     keep_c: bool = False,
+    loop_limit: int = LOOP_LIMIT,
     winograd: bool = True,
     optimize: bool = True,
 ) -> Build:
     """Compiles an ONNX file or ModelProto into `folder`, which changes only if all goes well."""
     graph = read(model, Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()))
-    program = lower(graph, Options(optimize=optimize, winograd=winograd))
+    program = lower(graph, Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit))
     source = emit(program, name_of(model))
     files = targets.files(source, target=target, threads=threads, embed=embed, keep_c=keep_c)
     publish(folder, files)
     sizes = {name: len(content) for name, content in files.items()}
     memory_bytes = program.memory_bytes + program.scratch_bytes
-    return Build(Path(folder), sizes, source.manifest, memory_bytes, graph.notes)
+    notes = graph.notes + program.graph.notes
+    return Build(Path(folder), sizes, source.manifest, memory_bytes, notes)
 
 
 def plan(
@@ -62,12 +65,13 @@ def plan(
     shapes: Mapping[str, Sequence[Extent]] | None = None,
     consts: Mapping[str, ArrayLike] | None = None,
     outputs: Sequence[str] | None = None,
+    loop_limit: int = LOOP_LIMIT,
     winograd: bool = True,
     optimize: bool = True,
 ) -> Program:
     """The kernel calls and buffer plan that `build` would write as C."""
     graph = read(model, Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()))
-    return lower(graph, Options(optimize=optimize, winograd=winograd))
+    return lower(graph, Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit))
 
 
 def instantiate(program: Program) -> host.Model:

@@ -16,6 +16,7 @@ class Graph:
     outputs: dict[str, View]
     steps: Block
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By output.
+    notes: tuple[str, ...] = ()  # What was assumed, for the user to see.
 
     @property
     def ports(self) -> set[Buffer]:

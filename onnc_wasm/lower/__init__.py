@@ -11,7 +11,7 @@ __all__ = ["Options", "lower"]
 
 
 def lower(model: Model, options: Options) -> Program:
-    graph = translate(model)
+    graph = translate(model, options)
     passes.prune(graph)
     if options.optimize:
         passes.optimize(graph)

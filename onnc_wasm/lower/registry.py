@@ -1,7 +1,8 @@
 """Which function lowers which operator.
 
 A lowering takes the node's inputs by position, with None for an absent one, and its attributes
-by name. It may also name the parameters `opset` and `output_count`.
+by name. It may also name the parameters `opset` and `output_count`. An attribute that is a graph
+arrives as a `Subgraph`.
 """
 
 import functools
@@ -12,10 +13,23 @@ from typing import Any, TypeAlias, TypeVar
 
 from onnc_wasm.errors import Error
 from onnc_wasm.lower.tensor import Tensor
-from onnc_wasm.reader.model import Node
+from onnc_wasm.reader.model import Graph, Node
 
 Results: TypeAlias = Tensor | Sequence[Tensor]
 _Function = TypeVar("_Function", bound=Callable[..., Results])
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A branch or a body. Each call lowers its nodes, with the values around it in scope."""
+
+    graph: Graph
+    lower: Callable[[Graph, Sequence[Tensor]], list[Tensor]]
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        if len(inputs) != len(self.graph.inputs):
+            raise Error(f"its graph has {len(self.graph.inputs)} input(s), not {len(inputs)}")
+        return self.lower(self.graph, inputs)
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,18 @@ from onnc_wasm.ir.primitives import (
 )
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.ir.view import View
+from onnc_wasm.lower.options import Options
+
+
+class Misfit(Error):
+    """Shapes that can never fit together: every run that got this far would fail."""
 
 
 @dataclass
 class _Trace:
     block: Block
+    options: Options
+    notes: list[str] = field(default_factory=list)
     origins: tuple[Origin, ...] = ()
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
@@ -33,10 +40,10 @@ _current: ContextVar[_Trace] = ContextVar("trace")
 
 
 @contextmanager
-def tracing() -> Iterator[Block]:
+def tracing(options: Options) -> Iterator[Block]:
     """Starts a program."""
     block: Block = []
-    token = _current.set(_Trace(block))
+    token = _current.set(_Trace(block, options))
     try:
         yield block
     finally:
@@ -62,6 +69,20 @@ def on_behalf_of(origin: Origin) -> Iterator[None]:
         yield
     finally:
         trace.origins = outer
+
+
+def options() -> Options:
+    return _current.get().options
+
+
+def note(text: str) -> None:
+    """Tells the user of something assumed about the node at hand."""
+    trace = _current.get()
+    trace.notes.append(": ".join([*map(str, trace.origins), text]))
+
+
+def notes() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_current.get().notes))
 
 
 def emit(primitive: Primitive) -> None:
@@ -94,7 +115,7 @@ def require(
 ) -> None:
     """Checks `least <= size <= most`: now if it can never hold, at run time if it may not."""
     if sizes.at_most(size + 1, least) or sizes.at_most(most + 1, size):
-        raise Error(complaint)
+        raise Misfit(complaint)
     if not (sizes.at_most(least, size) and sizes.at_most(size, most)):
         emit(Require(least, size, most, fault))
 

@@ -1,47 +1,52 @@
 """Walks a model's nodes and lowers each into primitives."""
 
+import functools
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.lower import ops, registry, schema, trace
 from onnc_wasm.lower.known import NotKnown
+from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.tensor import Tensor, assign, constant
 from onnc_wasm.reader import model as onnx_model
 
 __all__ = ["ops", "translate"]
 
 
-def translate(model: onnx_model.Model) -> Graph:
-    refuse_unsupported(model.graph)
-    with trace.tracing() as steps:
+def translate(model: onnx_model.Model, options: Options) -> Graph:
+    with trace.tracing(options) as steps:
         inputs = {name: Tensor.empty(port.dtype, port.shape) for name, port in model.inputs.items()}
         results = lower_graph(model.graph, list(inputs.values()), {})
         outputs = {
             name: _output(name, result)
             for name, result in zip(model.graph.outputs, results, strict=True)
         }
-    return Graph(dict(inputs), dict(outputs), steps)
+        return Graph(dict(inputs), dict(outputs), steps, notes=trace.notes())
 
 
 def refuse_unsupported(graph: onnx_model.Graph) -> None:
+    """Subgraphs count only once they are lowered, since a branch may never be."""
+    if all(map(registry.find, graph.nodes)):
+        return
     missing: dict[str, list[str]] = defaultdict(list)
     for node in graph.walk():
         if registry.find(node) is None:
             missing[f"{node.qualified_operator} at opset {node.opset}"].append(node.name)
-    if missing:
-        lines = [
-            f"  {operator}: node {first!r}" + (f" and {len(others)} more" if others else "")
-            for operator, (first, *others) in sorted(missing.items())
-        ]
-        raise Error("\n".join(["the model has operators that are not supported:", *lines]))
+    lines = [
+        f"  {operator}: node {first!r}" + (f" and {len(others)} more" if others else "")
+        for operator, (first, *others) in sorted(missing.items())
+    ]
+    raise Error("\n".join(["the model has operators that are not supported:", *lines]))
 
 
 def lower_graph(
     graph: onnx_model.Graph, inputs: Sequence[Tensor], outer: Mapping[str, Tensor]
 ) -> list[Tensor]:
+    refuse_unsupported(graph)
     local = {name: Tensor.of(array) for name, array in graph.constants.items()}
     local.update(zip(graph.inputs, inputs, strict=True))
     values = ChainMap(local, dict(outer))
@@ -59,15 +64,27 @@ def _lower_node(node: onnx_model.Node, values: Mapping[str, Tensor]) -> list[Ten
     try:
         schema.check(node, inputs)
         with trace.on_behalf_of(Origin(node.operator, node.name)):
-            return [_settled(result) for result in lowering(node, inputs)]
+            return [_settled(result) for result in lowering(_in_scope(node, values), inputs)]
     except NotKnown as error:
         name = next((n for n in node.inputs if n and values[n].buffer is error.tensor.buffer), "")
         raise Error(
             f"{node}: its input {name!r} must be known at compile time; "
             "--const INPUT=VALUE fixes an input of the model"
         ) from None
+    except trace.Misfit as error:
+        raise trace.Misfit(f"{node}: {error}") from None
     except Error as error:
         raise Error(f"{node}: {error}") from None
+
+
+def _in_scope(node: onnx_model.Node, values: Mapping[str, Tensor]) -> onnx_model.Node:
+    lower = functools.partial(lower_graph, outer=values)
+    subgraphs = {
+        name: registry.Subgraph(value, lower)
+        for name, value in node.attributes.items()
+        if isinstance(value, onnx_model.Graph)
+    }
+    return replace(node, attributes=node.attributes | subgraphs)
 
 
 def _settled(tensor: Tensor) -> Tensor:
