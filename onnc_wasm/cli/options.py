@@ -5,6 +5,7 @@ import json
 import re
 from typing import Any
 
+from onnc_wasm.lower.options import LOOP_LIMIT
 from onnc_wasm.reader.bindings import Extent
 
 
@@ -41,6 +42,13 @@ def bindings(options: argparse.Namespace) -> dict[str, Any]:
 def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("optimisation")
     group.add_argument(
+        "--loop-limit",
+        type=int,
+        default=LOOP_LIMIT,
+        metavar="N",
+        help="room for the results of a loop whose length is not known (default %(default)s turns)",
+    )
+    group.add_argument(
         "--no-winograd",
         dest="winograd",
         action="store_false",
@@ -53,7 +61,7 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
 
 def tuning(options: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments for `build`."""
-    return {"winograd": options.winograd, "optimize": options.optimize}
+    return {name: getattr(options, name) for name in ("loop_limit", "winograd", "optimize")}
 
 
 def _assignment(text: str) -> tuple[str, str]:

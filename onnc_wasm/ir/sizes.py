@@ -13,6 +13,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+# A module holds each symbol in 32 bits.
+LARGEST = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class Symbol:

@@ -42,8 +42,9 @@ class Lowering:
 
     def __call__(self, node: Node, inputs: Sequence[Tensor | None]) -> list[Tensor]:
         parameters = self.signature.parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         for name in node.attributes:
-            if name not in parameters:
+            if name not in parameters and not takes_any:
                 raise Error(f"attribute {name!r} is not supported")
         count = max((index + 1 for index, name in enumerate(node.outputs) if name), default=0)
         context: dict[str, Any] = {"opset": node.opset, "output_count": count}

@@ -94,6 +94,11 @@ def emit(primitive: Primitive) -> None:
     trace.block.append(Step(primitive, trace.origins))
 
 
+def extend(block: Block) -> None:
+    """Adds steps that were collected `inside` a block of their own."""
+    _current.get().block.extend(block)
+
+
 def new_symbol(low: int, high: int) -> Symbol:
     """A size that the run will find. The `#` keeps its name apart from the model's own."""
     return Symbol(f"#{next(_current.get().numbers)}", low, high, given=False)
