@@ -1,0 +1,87 @@
+"""Each convolution kernel against the definition, over random shapes."""
+
+import numpy as np
+import pytest
+
+from onnc_wasm.lower.kernels import policy
+from tests.support import plain
+from tests.support.epilogues import with_random_epilogue
+from tests.support.graphs import Graph
+from tests.support.variants import check_every_variant
+
+
+def case(g, group, inputs, outputs, kernel, strides, dilations, slack=9, constant=True):
+    reach = (np.array(kernel) - 1) * dilations + 1
+    pads = g.random.integers(0, np.tile(reach + 1, 2))
+    space = np.maximum(reach - pads.reshape(2, -1).sum(0), 1) + g.random.integers(
+        0, slack, len(kernel)
+    )
+    x = g.normal(g.random.integers(1, 3), group * inputs, *space)
+    weights = g.normal(group * outputs, inputs, *kernel, scale=(inputs * np.prod(kernel)) ** -0.5)
+    attributes = {"strides": strides, "pads": pads.tolist(), "dilations": dilations, "group": group}
+    y = g.Conv(g.input(value=x), weights if constant else g.input(value=weights), **attributes)
+    return with_random_epilogue(g, y, plain.conv(x, weights, **attributes), 1)
+
+
+def draw(g, low, high, count=None):
+    return g.random.integers(low, high + 1, count).tolist()
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3, 4])
+def test_any_window_and_groups(rank):
+    g = Graph(seed=rank)
+    cases = dict(
+        case(
+            g,
+            draw(g, 1, 3),
+            draw(g, 1, 9),
+            draw(g, 1, 27),
+            kernel=draw(g, 1, 4 if rank < 3 else 2, rank),
+            strides=draw(g, 1, 3, rank),
+            dilations=draw(g, 1, 2, rank),
+            slack=20 // rank,
+            constant=index % 4 > 0,
+        )
+        for index in range(24 if rank < 4 else 3)
+    )
+    check_every_variant(g, cases, winograd=False)
+
+
+def test_first_layers_and_deep_patches():
+    g = Graph()
+    shapes = [(3, 16, 3, 2), (3, 24, 7, 2), (1, 8, 5, 1), (3, 10, 11, 4), (150, 70, 3, 1)]
+    cases = dict(case(g, 1, c, m, [k, k], [s, s], [1, 1], slack=40) for c, m, k, s in shapes)
+    check_every_variant(g, cases, winograd=False)
+
+
+@pytest.mark.parametrize("side", [3, 5, None])
+def test_depthwise(side):
+    g = Graph(seed=side or 0)
+    cases = dict(
+        case(
+            g,
+            channels,
+            inputs=1,
+            outputs=1 + (channels == 7),
+            kernel=[side, side] if side else draw(g, 1, 7, 2),
+            strides=draw(g, 1, 2 if side else 3, 2),
+            dilations=[1, 1] if side else draw(g, 1, 2, 2),
+            slack=70 if channels % 5 == 0 else 12,
+            constant=channels % 4 > 0,
+        )
+        for channels in [*range(2, 21), 32, 35, 50]
+    )
+    assert sum("depthwise" in label for label in check_every_variant(g, cases)) == len(cases)
+
+
+@pytest.mark.parametrize(("tile", "side"), [(2, 3), (4, 3), (2, 5)])
+def test_winograd(tile, side, monkeypatch):
+    monkeypatch.setattr(policy, "winograd_tile", lambda conv: tile)
+    g = Graph(seed=tile * side)
+    channels = [(4 * draw(g, 1, 6), 4 * draw(g, 1, 7)) for _ in range(14)] + [(8, 204), (520, 4)]
+    cases = dict(
+        case(g, draw(g, 1, 2), inputs, outputs, [side, side], [1, 1], [1, 1], slack=26)
+        for inputs, outputs in channels
+    )
+    labels = check_every_variant(g, cases, tolerance=3e-5)
+    assert sum(f"winograd F({tile},{side})" in label for label in labels) == len(cases)

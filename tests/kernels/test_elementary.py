@@ -1,0 +1,38 @@
+"""The error bounds that runtime_c/elementary.h states."""
+
+import math
+
+import numpy as np
+import pytest
+
+from tests.support.graphs import Graph
+
+FLUSHED = 2e-38
+FUNCTIONS = {
+    "Exp": (np.exp, 2e-7),
+    "Log": (np.log, 3e-7),
+    "Sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 3e-7),
+    "Tanh": (np.tanh, 5e-7),
+    "Erf": (np.vectorize(math.erf), 6e-7),
+}
+
+
+@pytest.mark.parametrize("operator", FUNCTIONS)
+def test_stays_within_its_bound(operator):
+    exact, bound = FUNCTIONS[operator]
+    g = Graph()
+    every_exponent = np.arange(0, 2**32, 20011, dtype=np.uint32).view(np.float32)
+    dense = [g.random.uniform(-reach, reach, 200_000) for reach in (2, 10, 100)]
+    x = np.concatenate([every_exponent, *dense, [0, -0.0, 1, np.inf, -np.inf]], dtype=np.float32)
+    (actual,) = g.run(g.node(operator, g.input(value=x)))
+    with np.errstate(all="ignore"):
+        expected = exact(x.astype(np.float64))
+        expected[expected > np.finfo(np.float32).max] = np.inf
+    np.testing.assert_allclose(actual, expected, rtol=bound, atol=FLUSHED)
+
+
+@pytest.mark.parametrize("operator", ["Tanh", "Erf"])
+def test_saturates_at_exactly_one(operator):
+    g = Graph()
+    (y,) = g.run(g.node(operator, g.input(value=np.linspace(-20, 20, 100_001, dtype=np.float32))))
+    assert (y[0], y[-1], np.abs(y).max()) == (-1, 1, 1)

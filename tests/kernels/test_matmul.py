@@ -1,0 +1,67 @@
+"""Matrix products against numpy, at every remainder of the register tiles and cache blocks."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.support.epilogues import with_random_epilogue
+from tests.support.graphs import Graph
+from tests.support.variants import check_every_variant
+
+
+def case(g, rows, depth, columns):
+    left, right = g.normal(rows, depth), g.normal(depth, columns, scale=depth**-0.5)
+    product = g.MatMul(g.input(value=left), right)
+    return with_random_epilogue(g, product, left.astype(np.float64) @ right, 1)
+
+
+@pytest.mark.parametrize("heights", [(1, 2), (3, 4), (5, 7, 23)])
+def test_every_remainder(heights):
+    g = Graph(seed=heights[0])
+    shapes = itertools.product(heights, [*range(1, 22), 37, 47])
+    cases = dict(case(g, rows, g.random.integers(1, 10), columns) for rows, columns in shapes)
+    check_every_variant(g, cases)
+
+
+def test_across_cache_blocks():
+    g = Graph()
+    shapes = [(250, 20, 9), (7, 1100, 150), (1, 1300, 70), (11, 257, 700), (361, 530, 13)]
+    check_every_variant(g, dict(case(g, *shape) for shape in shapes))
+
+
+def test_batches_of_transposed_and_repeated_operands():
+    g = Graph()
+
+    def operand(shape):
+        value, order = g.normal(*shape), g.random.permutation(len(shape))
+        stored = g.input(value=value.transpose(order))
+        return g.Transpose(stored, perm=np.argsort(order).tolist()), value.astype(np.float64)
+
+    cases = {}
+    for _ in range(24):
+        batch = g.random.integers(1, 4, g.random.integers(0, 4))
+        rows, depth, columns = g.random.integers(1, 15, 3)
+        left, a = operand([*np.where(g.random.random(len(batch)) < 0.7, batch, 1), rows, depth])
+        right, b = operand([*np.where(g.random.random(len(batch)) < 0.7, batch, 1), depth, columns])
+        cases[g.MatMul(left, right)] = a @ b
+    check_every_variant(g, cases)
+
+
+def test_scale_shift_and_relu_on_the_way_in():
+    g = Graph()
+    cases = {}
+    for rows, depth in [(1, 2), (5, 7), (130, 16), (70, 201)]:
+        x, scale, shift, right = g.normal(rows, depth), *g.normal(2, depth), g.normal(depth, 10)
+        left = g.Relu(g.Add(g.Mul(g.input(value=x), scale), shift))
+        cases[g.MatMul(left, right)] = np.maximum(x * scale + shift, 0).astype(np.float64) @ right
+    assert all(label.startswith("matmul") for label in check_every_variant(g, cases))
+
+
+def test_a_clamp_lets_nan_through():
+    g = Graph()
+    x = np.array([[np.nan, 1], [1, 2], [np.inf, 0]], np.float32)
+    y = g.Clip(
+        g.MatMul(g.input(value=x), np.ones((2, 5), np.float32)), np.float32(0), np.float32(6)
+    )
+    check_every_variant(g, {y: np.repeat([[np.nan], [3], [6]], 5, axis=1)})

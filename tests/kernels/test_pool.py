@@ -1,0 +1,27 @@
+"""The pooling kernel against the definition, over random shapes."""
+
+import numpy as np
+import pytest
+
+from tests.support import plain
+from tests.support.graphs import Graph
+from tests.support.variants import check_every_variant
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_random_windows(rank):
+    g = Graph(opset=19, seed=rank)
+    cases = {}
+    for channels in [*range(1, 10), 15, 16, 17, 32, 39]:
+        kernel, strides, dilations = (g.random.integers(1, most + 1, rank) for most in (4, 3, 2))
+        attributes = {
+            "kernel_shape": kernel.tolist(),
+            "strides": strides.tolist(),
+            "dilations": dilations.tolist(),
+            "pads": g.random.integers(0, np.tile(kernel, 2)).tolist(),
+        }
+        x = g.normal(2, channels, *(kernel * dilations + g.random.integers(0, 12 // rank, rank)))
+        name = g.input(value=x)
+        cases[g.MaxPool(name, **attributes)] = plain.pool(x, "max", **attributes)
+        cases[g.AveragePool(name, **attributes)] = plain.pool(x, "average", **attributes)
+    check_every_variant(g, cases)

@@ -1,0 +1,27 @@
+"""Runs one program as each of the modules that a build holds."""
+
+import numpy as np
+
+from onnc_wasm import compiler, host, targets
+from onnc_wasm.codegen.emit import emit
+from onnc_wasm.variants import VARIANTS
+from tests.support.graphs import assert_close
+
+
+def check_every_variant(graph, cases, tolerance=1e-5, **options):
+    """`cases` maps outputs to their right values. Returns the labels of the kernel calls."""
+    program = compiler.plan(graph.model(*cases), **options)
+    source = emit(program, "model")
+    expected = [np.asarray(value, np.float32) for value in cases.values()]
+
+    def results(variant, threads):
+        module = targets.module(source, variant=variant, threads=threads > 1)
+        with host.from_bytes(module, source.weights, threads) as model:
+            model.run({name: value + 1 for name, value in graph.feeds.items()})  # Soils memory.
+            return list(model.run(graph.feeds).values())
+
+    alone = {variant: results(variant, 1) for variant in VARIANTS}
+    for actual in alone.values():
+        assert_close(actual, expected, tolerance)
+    assert_close(results("relaxed", 3), alone["relaxed"], tolerance=0)
+    return [call.label for _, call in program.calls]
