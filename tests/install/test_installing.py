@@ -1,7 +1,6 @@
 """The package as its users get it, in a new environment outside the checkout."""
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -29,7 +28,6 @@ def assert_installs_and_reads_a_seven(requirement, folder):
     run(programs / "onnc-wasm", "build", digits.MODEL, "-o", "out", folder=folder)
     printed = run(programs / "onnc-wasm", "run", "out", digits.SAMPLE, "--top", "1", folder=folder)
     assert "class 7" in printed
-    shutil.rmtree(folder / "venv")  # pytest keeps its folders, and this one is large.
 
 
 def test_a_wheel_made_from_the_source_archive(tmp_path):
