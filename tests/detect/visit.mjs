@@ -1,14 +1,11 @@
-// visit.mjs CHROMIUM URL PHOTO...: uses the demo page, and prints what it showed as JSON.
-// The last photo is also what the camera sees.
-import { copyFileSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { basename, join } from "node:path";
+// visit.mjs CHROMIUM URL FILM PHOTO...: uses the demo page, and prints what it showed as JSON.
+// FILM is what the camera sees: a baseline JPEG whose name ends in .mjpeg.
+import assert from "node:assert";
+import { readFileSync } from "node:fs";
+import { basename } from "node:path";
 import { chromium } from "playwright-core";
 
-const [executablePath, url, ...photos] = process.argv.slice(2);
-const scratch = mkdtempSync(join(tmpdir(), "onnc-wasm-"));
-const film = join(scratch, "camera.mjpeg");
-copyFileSync(photos.at(-1), film);
+const [executablePath, url, film, ...photos] = process.argv.slice(2);
 
 const browser = await chromium.launch({
   executablePath,
@@ -40,7 +37,8 @@ async function drop(name, content) {
 async function boxesAfter(action) {
   await page.evaluate(() => document.querySelector("#boxes").replaceChildren());
   await action();
-  await page.waitForSelector(".box");
+  await page.waitForSelector(".box, #problem:visible");
+  assert.equal(await page.textContent("#problem"), "");
   return page.evaluate(() => {
     const canvas = document.querySelector("canvas");
     const { x, y, width } = canvas.getBoundingClientRect();
@@ -72,5 +70,4 @@ try {
   console.log(JSON.stringify(seen));
 } finally {
   await browser.close();
-  rmSync(scratch, { recursive: true });
 }

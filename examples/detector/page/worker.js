@@ -3,6 +3,7 @@ import { decode } from "./decode.js";
 import { fillInput } from "./pixels.js";
 
 const MOST_THREADS = 4;
+const LONGEST_SIDE = 2048;
 const LEAST_SCORE = 0.05; // The slider's lowest, so that moving it needs no new run.
 
 let config, views, input, output;
@@ -32,10 +33,21 @@ async function start() {
   };
 }
 
+// What is transparent shows white. A vast photo is shrunk first, to spare a phone's memory.
+function pixelsOf(picture) {
+  const zoom = Math.min(1, LONGEST_SIDE / Math.max(picture.width, picture.height));
+  const [width, height] = [picture.width, picture.height].map((side) => Math.ceil(side * zoom));
+  const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
+  context.fillStyle = "white";
+  context.fillRect(0, 0, width, height);
+  context.drawImage(picture, 0, 0, width, height);
+  picture.close();
+  return context.getImageData(0, 0, width, height);
+}
+
 function detect(picture) {
   const began = performance.now();
-  const placement = fillInput(input, picture, config.input);
-  picture.close();
+  const placement = fillInput(input, pixelsOf(picture), config.input);
   views.run();
   const settings = { ...config.output, score: Math.min(config.output.score, LEAST_SCORE) };
   const objects = decode(output, settings, config.input, placement);
