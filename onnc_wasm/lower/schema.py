@@ -8,6 +8,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from onnc_wasm.errors import Error
+from onnc_wasm.ir.dtypes import DType
 from onnc_wasm.lower.tensor import Tensor
 from onnc_wasm.reader.model import Graph, Node
 
@@ -42,6 +43,8 @@ def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
         needed = formal.option != OpSchema.FormalParameterOption.Optional and formal.is_homogeneous
         if tensor is None and needed:
             raise Error(f"its input {formal.name!r} is missing")
+    if not node.domain:
+        _check_types(node, schema, inputs)
     definitions = schema.attributes
     for name, value in node.attributes.items():
         if name not in definitions:
@@ -52,6 +55,35 @@ def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
     for name, definition in definitions.items():
         if definition.required and name not in node.attributes:
             raise Error(f"attribute {name!r} is missing")
+
+
+def output_types(node: Node, inputs: Sequence[DType | None], count: int) -> list[DType | None]:
+    """Each output's type, where it is that of an input. Without a schema, all follow the first."""
+    schema = find(node.domain, node.operator, node.opset)
+    if schema is None:
+        return [inputs[0]] * count
+    pairs = zip(schema.inputs, inputs, strict=False)
+    bound = {formal.type_str: dtype for formal, dtype in pairs if dtype is not None}
+    formals = schema.outputs
+    return [bound.get(formals[min(index, len(formals) - 1)].type_str) for index in range(count)]
+
+
+def type_name(dtype: DType) -> str:
+    """As ONNX's schemas spell it."""
+    return onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype)).lower()
+
+
+def _check_types(node: Node, schema: OpSchema, inputs: Sequence[Tensor | None]) -> None:
+    formals = schema.inputs
+    bound: dict[str, str] = {}
+    for index, tensor in enumerate(inputs):
+        if tensor is None:
+            continue
+        formal, name = formals[min(index, len(formals) - 1)], type_name(tensor.dtype)
+        if f"tensor({name})" not in formal.types:
+            raise Error(f"its input {formal.name!r} cannot be {name} at opset {node.opset}")
+        if formal.is_homogeneous and bound.setdefault(formal.type_str, name) != name:
+            raise Error(f"the types {bound[formal.type_str]} and {name} do not match")
 
 
 def _has_type(value: object, kind: str) -> bool:

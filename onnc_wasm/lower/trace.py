@@ -1,7 +1,7 @@
 """Collects the steps that lowerings emit."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ from onnc_wasm.ir.primitives import (
     StoreSizes,
 )
 from onnc_wasm.ir.sizes import Size, Symbol
-from onnc_wasm.ir.view import View
+from onnc_wasm.ir.view import Buffer, View
 from onnc_wasm.lower.options import Options
 
 
@@ -32,6 +32,8 @@ class _Trace:
     block: Block
     options: Options
     notes: list[str] = field(default_factory=list)
+    inputs: dict[str, View] = field(default_factory=dict)
+    history: list[Primitive] = field(default_factory=list)  # Of all blocks.
     origins: tuple[Origin, ...] = ()
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
@@ -92,6 +94,25 @@ def emit(primitive: Primitive) -> None:
         primitive = primitive.replace_views(_stored)
     trace = _current.get()
     trace.block.append(Step(primitive, trace.origins))
+    trace.history.append(primitive)
+
+
+def writers(buffer: Buffer) -> list[Primitive]:
+    history = _current.get().history
+    return [step for step in history if any(view.buffer is buffer for view in step.writes)]
+
+
+def declare_inputs(inputs: Mapping[str, View]) -> None:
+    _current.get().inputs.update(inputs)
+
+
+def inputs_behind(view: View) -> list[str]:
+    """The model's inputs from whose values those of `view` are computed."""
+    trace, sources = _current.get(), {view.buffer}
+    for primitive in reversed(trace.history):
+        if any(written.buffer in sources for written in primitive.writes):
+            sources.update(read.buffer for read in primitive.reads)
+    return [name for name, port in trace.inputs.items() if port.buffer in sources]
 
 
 def extend(block: Block) -> None:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Graph
-from onnc_wasm.lower import ops, registry, schema, trace
-from onnc_wasm.lower.known import NotKnown
+from onnc_wasm.lower import definitions, halves, ops, registry, schema, trace
+from onnc_wasm.lower.known import NeedsConstants, NotKnown
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.tensor import Tensor, assign, constant
 from onnc_wasm.reader import model as onnx_model
@@ -20,6 +20,7 @@ __all__ = ["ops", "translate"]
 def translate(model: onnx_model.Model, options: Options) -> Graph:
     with trace.tracing(options) as steps:
         inputs = {name: Tensor.empty(port.dtype, port.shape) for name, port in model.inputs.items()}
+        trace.declare_inputs(inputs)
         results = lower_graph(model.graph, list(inputs.values()), {})
         outputs = {
             name: _output(name, result)
@@ -28,13 +29,17 @@ def translate(model: onnx_model.Model, options: Options) -> Graph:
         return Graph(dict(inputs), dict(outputs), steps, notes=trace.notes())
 
 
+def is_supported(node: onnx_model.Node) -> bool:
+    return bool(registry.find(node)) or definitions.exists(node.domain, node.operator, node.opset)
+
+
 def refuse_unsupported(graph: onnx_model.Graph) -> None:
     """Subgraphs count only once they are lowered, since a branch may never be."""
-    if all(map(registry.find, graph.nodes)):
+    if all(map(is_supported, graph.nodes)):
         return
     missing: dict[str, list[str]] = defaultdict(list)
     for node in graph.walk():
-        if registry.find(node) is None:
+        if not is_supported(node):
             missing[f"{node.qualified_operator} at opset {node.opset}"].append(node.name)
     lines = [
         f"  {operator}: node {first!r}" + (f" and {len(others)} more" if others else "")
@@ -60,21 +65,32 @@ def _lower_node(node: onnx_model.Node, values: Mapping[str, Tensor]) -> list[Ten
     while inputs and inputs[-1] is None:
         inputs.pop()
     lowering = registry.find(node)
-    assert lowering is not None
     try:
         schema.check(node, inputs)
+        if lowering is None:
+            return _expand(node, inputs, values)
+        lower = functools.partial(lowering, _in_scope(node, values))
         with trace.on_behalf_of(Origin(node.operator, node.name)):
-            return [_settled(result) for result in lowering(_in_scope(node, values), inputs)]
+            return [_settled(result) for result in halves.in_float32(node, inputs, lower)]
     except NotKnown as error:
         name = next((n for n in node.inputs if n and values[n].buffer is error.tensor.buffer), "")
-        raise Error(
-            f"{node}: its input {name!r} must be known at compile time; "
-            "--const INPUT=VALUE fixes an input of the model"
-        ) from None
+        which = f"its input {name!r}" if name else "an input that decides a shape"
+        raise NeedsConstants(f"{node}: {which}", trace.inputs_behind(error.tensor)) from None
+    except NeedsConstants as error:
+        raise NeedsConstants(f"{node}: {error.subject}", error.inputs) from None
     except trace.Misfit as error:
         raise trace.Misfit(f"{node}: {error}") from None
     except Error as error:
         raise Error(f"{node}: {error}") from None
+
+
+def _expand(
+    node: onnx_model.Node, inputs: Sequence[Tensor | None], values: Mapping[str, Tensor]
+) -> list[Tensor]:
+    """An absent output keeps its position, with a value that nothing reads."""
+    body = definitions.expand(node, inputs)
+    results = dict(zip(body.outputs, lower_graph(body, (), values), strict=True))
+    return [results[name or body.outputs[0]] for name in node.outputs]
 
 
 def _in_scope(node: onnx_model.Node, values: Mapping[str, Tensor]) -> onnx_model.Node:

@@ -1,6 +1,6 @@
 """Turns ONNX's protobuf messages into a Model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +8,10 @@ import onnx
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.reader import functions
 from onnc_wasm.reader.bindings import Bindings, bind_constant, bind_inputs, check_names
 from onnc_wasm.reader.files import ModelSource, read_proto
-from onnc_wasm.reader.model import Graph, Model, Node
+from onnc_wasm.reader.model import Graph, Model, Node, Scope
 from onnc_wasm.reader.order import schedule
 from onnc_wasm.reader.tensors import array_of
 
@@ -24,7 +25,9 @@ def read(source: ModelSource, bindings: Bindings) -> Model:
         for value in proto.graph.input
         if value.name in bindings.consts
     }
-    graph = read_graph(proto.graph, _opsets(proto), initialized | fixed, bindings.outputs)
+    local = {(_domain(each.domain), each.name, each.overload): each for each in proto.functions}
+    scope = Scope(_opsets(proto), local)
+    graph = read_graph(proto.graph, scope, initialized | fixed, bindings.outputs)
     _check_closed(graph)
     if bindings.outputs:
         used = {*graph.outputs, *(name for node in graph.nodes for name in node.needs)}
@@ -36,31 +39,63 @@ def read(source: ModelSource, bindings: Bindings) -> Model:
 
 def read_graph(
     proto: onnx.GraphProto,
-    opsets: Mapping[str, int],
+    scope: Scope,
     constants: dict[str, Array],
     outputs: Sequence[str] = (),
 ) -> Graph:
     inputs = tuple(value.name for value in proto.input if value.name not in constants)
     outputs = tuple(outputs or (value.name for value in proto.output))
+    return _graph(inputs, outputs, constants, list(_read_nodes(proto.node, scope)))
+
+
+def read_call(call: Node, function: onnx.FunctionProto) -> Graph:
+    """What `function` does in the place of `call`. It captures the call's inputs."""
+    scope = replace(call.scope, opsets={**call.scope.opsets, **_opsets(function)})
+    nodes = list(_read_nodes(functions.inline(function, call.proto), scope))
+    return _graph((), tuple(filter(None, call.outputs)), {}, nodes)
+
+
+def _graph(
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    constants: dict[str, Array],
+    nodes: list[Node],
+) -> Graph:
     defined = {*inputs, *constants}
-    nodes = schedule([read_node(node, opsets) for node in proto.node], defined, outputs)
+    nodes = schedule(nodes, defined, outputs)
     defined.update(name for node in nodes for name in node.outputs)
     needed = dict.fromkeys([*(name for node in nodes for name in node.needs), *outputs])
     captures = tuple(name for name in needed if name not in defined)
     return Graph(inputs, outputs, constants, tuple(nodes), captures)
 
 
-def read_node(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> Node:
-    domain = _domain(proto.domain)
+def _read_nodes(protos: Iterable[onnx.NodeProto], scope: Scope) -> Iterator[Node]:
+    """A call to one of the model's own functions gives way to that function's nodes."""
+    for proto in protos:
+        key = (_domain(proto.domain), proto.op_type, proto.overload)
+        if key in scope.callers:
+            raise Error(f"the function {proto.op_type!r} calls itself")
+        if (function := scope.functions.get(key)) is None:
+            yield read_node(proto, scope)
+            continue
+        functions.check_attributes(function, proto)
+        inner = Scope({**scope.opsets, **_opsets(function)}, scope.functions, (*scope.callers, key))
+        yield from _read_nodes(functions.inline(function, proto), inner)
+
+
+def read_node(proto: onnx.NodeProto, scope: Scope) -> Node:
+    domain, opsets = _domain(proto.domain), scope.opsets
     name = proto.name or next(filter(None, proto.output), "")
     if domain not in opsets:
         raise Error(f"node {name!r} is of the domain {domain!r}, which the model does not import")
-    attributes = {attribute.name: _attribute(attribute, opsets) for attribute in proto.attribute}
+    attributes = {attribute.name: _attribute(attribute, scope) for attribute in proto.attribute}
     inputs, outputs = tuple(proto.input), tuple(proto.output)
-    return Node(name, domain, proto.op_type, opsets[domain], inputs, outputs, attributes)
+    return Node(
+        name, domain, proto.op_type, opsets[domain], inputs, outputs, attributes, proto, scope
+    )
 
 
-def _attribute(attribute: onnx.AttributeProto, opsets: Mapping[str, int]) -> Any:
+def _attribute(attribute: onnx.AttributeProto, scope: Scope) -> Any:
     def plain(value: Any) -> Any:
         if isinstance(value, list):
             return tuple(map(plain, value))
@@ -69,7 +104,7 @@ def _attribute(attribute: onnx.AttributeProto, opsets: Mapping[str, int]) -> Any
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
             return array_of(value)
         if isinstance(value, onnx.GraphProto):
-            return read_graph(value, opsets, _initializers(value))
+            return read_graph(value, scope, _initializers(value))
         return value
 
     if attribute.type == onnx.AttributeProto.UNDEFINED or attribute.ref_attr_name:
@@ -86,7 +121,7 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _opsets(model: onnx.ModelProto) -> dict[str, int]:
+def _opsets(model: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
     newest = onnx.defs.onnx_opset_version()
     if opsets.get("", newest) > newest:

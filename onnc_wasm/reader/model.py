@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
+
+import onnx
 
 from onnc_wasm.ir.dtypes import Array, DType
 from onnc_wasm.ir.sizes import Shape
+
+FunctionKey: TypeAlias = tuple[str, str, str]  # Domain, name and overload.
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the names of operators mean at some place in a model."""
+
+    opsets: Mapping[str, int]
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
+    callers: tuple[FunctionKey, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -21,6 +34,8 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
+    proto: onnx.NodeProto
+    scope: Scope
 
     @property
     def qualified_operator(self) -> str:

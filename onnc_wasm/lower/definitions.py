@@ -1,0 +1,56 @@
+"""The operators that ONNX defines as functions of others. Those without a lowering expand."""
+
+from collections.abc import Sequence
+
+import onnx
+from onnx.defs import OpSchema
+
+from onnc_wasm.errors import Error
+from onnc_wasm.lower import schema
+from onnc_wasm.lower.tensor import Tensor
+from onnc_wasm.reader.convert import read_call
+from onnc_wasm.reader.model import Graph, Node
+
+# Their definitions rest on operators that are not supported.
+_UNUSABLE = frozenset({"Bernoulli", "SequenceMap"})
+
+
+def exists(domain: str, operator: str, opset: int) -> bool:
+    found = schema.find(domain, operator, opset)
+    return found is not None and bool(_versions(found)) and operator not in _UNUSABLE
+
+
+def expand(node: Node, inputs: Sequence[Tensor | None]) -> Graph:
+    """The newest definition of the node's version, which tends to be the most accurate."""
+    found = schema.find(node.domain, node.operator, node.opset)
+    assert found is not None
+    version = max(_versions(found))
+    if version in found.function_opset_versions:
+        encoded = found.get_function_with_opset_version(version)
+    else:
+        types = [_type_of(tensor).SerializeToString() for tensor in inputs]
+        types += [b""] * (len(node.inputs) - len(inputs))
+        call = node.proto.SerializeToString()
+        try:
+            encoded = found.get_context_dependent_function_with_opset_version(version, call, types)
+        except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as error:
+            raise Error(f"ONNX does not define it for these inputs: {error}") from None
+    function = onnx.FunctionProto.FromString(encoded)
+    if not function.node:
+        given = ", ".join(map(repr, node.attributes)) or "none"
+        raise Error(f"ONNX does not define it for these inputs and attributes ({given})")
+    defaults = (attribute.default_value for attribute in found.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.name)
+    return read_call(node, function)
+
+
+def _versions(found: OpSchema) -> list[int]:
+    return [*found.function_opset_versions, *found.context_dependent_function_opset_versions]
+
+
+def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
+    if tensor is None:
+        return onnx.TypeProto()
+    shape = [extent if isinstance(extent, int) else None for extent in tensor.shape]
+    element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
+    return onnx.helper.make_tensor_type_proto(element, shape)
