@@ -15,8 +15,8 @@
 
 #define ONNC_REAL(T, t, f)                                                                         \
   ONNC_ORDERED(T, t)                                                                               \
-  ONNC_INLINE T min_##t(T a, T b) { return b < a || b != b ? b : a; }                              \
-  ONNC_INLINE T max_##t(T a, T b) { return a < b || b != b ? b : a; }                              \
+  ONNC_INLINE T min_##t(T a, T b) { return __builtin_elementwise_minimum(a, b); }                              \
+  ONNC_INLINE T max_##t(T a, T b) { return __builtin_elementwise_maximum(a, b); }                              \
   ONNC_INLINE T abs_##t(T x) { return __builtin_fabs##f(x); }                                      \
   ONNC_INLINE T div_##t(T a, T b) { return a / b; }                                                \
   ONNC_INLINE T round_##t(T x) { return __builtin_rint##f(x); }                                    \

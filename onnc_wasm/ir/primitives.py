@@ -188,7 +188,8 @@ class Conv(Primitive):
     """float32 convolution over three spatial axes, with zero padding.
 
     `source` and `output` are `[batch, depth, height, width, group, channel]`, and `weights` is
-    `[group, output channel, depth, height, width, input channel]`.
+    `[group, output channel, depth, height, width, input channel]`. A flat depthwise one
+    takes its source's channels in any layout, split over the last two axes in any way.
     """
 
     output: View
@@ -202,12 +203,18 @@ class Conv(Primitive):
         groups, outputs, *_, inputs = self.weights.shape
         return groups != 1 and outputs == inputs == 1
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether it has no depth."""
+        ones = self.source.shape[1], self.output.shape[1], self.window.kernel[0]
+        return ones == (1, 1, 1) and self.window.pads[0] == 0
+
     def has_valid_layout(self) -> bool:
         results = [self.output, *views_in(self.epilogue)]
         channels = -2 if self.is_depthwise else -1
-        return all(view.is_contiguous_along(channels) for view in (self.source, *results)) and all(
-            pixel_stride(view) is not None for view in results
-        )
+        sources = [] if self.is_depthwise and self.is_flat else [self.source]
+        channels_last = all(view.is_contiguous_along(channels) for view in (*sources, *results))
+        return channels_last and all(pixel_stride(view) is not None for view in results)
 
 
 @dataclass(frozen=True)

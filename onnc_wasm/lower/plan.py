@@ -99,7 +99,7 @@ def _load_slots(
     taken += (slot for slot in weights.values() if slot.last <= len(setup))
     for now, step in enumerate(setup):
         taken = [slot for slot in taken if slot.last >= now]
-        for buffer in (view.buffer for view in step.primitive.writes):
+        for buffer in (v.buffer for v in step.primitive.writes if v.buffer not in expanded):
             size = aligned(buffer.capacity)
             expanded[buffer] = Slot(size, now, last_use.get(buffer, now), first_gap(size, taken))
             taken.append(expanded[buffer])

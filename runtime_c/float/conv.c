@@ -1,34 +1,67 @@
 /* Convolution as a product: the patches under a few output pixels become rows in scratch. */
 #include "float/gemm.h"
 
-/* One row of the kernel's taps, for a window that the image's edge cuts or whose taps lie apart. */
-static void conv_gather_taps(const onnc_layer *layer, float *to, const float *row, onnc_taps taps) {
-  const onnc_geometry *g = &layer->geometry;
-  const int32_t inputs = layer->inputs, step = onnc_tap_step(g, ONNC_WIDTH);
-  onnc_clear(to, taps.begin * inputs);
-  for (int32_t tap = taps.begin; tap < taps.end; tap++) {
-    onnc_copy(to + tap * inputs, row + (taps.origin * g->step[ONNC_WIDTH] + tap * step), inputs);
+/* Copies `count` runs of `length` floats. A first layer's runs are so short that a loop over each
+   would cost as much as the arithmetic on it. */
+ONNC_NOINLINE void conv_copy_runs(float *to, int32_t to_step, const float *from, int32_t from_step,
+                                  int32_t length, int32_t count) {
+  enum { VECTORS = 3, LONG_RUN = 64 };
+  if (length < ONNC_LANES || length >= LONG_RUN) {
+    ONNC_ROLLED for (; count > 0; count--, to += to_step, from += from_step)
+        onnc_copy(to, from, length);
+    return;
   }
-  onnc_clear(to + taps.end * inputs, (g->kernel[ONNC_WIDTH] - taps.end) * inputs);
+  ONNC_ROLLED for (int32_t done = 0; done < length; done += VECTORS * ONNC_LANES) {
+    int32_t offsets[VECTORS];
+    ONNC_UNROLLED for (int v = 0; v < VECTORS; v++) {
+      offsets[v] = onnc_min(done + v * ONNC_LANES, length - ONNC_LANES);
+    }
+    ONNC_ROLLED for (int32_t run = 0; run < count; run++) {
+      ONNC_UNROLLED for (int v = 0; v < VECTORS; v++) {
+        onnc_store(to + run * to_step + offsets[v], onnc_load(from + run * from_step + offsets[v]));
+      }
+    }
+  }
+}
+
+/* One row of the kernel's taps, for a window that the image's edge cuts. */
+static void conv_gather_edge(const onnc_layer *layer, float *to, const float *row, int32_t column) {
+  const onnc_geometry *g = &layer->geometry;
+  const onnc_taps taps = onnc_taps_at(g, ONNC_WIDTH, column);
+  const int32_t inputs = layer->inputs, step = onnc_tap_step(g, ONNC_WIDTH);
+  const float *first = row + (taps.origin * g->step[ONNC_WIDTH] + taps.begin * step);
+  onnc_clear(to, g->kernel[ONNC_WIDTH] * inputs);
+  conv_copy_runs(to + taps.begin * inputs, inputs, first, step, inputs, taps.end - taps.begin);
+}
+
+/* The columns, among `columns`, whose windows lie wholly inside the image's width. */
+static onnc_range conv_interior(const onnc_geometry *g, onnc_range columns) {
+  const int32_t stride = g->stride[ONNC_WIDTH], pad = g->pad[ONNC_WIDTH];
+  const int32_t reach = (g->kernel[ONNC_WIDTH] - 1) * g->dilation[ONNC_WIDTH];
+  const int32_t begin = onnc_min(onnc_max(onnc_ceil_div(pad, stride), columns.begin), columns.end);
+  const int32_t end = onnc_ceil_div(g->input[ONNC_WIDTH] + pad - reach, stride);
+  return (onnc_range){begin, onnc_min(onnc_max(end, begin), columns.end)};
 }
 
 /* The same row of taps for several pixels of one line. Their patches lie `depth` apart. */
 static void conv_gather_row(const onnc_layer *layer, float *to, int32_t depth, const float *row,
                             onnc_range columns) {
   const onnc_geometry *g = &layer->geometry;
-  const int32_t run = g->kernel[ONNC_WIDTH] * layer->inputs, step = g->step[ONNC_WIDTH];
-  const int32_t stride = g->stride[ONNC_WIDTH];
-  const int32_t last_origin = g->input[ONNC_WIDTH] - g->kernel[ONNC_WIDTH];
-  const bool joined = g->kernel[ONNC_WIDTH] == 1 || onnc_tap_step(g, ONNC_WIDTH) == layer->inputs;
-  const bool plain = joined && g->dilation[ONNC_WIDTH] == 1;
-  int32_t origin = columns.begin * stride - g->pad[ONNC_WIDTH];
-  for (int32_t column = columns.begin; column < columns.end; column++, origin += stride) {
-    if (plain && origin >= 0 && origin <= last_origin) {
-      onnc_copy(to, row + origin * step, run);
-    } else {
-      conv_gather_taps(layer, to, row, onnc_taps_at(g, ONNC_WIDTH, column));
-    }
-    to += depth;
+  const onnc_range interior = conv_interior(g, columns);
+  const int32_t taps = g->kernel[ONNC_WIDTH], tap_step = onnc_tap_step(g, ONNC_WIDTH);
+  const int32_t together = tap_step == layer->inputs ? taps : 1;
+  const int32_t origin = interior.begin * g->stride[ONNC_WIDTH] - g->pad[ONNC_WIDTH];
+  for (int32_t tap = 0; tap < taps; tap += together) {
+    conv_copy_runs(to + (interior.begin - columns.begin) * depth + tap * layer->inputs, depth,
+                   row + (origin * g->step[ONNC_WIDTH] + tap * tap_step),
+                   g->stride[ONNC_WIDTH] * g->step[ONNC_WIDTH], together * layer->inputs,
+                   interior.end - interior.begin);
+  }
+  for (int32_t column = columns.begin; column < interior.begin; column++) {
+    conv_gather_edge(layer, to + (column - columns.begin) * depth, row, column);
+  }
+  for (int32_t column = interior.end; column < columns.end; column++) {
+    conv_gather_edge(layer, to + (column - columns.begin) * depth, row, column);
   }
 }
 

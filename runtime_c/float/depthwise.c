@@ -1,115 +1,204 @@
-/* Depthwise convolution. A band of rows, one cache line of channels deep, is copied to scratch
-   with its padding, so that the arithmetic meets no edges and finds its inputs at fixed offsets. */
+/* Convolution in groups of one channel, or of four. A band of rows, one cache line of channels
+   deep, is copied to scratch with its padding, so that the arithmetic meets no edges and finds its
+   inputs at fixed offsets. That copy also gathers channels which lie apart, as a shuffle leaves
+   them. */
 #include "float/kernels.h"
 #include "float/vector.h"
 
-enum { BAND_CHANNELS = 16, BAND_PIXELS = 4 };
+enum { BAND_CHANNELS = 16, TURN_PIXELS = 4, TURN_VECTORS = 2, MOST_ADJACENT_TAPS = 5 };
 
 /* One row of results, for the channels of one band. */
-typedef struct {
+typedef struct onnc_depthwise_row {
   const onnc_depthwise_args *args;
   const float *band, *weights, *bias, *residual;
   float *output;
   int32_t line, channels;
 } depthwise_row;
 
-/* With `taps` of 0 the kernel's width, stride and dilation are whatever the layer says. Otherwise
-   the pixels of a turn share their loads. */
-ONNC_INLINE void depthwise_compute(const depthwise_row *row, const int taps, const int stride) {
-  const onnc_layer *layer = &row->args->layer;
-  const onnc_geometry *g = &layer->geometry;
-  const int32_t width = g->output[ONNC_WIDTH], output_step = row->args->output.pixel;
-  const int32_t wide = taps ? taps : g->kernel[ONNC_WIDTH], tall = g->kernel[ONNC_HEIGHT];
-  const int32_t across = (taps ? stride : g->stride[ONNC_WIDTH]) * BAND_CHANNELS;
-  const int32_t down = g->dilation[ONNC_HEIGHT] * row->line;
+/* The sums of a turn. Each takes its terms one after another, so hiding the latency of an
+   addition takes eight of them. */
+typedef onnc_vector depthwise_sums[TURN_VECTORS][TURN_PIXELS];
 
-  for (int32_t channel = 0; channel < row->channels; channel += ONNC_LANES) {
-    const int32_t lanes = row->channels - channel;
-    const float *filter = row->weights + channel * tall * wide;
-    const onnc_vector bias = row->bias ? onnc_load_some(row->bias + channel, lanes) : onnc_splat(0);
-    ONNC_ROLLED for (int32_t column = 0; column < width; column += BAND_PIXELS) {
-      onnc_vector sums[BAND_PIXELS] = {bias, bias, bias, bias};
-      const float *inputs = row->band + column * across + channel, *weights = filter;
-      ONNC_ROLLED for (int32_t y = 0; y < tall; y++, inputs += down, weights += wide * ONNC_LANES) {
-        ONNC_OPAQUE(inputs);
-        ONNC_OPAQUE(weights);
-        if (taps) {
-          ONNC_UNROLLED for (int x = 0; x < taps; x++) {
-            const onnc_vector weight = onnc_load(weights + x * ONNC_LANES);
-            ONNC_UNROLLED for (int p = 0; p < BAND_PIXELS; p++) {
-              sums[p] =
-                  onnc_madd(onnc_load(inputs + p * across + x * BAND_CHANNELS), weight, sums[p]);
-            }
-          }
-        } else {
-          ONNC_ROLLED for (int32_t x = 0; x < wide; x++) {
-            const onnc_vector weight = onnc_load(weights + x * ONNC_LANES);
-            const float *tap = inputs + x * g->dilation[ONNC_WIDTH] * BAND_CHANNELS;
-            ONNC_UNROLLED for (int p = 0; p < BAND_PIXELS; p++) {
-              sums[p] = onnc_madd(onnc_load(tap + p * across), weight, sums[p]);
-            }
-          }
-        }
-      }
-      const onnc_vector low = onnc_splat(layer->finish.low), high = onnc_splat(layer->finish.high);
-      float *output = row->output + column * output_step + channel;
-      if (!row->residual && lanes >= ONNC_LANES && column + BAND_PIXELS <= width) {
-        ONNC_UNROLLED for (int p = 0; p < BAND_PIXELS; p++) {
-          onnc_store(output + p * output_step, onnc_clamp(sums[p], low, high));
-        }
-        continue;
-      }
-      ONNC_UNROLLED for (int p = 0; p < BAND_PIXELS; p++) {
-        if (column + p >= width) break;
-        if (row->residual) {
-          const float *residual = row->residual + (column + p) * layer->residual.pixel;
-          sums[p] += onnc_load_some(residual + channel, lanes);
-        }
-        onnc_store_some(output + p * output_step, onnc_clamp(sums[p], low, high), lanes);
+/* Adds one row of taps at dilation 1, loading each input once for all the pixels that see it. */
+ONNC_INLINE void depthwise_adjacent(onnc_vector *sums, const float *inputs, const float *weights,
+                                    const int taps, const int stride) {
+  onnc_vector filter[MOST_ADJACENT_TAPS];
+  ONNC_UNROLLED for (int x = 0; x < taps; x++) filter[x] = onnc_load(weights + x * ONNC_LANES);
+  ONNC_UNROLLED for (int i = 0; i < (TURN_PIXELS - 1) * stride + taps; i++) {
+    const onnc_vector input = onnc_load(inputs + i * BAND_CHANNELS);
+    ONNC_UNROLLED for (int p = 0; p < TURN_PIXELS; p++) {
+      const int x = i - p * stride;
+      if (x >= 0 && x < taps) sums[p] = onnc_madd(input, filter[x], sums[p]);
+    }
+  }
+}
+
+/* Adds one tap. Within a `group` of several channels, each input feeds all the lanes. */
+ONNC_INLINE void depthwise_tap(depthwise_sums sums, const float *const *inputs,
+                               const float *const *weights, int32_t across, const int group) {
+  ONNC_UNROLLED for (int c = 0; c < group; c++) {
+    ONNC_UNROLLED for (int v = 0; v < TURN_VECTORS; v++) {
+      const onnc_vector weight = onnc_load(weights[v] + c * ONNC_LANES);
+      ONNC_UNROLLED for (int p = 0; p < TURN_PIXELS; p++) {
+        const float *input = inputs[v] + p * across + c;
+        sums[v][p] =
+            onnc_madd(group == 1 ? onnc_load(input) : onnc_splat(*input), weight, sums[v][p]);
       }
     }
   }
 }
 
-typedef void depthwise_function(const depthwise_row *row);
-static void depthwise_any(const depthwise_row *row) { depthwise_compute(row, 0, 0); }
-static void depthwise_3(const depthwise_row *row) { depthwise_compute(row, 3, 1); }
-static void depthwise_3_by_2(const depthwise_row *row) { depthwise_compute(row, 3, 2); }
-static void depthwise_5(const depthwise_row *row) { depthwise_compute(row, 5, 1); }
-static void depthwise_5_by_2(const depthwise_row *row) { depthwise_compute(row, 5, 2); }
+ONNC_INLINE void depthwise_store(const depthwise_row *row, depthwise_sums sums, int32_t column,
+                                 int32_t channel) {
+  const onnc_layer *layer = &row->args->layer;
+  const onnc_vector low = onnc_splat(layer->finish.low), high = onnc_splat(layer->finish.high);
+  const int32_t pixels = layer->geometry.output[ONNC_WIDTH] - column,
+                step = row->args->output.pixel;
+  const int32_t lanes = row->channels - channel;
+  float *output = row->output + column * step + channel;
+  if (!row->residual && lanes >= TURN_VECTORS * ONNC_LANES) {
+    ONNC_UNROLLED for (int p = 0; p < TURN_PIXELS; p++, output += step) {
+      if (p && p == pixels) return;
+      ONNC_OPAQUE(output);
+      ONNC_UNROLLED for (int v = 0; v < TURN_VECTORS; v++) {
+        onnc_store(output + v * ONNC_LANES, onnc_clamp(sums[v][p], low, high));
+      }
+    }
+    return;
+  }
+  depthwise_sums spilled;
+  ONNC_UNROLLED for (int i = 0; i < TURN_VECTORS * TURN_PIXELS; i++) {
+    spilled[i / TURN_PIXELS][i % TURN_PIXELS] = sums[i / TURN_PIXELS][i % TURN_PIXELS];
+  }
+  ONNC_ROLLED for (int32_t p = 0; p < onnc_min(pixels, TURN_PIXELS); p++, output += step) {
+    const float *residual =
+        onnc_offset(row->residual, (column + p) * layer->residual.pixel + channel);
+    ONNC_ROLLED for (int32_t c = 0; c < onnc_min(lanes, TURN_VECTORS * ONNC_LANES);
+                     c += ONNC_LANES) {
+      onnc_vector sum = spilled[c / ONNC_LANES][p];
+      if (residual) sum += onnc_load_some(residual + c, lanes - c);
+      onnc_store_some(output + c, onnc_clamp(sum, low, high), lanes - c);
+    }
+  }
+}
 
-static depthwise_function *depthwise_choose(const onnc_geometry *g) {
-  const int32_t taps = g->kernel[ONNC_WIDTH], stride = g->stride[ONNC_WIDTH];
-  if (g->dilation[ONNC_WIDTH] != 1 || stride > 2) return depthwise_any;
-  if (taps == 3) return stride == 1 ? depthwise_3 : depthwise_3_by_2;
-  if (taps == 5) return stride == 1 ? depthwise_5 : depthwise_5_by_2;
-  return depthwise_any;
+/* With `taps` of 0, the kernel's width, stride and dilation are whatever the layer says. */
+ONNC_INLINE void depthwise_compute(const depthwise_row *row, const int taps, const int stride,
+                                   const int group) {
+  const onnc_geometry *g = &row->args->layer.geometry;
+  const int32_t wide = taps ? taps : g->kernel[ONNC_WIDTH], tall = g->kernel[ONNC_HEIGHT];
+  const int32_t across = (taps ? stride : g->stride[ONNC_WIDTH]) * BAND_CHANNELS;
+  const int32_t down = g->dilation[ONNC_HEIGHT] * row->line, width = g->output[ONNC_WIDTH];
+
+  ONNC_ROLLED for (int32_t channel = 0; channel < row->channels;
+                   channel += TURN_VECTORS * ONNC_LANES) {
+    onnc_vector bias[TURN_VECTORS];
+    const float *filters[TURN_VECTORS], *sources[TURN_VECTORS];
+    ONNC_UNROLLED for (int v = 0; v < TURN_VECTORS; v++) {
+      /* A vector beyond the last channel repeats the first, and is not stored. */
+      const int32_t c =
+          channel + v * ONNC_LANES < row->channels ? channel + v * ONNC_LANES : channel;
+      bias[v] = row->bias ? onnc_load_some(row->bias + c, row->channels - c) : onnc_splat(0);
+      filters[v] = row->weights + c * tall * wide * group;
+      sources[v] = row->band + c / group * group;
+    }
+    ONNC_ROLLED for (int32_t column = 0; column < width; column += TURN_PIXELS) {
+      depthwise_sums sums;
+      const float *inputs[TURN_VECTORS], *weights[TURN_VECTORS];
+      ONNC_UNROLLED for (int v = 0; v < TURN_VECTORS; v++) {
+        ONNC_UNROLLED for (int p = 0; p < TURN_PIXELS; p++) sums[v][p] = bias[v];
+        inputs[v] = sources[v] + column * across;
+        weights[v] = filters[v];
+      }
+      /* A step is a row of taps, or else one tap. */
+      const int32_t gap = g->dilation[ONNC_WIDTH] * BAND_CHANNELS;
+      ONNC_ROLLED for (int32_t steps = taps ? tall : tall * wide, x = 0; steps > 0; steps--) {
+        ONNC_UNROLLED for (int v = 0; v < TURN_VECTORS; v++) {
+          ONNC_OPAQUE(inputs[v]);
+          ONNC_OPAQUE(weights[v]);
+          if (taps) depthwise_adjacent(sums[v], inputs[v], weights[v], taps, stride);
+        }
+        if (!taps) depthwise_tap(sums, inputs, weights, across, group);
+        x = taps || x + 1 == wide ? 0 : x + 1;
+        ONNC_UNROLLED for (int v = 0; v < TURN_VECTORS; v++) {
+          inputs[v] += taps ? down : x ? gap : down - (wide - 1) * gap;
+          weights[v] += (taps ? taps : group) * ONNC_LANES;
+        }
+      }
+      depthwise_store(row, sums, column, channel);
+    }
+  }
+}
+
+ONNC_INTERNAL void onnc_depthwise_any(const depthwise_row *row) { depthwise_compute(row, 0, 0, 1); }
+ONNC_INTERNAL void onnc_depthwise_fours(const depthwise_row *row) {
+  depthwise_compute(row, 0, 0, 4);
+}
+ONNC_INTERNAL void onnc_depthwise_3_by_1(const depthwise_row *row) {
+  depthwise_compute(row, 3, 1, 1);
+}
+ONNC_INTERNAL void onnc_depthwise_3_by_2(const depthwise_row *row) {
+  depthwise_compute(row, 3, 2, 1);
+}
+ONNC_INTERNAL void onnc_depthwise_5_by_1(const depthwise_row *row) {
+  depthwise_compute(row, 5, 1, 1);
+}
+ONNC_INTERNAL void onnc_depthwise_5_by_2(const depthwise_row *row) {
+  depthwise_compute(row, 5, 2, 1);
+}
+
+/* Where a band's channels lie within a pixel of the source. */
+typedef struct {
+  int32_t count, offsets[BAND_CHANNELS];
+  bool adjacent;
+} depthwise_channels;
+
+static depthwise_channels depthwise_locate(const onnc_depthwise_args *args, int32_t first) {
+  const onnc_layer *layer = &args->layer;
+  depthwise_channels channels;
+  channels.count = onnc_min(layer->groups * layer->inputs - first, BAND_CHANNELS);
+  channels.adjacent = true;
+  int32_t run = first / args->run_length, place = first % args->run_length;
+  ONNC_ROLLED for (int32_t c = 0; c < BAND_CHANNELS; c++) {
+    channels.offsets[c] = run * layer->source_group + place * args->run_step;
+    channels.adjacent &= c >= channels.count || channels.offsets[c] == channels.offsets[0] + c;
+    /* Places beyond the last channel repeat it. */
+    if (c + 1 < channels.count && ++place == args->run_length) run++, place = 0;
+  }
+  return channels;
 }
 
 /* Fills one line of the band from an input row, or from NULL with padding alone. */
 ONNC_NOINLINE void depthwise_stage(const onnc_geometry *g, float *line, int32_t pixels,
-                                   const float *row, int32_t channels) {
+                                   const float *row, const depthwise_channels *channels) {
   const int32_t before = row ? onnc_min(g->pad[ONNC_WIDTH], pixels) : pixels;
   const int32_t inside = onnc_min(g->input[ONNC_WIDTH], pixels - before);
   const int32_t step = g->step[ONNC_WIDTH];
+  float *const start = line + before * BAND_CHANNELS, *const end = start + inside * BAND_CHANNELS;
   onnc_clear(line, before * BAND_CHANNELS);
-  float *to = line + before * BAND_CHANNELS, *const end = to + inside * BAND_CHANNELS;
-  if (channels == BAND_CHANNELS) {
-    ONNC_ROLLED for (; to < end; to += BAND_CHANNELS, row += step) {
+  onnc_clear(end, (pixels - before - inside) * BAND_CHANNELS);
+  if (inside == 0) return;
+  if (channels->adjacent && channels->count == BAND_CHANNELS) {
+    const float *from = row + channels->offsets[0];
+    ONNC_ROLLED for (float *to = start; to < end; to += BAND_CHANNELS, from += step) {
       ONNC_OPAQUE(to);
-      ONNC_OPAQUE(row);
+      ONNC_OPAQUE(from);
       ONNC_UNROLLED for (int c = 0; c < BAND_CHANNELS; c += ONNC_LANES) {
-        onnc_store(to + c, onnc_load(row + c));
+        onnc_store(to + c, onnc_load(from + c));
       }
     }
-  } else {
-    ONNC_ROLLED for (; to < end; to += BAND_CHANNELS, row += step) {
-      ONNC_UNROLLED for (int c = 0; c < BAND_CHANNELS; c += ONNC_LANES) {
-        if (c < channels) onnc_store(to + c, onnc_load_some(row + c, channels - c));
-      }
+    return;
+  }
+  ONNC_ROLLED for (int32_t c = 0; c < channels->count; c += ONNC_LANES) {
+    const int32_t *offsets = channels->offsets + c;
+    const float *w = row + offsets[0], *x = row + offsets[1], *y = row + offsets[2],
+                *z = row + offsets[3];
+    const bool whole = channels->adjacent && c + ONNC_LANES <= channels->count;
+    int32_t at = 0;
+    ONNC_ROLLED for (float *to = start + c; to < end; to += BAND_CHANNELS, at += step) {
+      onnc_store(to, whole ? onnc_load(w + at) : (onnc_vector){w[at], x[at], y[at], z[at]});
     }
   }
-  onnc_clear(end, (pixels - before - inside) * BAND_CHANNELS);
 }
 
 /* The inputs that `count` outputs span along an axis. */
@@ -122,35 +211,36 @@ static void depthwise_band(const onnc_depthwise_args *args, float *band, int32_t
   const onnc_layer *layer = &args->layer;
   const onnc_geometry *g = &layer->geometry;
   const int32_t width = g->output[ONNC_WIDTH], stride = g->stride[ONNC_HEIGHT];
-  const int32_t channels = onnc_min(layer->groups - channel, BAND_CHANNELS);
+  const depthwise_channels channels = depthwise_locate(args, channel);
+  const int32_t group = channel / layer->inputs;
   const int32_t pixels =
-      depthwise_span(g, ONNC_WIDTH, onnc_ceil_div(width, BAND_PIXELS) * BAND_PIXELS);
+      depthwise_span(g, ONNC_WIDTH, onnc_ceil_div(width, TURN_PIXELS) * TURN_PIXELS);
   const int32_t line = pixels * BAND_CHANNELS;
 
-  const float *source = layer->source + image * g->image_step + channel;
+  const float *source = layer->source + image * g->image_step;
   for (int32_t i = 0; i < depthwise_span(g, ONNC_HEIGHT, rows.end - rows.begin); i++) {
     const int32_t y = rows.begin * stride - g->pad[ONNC_HEIGHT] + i;
     const bool inside = y >= 0 && y < g->input[ONNC_HEIGHT];
     const float *row = inside ? source + y * g->step[ONNC_HEIGHT] : NULL;
-    depthwise_stage(g, band + i * line, pixels, row, channels);
+    depthwise_stage(g, band + i * line, pixels, row, &channels);
   }
 
-  depthwise_function *compute = depthwise_choose(g);
   for (int32_t y = rows.begin; y < rows.end; y++) {
     const int32_t pixel = (image * g->output[ONNC_HEIGHT] + y) * width;
     const depthwise_row row = {
         .args = args,
         .band = band + (y - rows.begin) * stride * line,
-        .weights = layer->weights + channel * g->kernel[ONNC_HEIGHT] * g->kernel[ONNC_WIDTH],
-        .bias = onnc_pixel(&layer->bias, 0, channel),
-        .residual = onnc_pixel(&layer->residual, pixel, channel),
-        .output = onnc_pixel(&args->output, pixel, channel),
+        .weights = layer->weights +
+                   channel * g->kernel[ONNC_HEIGHT] * g->kernel[ONNC_WIDTH] * layer->inputs,
+        .bias = onnc_pixel(&layer->bias, 0, group),
+        .residual = onnc_pixel(&layer->residual, pixel, group),
+        .output = onnc_pixel(&args->output, pixel, group),
         .line = line,
-        .channels = channels,
+        .channels = channels.count,
     };
-    compute(&row);
+    args->compute(&row);
     onnc_activation *activation = layer->finish.activation;
-    if (activation) activation(row.output, width, args->output.pixel, channels);
+    if (activation) activation(row.output, width, args->output.pixel, channels.count);
   }
 }
 
@@ -158,7 +248,7 @@ ONNC_INTERNAL void onnc_depthwise(const onnc_depthwise_args *args, const onnc_sh
   const onnc_geometry *g = &args->layer.geometry;
   const int32_t height = g->output[ONNC_HEIGHT];
   const int32_t bands = onnc_ceil_div(height, args->band_rows);
-  const int32_t slices = onnc_ceil_div(args->layer.groups, BAND_CHANNELS);
+  const int32_t slices = onnc_ceil_div(args->layer.groups * args->layer.inputs, BAND_CHANNELS);
   const onnc_range mine = onnc_range_of(share, g->batch * bands * slices);
   for (int32_t unit = mine.begin; unit < mine.end; unit++) {
     const int32_t band = unit / slices % bands;

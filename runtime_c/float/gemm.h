@@ -24,10 +24,6 @@ ONNC_INLINE int32_t onnc_strip_floats(int32_t depth, int32_t columns) {
   return onnc_ceil_div(columns, ONNC_LANES) * ONNC_LANES * depth;
 }
 
-ONNC_INLINE const float *onnc_offset(const float *data, int32_t offset) {
-  return data ? data + offset : NULL;
-}
-
 /* The part of a product that gives these results. `columns` begins at a strip. */
 ONNC_INLINE onnc_product onnc_part_of(onnc_product p, onnc_range rows, onnc_range columns) {
   p.left += rows.begin * p.left_row;

@@ -12,6 +12,10 @@ typedef struct {
   onnc_activation *activation;
 } onnc_finish;
 
+ONNC_INLINE const float *onnc_offset(const float *data, int32_t offset) {
+  return data ? data + offset : NULL;
+}
+
 /* A grid of matrices. `data` is NULL for an absent one. */
 typedef struct {
   float *data;
@@ -72,11 +76,27 @@ typedef struct {
 } onnc_conv_args;
 ONNC_INTERNAL void onnc_conv(const onnc_conv_args *args, const onnc_share *share);
 
-/* One channel a group, in two dimensions. The weights are strips of a tap x group matrix. */
+/* The inner loops of the next two kernels are arguments, so a module holds only those it uses. */
+struct onnc_depthwise_row;
+typedef void onnc_depthwise_loop(const struct onnc_depthwise_row *row);
+ONNC_INTERNAL onnc_depthwise_loop onnc_depthwise_any, onnc_depthwise_fours, onnc_depthwise_3_by_1,
+    onnc_depthwise_3_by_2, onnc_depthwise_5_by_1, onnc_depthwise_5_by_2;
+
+struct onnc_winograd_pixels;
+typedef void onnc_winograd_transform(const struct onnc_winograd_pixels *pixels, float *planes,
+                                     int32_t plane, int32_t channels);
+ONNC_INTERNAL onnc_winograd_transform onnc_winograd_read_4, onnc_winograd_read_6,
+    onnc_winograd_write_4_to_2, onnc_winograd_write_6_to_2, onnc_winograd_write_6_to_3,
+    onnc_winograd_write_6_to_4;
+
+/* In two dimensions, with one channel a group and weights in strips of a tap x group matrix; or
+   with four channels a group and weights as for onnc_conv. The source's channels come in runs of
+   `run_length`, `run_step` apart, and the runs lie `source_group` apart. */
 typedef struct {
   onnc_pixels output;
   onnc_layer layer;
-  int32_t band_rows;
+  onnc_depthwise_loop *compute;
+  int32_t band_rows, run_length, run_step;
 } onnc_depthwise_args;
 ONNC_INTERNAL void onnc_depthwise(const onnc_depthwise_args *args, const onnc_share *share);
 
@@ -84,6 +104,7 @@ ONNC_INTERNAL void onnc_depthwise(const onnc_depthwise_args *args, const onnc_sh
 typedef struct {
   onnc_pixels output;
   onnc_layer layer;
+  onnc_winograd_transform *read, *write;
   int32_t tile, block_tiles, block_columns;
 } onnc_winograd_args;
 ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_share *share);

@@ -2,8 +2,9 @@
    inputs under it. The product is taken point by point and summed over input channels, which is
    one matrix product for each point.
 
-   Polynomials are evaluated at 0, 1, -1 and infinity for F(2,3), and also at 2 and -2 for F(4,3)
-   and F(2,5). F(4,3) then takes 36 multiplications for 16 outputs, where the direct way takes 144.
+   Polynomials are evaluated at 0, 1, -1 and infinity for F(2,3), and also at 2 and -2 for F(4,3),
+   F(3,4) and F(2,5). F(4,3) then takes 36 multiplications for 16 outputs, where the direct way
+   takes 144.
  */
 #include "float/gemm.h"
 
@@ -43,15 +44,13 @@ ONNC_INLINE void winograd_interpolate(onnc_vector *y, const onnc_vector *m, cons
   const onnc_vector sum_2 = m[3] + m[4], difference_2 = m[3] - m[4];
   y[0] = m[0] + sum_1 + sum_2;
   y[1] = onnc_madd(difference_2, onnc_splat(2), difference_1);
-  if (tile == 4) {
-    y[2] = onnc_madd(sum_2, onnc_splat(4), sum_1);
-    y[3] = onnc_madd(difference_2, onnc_splat(8), difference_1);
-  }
+  if (tile > 2) y[2] = onnc_madd(sum_2, onnc_splat(4), sum_1);
+  if (tile > 3) y[3] = onnc_madd(difference_2, onnc_splat(8), difference_1);
   y[tile - 1] += m[5];
 }
 
 /* The pixels of one tile or patch, row by row. */
-typedef struct {
+typedef struct onnc_winograd_pixels {
   const float *inputs[MOST_POINTS * MOST_POINTS];
   float *outputs[4 * 4];
   const float *residuals[4 * 4], *bias;
@@ -64,6 +63,7 @@ ONNC_INLINE void winograd_input(const winograd_pixels *pixels, float *planes, in
   ONNC_ROLLED for (int32_t c = 0; c < channels; c += ONNC_LANES) {
     onnc_vector half[MOST_POINTS][MOST_POINTS], d[MOST_POINTS], t[MOST_POINTS];
     onnc_vector(*halves)[MOST_POINTS] = half;
+    ONNC_OPAQUE(pixels);
     ONNC_OPAQUE(halves);
     ONNC_UNROLLED for (int y = 0; y < points; y++) {
       ONNC_UNROLLED for (int x = 0; x < points; x++) {
@@ -90,6 +90,7 @@ ONNC_INLINE void winograd_output(const winograd_pixels *pixels, const float *pla
   ONNC_ROLLED for (int32_t c = 0; c < channels; c += ONNC_LANES) {
     onnc_vector half[4][MOST_POINTS], m[MOST_POINTS], result[4];
     onnc_vector(*halves)[MOST_POINTS] = half;
+    ONNC_OPAQUE(pixels);
     ONNC_OPAQUE(halves);
     const float *from = planes + c;
     ONNC_UNROLLED for (int x = 0; x < points; x++) {
@@ -120,15 +121,16 @@ ONNC_INLINE void winograd_output(const winograd_pixels *pixels, const float *pla
 }
 
 #define WINOGRAD_TRANSFORM(name, body, ...)                                                        \
-  ONNC_NOINLINE void name(const winograd_pixels *pixels, float *planes, int32_t plane,             \
+  ONNC_INTERNAL void name(const winograd_pixels *pixels, float *planes, int32_t plane,             \
                           int32_t channels) {                                                      \
     body(pixels, planes, plane, channels, __VA_ARGS__);                                            \
   }
-WINOGRAD_TRANSFORM(winograd_input_4, winograd_input, 4)
-WINOGRAD_TRANSFORM(winograd_input_6, winograd_input, 6)
-WINOGRAD_TRANSFORM(winograd_output_4_to_2, winograd_output, 4, 2)
-WINOGRAD_TRANSFORM(winograd_output_6_to_2, winograd_output, 6, 2)
-WINOGRAD_TRANSFORM(winograd_output_6_to_4, winograd_output, 6, 4)
+WINOGRAD_TRANSFORM(onnc_winograd_read_4, winograd_input, 4)
+WINOGRAD_TRANSFORM(onnc_winograd_read_6, winograd_input, 6)
+WINOGRAD_TRANSFORM(onnc_winograd_write_4_to_2, winograd_output, 4, 2)
+WINOGRAD_TRANSFORM(onnc_winograd_write_6_to_2, winograd_output, 6, 2)
+WINOGRAD_TRANSFORM(onnc_winograd_write_6_to_3, winograd_output, 6, 3)
+WINOGRAD_TRANSFORM(onnc_winograd_write_6_to_4, winograd_output, 6, 4)
 
 /* One thread's work on one group. */
 typedef struct {
@@ -168,8 +170,7 @@ static void winograd_read_tile(const winograd_job *job, int32_t tile, int32_t sl
       *input++ = (uint32_t)x < inside ? image + (y * down + x * across) : job->zeros;
     }
   }
-  (points == 4 ? winograd_input_4 : winograd_input_6)(&pixels, job->inputs + slot * layer->inputs,
-                                                      job->input_plane, layer->inputs);
+  job->args->read(&pixels, job->inputs + slot * layer->inputs, job->input_plane, layer->inputs);
 }
 
 static void winograd_write_tile(const winograd_job *job, int32_t tile, int32_t slot,
@@ -201,10 +202,7 @@ static void winograd_write_tile(const winograd_job *job, int32_t tile, int32_t s
           inside && residual ? residual + pixel * layer->residual.pixel : job->zeros;
     }
   }
-  (job->points == 4 ? winograd_output_4_to_2
-   : side == 2      ? winograd_output_6_to_2
-                    : winograd_output_6_to_4)(&pixels, job->products + slot * channels,
-                                         job->product_plane, channels);
+  args->write(&pixels, job->products + slot * channels, job->product_plane, channels);
   for (int32_t y = 0; layer->finish.activation && y < tall; y++) {
     layer->finish.activation(pixels.outputs[y * side], wide, args->output.pixel, channels);
   }

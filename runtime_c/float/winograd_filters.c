@@ -9,12 +9,8 @@ ONNC_INLINE void filters_evaluate(onnc_vector *u, const onnc_vector *g, const in
                                   const int points) {
   onnc_vector even_1 = g[0] + g[2], odd_1 = g[1];
   onnc_vector even_2 = g[0] + g[2] * 4, odd_2 = g[1] * 2;
-  if (side == 5) {
-    even_1 += g[4];
-    odd_1 += g[3];
-    even_2 += g[4] * 16;
-    odd_2 += g[3] * 8;
-  }
+  if (side > 3) odd_1 += g[3], odd_2 += g[3] * 8;
+  if (side > 4) even_1 += g[4], even_2 += g[4] * 16;
   const float at_0 = points == 4 ? 1 : 1.0f / 4, at_1 = points == 4 ? 1.0f / 2 : -1.0f / 6;
   u[0] = g[0] * at_0;
   u[1] = (even_1 + odd_1) * at_1;
@@ -49,6 +45,8 @@ ONNC_NOINLINE void filters_any_strip(const onnc_winograd_filters_args *args, flo
                                      int32_t plane, const float *strip) {
   if (args->side == 5) {
     filters_strip(output, plane, strip, args->inputs, 5, 6);
+  } else if (args->side == 4) {
+    filters_strip(output, plane, strip, args->inputs, 4, 6);
   } else if (args->tile == 4) {
     filters_strip(output, plane, strip, args->inputs, 3, 6);
   } else {

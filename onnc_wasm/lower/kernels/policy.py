@@ -8,14 +8,24 @@ from onnc_wasm.ir.sizes import Size
 SPREAD_FLOPS = 1 << 19
 SPREAD_ELEMENTS = 1 << 15
 
-# The costs below are cycles of a core with two 128-bit multiply-add units.
+# For each side of a kernel, the output tiles that the runtime has transforms for.
+WINOGRAD_TILES = {3: (2, 4), 4: (3,), 5: (2,)}
+
+# The costs below are cycles of a core with two 128-bit multiply-add units, fitted to profiles.
 PRODUCTS_PER_CYCLE = 7.5
+# Starting and storing a register tile takes as long as this many of its steps.
+IDLE_DEPTH = 4
 # Weights come from main memory on each run, and there is no prefetch instruction to hide that.
 WEIGHT_BYTES_PER_CYCLE = 8
-# The price put on a byte of memory and on the time to fill it at load.
-CYCLES_PER_EXPANDED_BYTE = 0.05
-# To move one value of a tile through the input or the output transform.
-TRANSFORM_CYCLES = 0.7
+# The price put on a byte of memory, and on the time to fill it at load. At this price 512 channels
+# at 7x7 take F(2,3): F(4,3) is a tenth faster there, with more than twice the weights.
+CYCLES_PER_EXPANDED_BYTE = 0.1
+# To find the pixels of one tile.
+TILE_CYCLES = 600
+# For one value: to pass through a transform, into a patch, and into a block of pixels.
+TRANSFORM_CYCLES = 0.9
+COPY_CYCLES = 0.4
+BLOCKING_CYCLES = 1.5
 
 
 def spreads(flops: Size) -> bool:
@@ -33,31 +43,26 @@ def staged_rows(depth: Size, rows: Size) -> int:
 
 def winograd_tile(conv: Conv) -> int | None:
     """The side of the output tile that is cheapest for a layer, or None for the direct kernel."""
-    groups, outputs, *_, inputs = map(sizes.high, conv.weights.shape)
-    _, depth, height, width = map(sizes.high, conv.output.shape[:4])
-    window = conv.window
-    if (
-        window.kernel not in TILES
-        or (window.strides, window.dilations) != ((1, 1, 1), (1, 1, 1))
-        or (depth, conv.source.shape[1]) != (1, 1)
-        or inputs % 4
-        or outputs % 4
-        or not conv.weights.is_constant
-    ):
+    _, outputs, _, taps, wide, channels = map(sizes.high, conv.weights.shape)
+    height, width = map(sizes.high, conv.output.shape[2:4])
+    _, stride, across = conv.window.strides
+    side, inputs = -(-taps // stride), channels * stride**2
+    square = conv.is_flat and (taps, stride) == (wide, across) and max(conv.window.dilations) == 1
+    if not (square and inputs % 4 == outputs % 4 == 0 and conv.weights.is_constant):
         return None
-    side = window.kernel[-1]
 
-    def cost(tile: int | None) -> float:
-        points = side**2 if tile is None else (tile + side - 1) ** 2
-        places = -(-height // (tile or 1)) * -(-width // (tile or 1))
-        weights = groups * points * inputs * outputs
-        cycles = places * weights / PRODUCTS_PER_CYCLE + 4 * weights / WEIGHT_BYTES_PER_CYCLE
+    def product_cycles(rows: int, depth: int) -> float:
+        arithmetic = rows * (depth + IDLE_DEPTH) / PRODUCTS_PER_CYCLE
+        return outputs * (arithmetic + 4 * depth / WEIGHT_BYTES_PER_CYCLE)
+
+    def cycles(tile: int | None) -> float:
         if tile is None:
-            return cycles
-        transforms = places * points * groups * (inputs + outputs) * TRANSFORM_CYCLES
-        return cycles + transforms + 4 * weights * CYCLES_PER_EXPANDED_BYTE
+            depth = taps**2 * channels
+            return product_cycles(height * width, depth) + height * width * depth * COPY_CYCLES
+        tiles, points = -(-height // tile) * -(-width // tile), (tile + side - 1) ** 2
+        transforms = tiles * (TILE_CYCLES + points * (inputs + outputs) * TRANSFORM_CYCLES)
+        blocking = height * width * inputs * BLOCKING_CYCLES if stride > 1 else 0
+        memory = 4 * points * inputs * outputs * CYCLES_PER_EXPANDED_BYTE
+        return points * product_cycles(tiles, inputs) + transforms + blocking + memory
 
-    return min((None, *TILES[window.kernel]), key=cost)
-
-
-TILES: dict[tuple[int, ...], tuple[int, ...]] = {(1, 3, 3): (2, 4), (1, 5, 5): (2,)}
+    return min((None, *WINOGRAD_TILES.get(side, ())), key=cycles)

@@ -4,6 +4,7 @@ from onnc_wasm.ir.program import Graph
 from onnc_wasm.lower.passes.copies import elide_copies
 from onnc_wasm.lower.passes.epilogues import fuse_activations, fuse_epilogues
 from onnc_wasm.lower.passes.maps import fuse_maps
+from onnc_wasm.lower.passes.padding import fuse_padding
 from onnc_wasm.lower.passes.prologues import fuse_prologues
 from onnc_wasm.lower.passes.prune import prune
 from onnc_wasm.lower.passes.uses import Uses
@@ -13,6 +14,13 @@ __all__ = ["optimize", "prune"]
 
 def optimize(graph: Graph) -> None:
     uses = Uses(graph)
-    for rewrite in (fuse_epilogues, fuse_maps, fuse_activations, fuse_prologues, elide_copies):
+    for rewrite in (
+        fuse_epilogues,
+        fuse_maps,
+        fuse_activations,
+        fuse_prologues,
+        elide_copies,
+        fuse_padding,
+    ):
         rewrite(uses)
     uses.sweep()

@@ -1,14 +1,19 @@
-"""Moves a scale, shift and Relu into the product that follows, as in DenseNet and ResNet v2."""
+"""Moves work into a kernel that passes its input through scratch memory anyway.
+
+That is a scale, shift and Relu before a product, as in DenseNet and ResNet v2, and any copy that
+only rearranges channels, as in ShuffleNet.
+"""
 
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, Array
 from onnc_wasm.ir.formula import Apply, Formula, Literal
-from onnc_wasm.ir.primitives import Map, MatMul, Prologue
-from onnc_wasm.ir.view import View
+from onnc_wasm.ir.primitives import Conv, Map, MatMul, Prologue
+from onnc_wasm.ir.view import View, merge_axes
 from onnc_wasm.lower.passes.maps import seen_through
 from onnc_wasm.lower.passes.uses import Uses
 
@@ -24,24 +29,45 @@ class _Affine:
 
 def fuse_prologues(uses: Uses) -> None:
     for step in uses.steps:
-        product = step.primitive
-        if not isinstance(product, MatMul) or product.left.shape[3] in (0, 1):
+        consumer = step.primitive
+        if not isinstance(consumer, MatMul | Conv):
             continue
-        producer = uses.sole_producer(product.left.buffer, step)
-        once = sum(view.buffer is product.left.buffer for view in product.reads) == 1
-        if once and producer and isinstance(producer.primitive, Map):
-            formula = seen_through(producer.primitive, product.left)
-            if formula is not None and (fused := _absorb(product, formula)):
-                uses.merge(producer, step, fused)
+        buffer = (consumer.left if isinstance(consumer, MatMul) else consumer.source).buffer
+        producer = uses.sole_producer(buffer, step)
+        once = sum(view.buffer is buffer for view in consumer.reads) == 1
+        if not (once and producer and isinstance(before := producer.primitive, Map)):
+            continue
+        fused = (
+            _into_product(before, consumer)
+            if isinstance(consumer, MatMul)
+            else _into_depthwise(before, consumer)
+        )
+        if fused:
+            uses.merge(producer, step, fused)
 
 
-def _absorb(product: MatMul, formula: Formula) -> MatMul | None:
-    low = -math.inf
+def _into_depthwise(copy: Map, conv: Conv) -> Conv | None:
+    if not (conv.is_depthwise and conv.is_flat and isinstance(copy.formula, View)):
+        return None
+    # After a shuffle, the channels come in runs as long as the copy's innermost loop.
+    loops, _ = merge_axes([view.permute(copy.output.order) for view in (copy.output, copy.formula)])
+    for run in (1, *loops.shape[-1:]):
+        runs = sizes.exact_quotient(conv.source.shape[4], run)
+        split = conv.source.try_reshape((*conv.source.shape[:4], runs, run)) if runs else None
+        if split is not None and isinstance(source := seen_through(copy, split), View):
+            return replace(conv, source=source)
+    return None
+
+
+def _into_product(before: Map, product: MatMul) -> MatMul | None:
+    formula, low = seen_through(before, product.left), -math.inf
     match formula:
+        case None:
+            return None
+        case View():
+            return replace(product, left=formula)
         case Apply(_, "at_least", (inner, Literal() as bound)):
             formula, low = inner, float(bound.value)
-        case View():
-            return None
     affine, depth = _as_affine(formula), product.left.shape[3]
     if affine is None or not affine.view.is_contiguous_along(3) or not isinstance(depth, int):
         return None
