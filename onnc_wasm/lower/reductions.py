@@ -10,7 +10,7 @@ from onnc_wasm.ir.dtypes import DType
 from onnc_wasm.ir.primitives import Combine, Reduce
 from onnc_wasm.lower import fold, trace
 from onnc_wasm.lower.arrange import copy
-from onnc_wasm.lower.tensor import Tensor, constant
+from onnc_wasm.lower.tensor import Tensor, arange, constant, where
 
 
 def identity(combine: Combine, dtype: DType) -> float:
@@ -38,6 +38,19 @@ def reduce(combine: Combine, tensor: Tensor, axes: Iterable[int]) -> Tensor:
 def mean(tensor: Tensor, axes: Iterable[int]) -> Tensor:
     axes = set(map(tensor.axis, axes))
     return reduce("add", tensor, axes) / sizes.product(tensor.shape[axis] for axis in axes)
+
+
+def place_of(extreme: Combine, tensor: Tensor, axis: int, *, last: bool = False) -> Tensor:
+    """The first or `last` place of the "min" or "max", as int32. NaN counts as either."""
+    found = tensor.equal(reduce(extreme, tensor, [axis])) | ~tensor.equal(tensor)
+    combine: Combine = "max" if last else "min"
+    candidates = where(found, places_along(tensor, axis), identity(combine, dtypes.INT32))
+    return reduce(combine, candidates, [axis])
+
+
+def places_along(tensor: Tensor, axis: int) -> Tensor:
+    """0, 1, 2 and so on as int32, lined up with an axis."""
+    return arange(tensor.shape[axis], dtypes.INT32).unsqueeze(range(1, tensor.rank - axis))
 
 
 def _fold(combine: Combine, tensor: Tensor, axes: tuple[int, ...]) -> Tensor | None:

@@ -99,9 +99,9 @@ def constant(values: object, dtype: DType) -> Tensor:
     return Tensor.of(array, dtype)
 
 
-def arange(count: Size) -> Tensor:
+def arange(count: Size, dtype: DType = INT64) -> Tensor:
     highest = count.bounds[1] if isinstance(count, Varying) else count
-    return Tensor.of(np.arange(highest, dtype=INT64)).narrow(0, 0, count)
+    return Tensor.of(np.arange(highest, dtype=dtype)).narrow(0, 0, count)
 
 
 def apply(operation: str, *values: Value) -> Tensor:

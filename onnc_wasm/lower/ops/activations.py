@@ -3,14 +3,16 @@
 import numpy as np
 
 from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, FLOAT32
 from onnc_wasm.lower.arrange import reshape
 from onnc_wasm.lower.known import known_array
-from onnc_wasm.lower.reductions import reduce
+from onnc_wasm.lower.reductions import place_of, places_along, reduce
 from onnc_wasm.lower.registry import operator
 from onnc_wasm.lower.tensor import Tensor, apply, constant, stretch, where
 
 _FLOAT32_MAX = float(np.finfo(FLOAT32).max)
+_SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
 
 
 @operator("Relu")
@@ -39,6 +41,33 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
 @operator("HardSwish")
 def hard_swish(x: Tensor) -> Tensor:
     return x * hard_sigmoid(x, alpha=1 / 6)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return where(x > alpha, x, 0)
+
+
+@operator("Elu")
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    # e^x - 1 in a form that does not cancel near 0, and vectorises as libm's expm1 would not.
+    return where(x < 0, apply("tanh", x * 0.5) * (apply("exp", x) + 1) * alpha, x)
+
+
+@operator("Selu", since=6)
+def selu(x: Tensor, *, alpha: float = _SELU_ALPHA, gamma: float = _SELU_GAMMA) -> Tensor:
+    return elu(x, alpha=alpha) * gamma
+
+
+@operator("Softplus")
+def softplus(x: Tensor) -> Tensor:
+    return apply("at_least", x, 0) + log_of_one_plus(apply("exp", -apply("abs", x)))
+
+
+def log_of_one_plus(x: Tensor) -> Tensor:
+    """For finite x from 0 up. The second term puts back what rounding `1 + x` lost."""
+    rounded = x + 1
+    return apply("log", rounded) + (x - (rounded - 1)) / rounded
 
 
 @operator("Sigmoid")
@@ -79,6 +108,26 @@ def softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
     axes = softmax_axes(x, axis, opset)
     powers = apply("exp", x - reduce("max", x, axes))
     return powers * (1 / reduce("add", powers, axes))
+
+
+@operator("LogSoftmax")
+def log_softmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
+    axes = softmax_axes(x, axis, opset)
+    shifted = x - reduce("max", x, axes)
+    # Summing the greatest terms, which are 1, apart keeps the digits of a result near 0.
+    is_greatest = shifted.equal(0)
+    ties = reduce("add", is_greatest.cast(x.dtype), axes) - 1
+    others = reduce("add", where(is_greatest, 0, apply("exp", shifted)), axes)
+    return shifted - log_of_one_plus(others + ties)
+
+
+@operator("Hardmax")
+def hardmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
+    axes = softmax_axes(x, axis, opset)
+    count = sizes.product(x.shape[axis] for axis in axes)
+    rows = reshape(x, (*x.shape[: axes.start], count, *x.shape[axes.stop :]))
+    chosen = places_along(rows, axes.start).equal(place_of("max", rows, axes.start))
+    return reshape(chosen.cast(x.dtype), x.shape)
 
 
 @operator("Dropout")

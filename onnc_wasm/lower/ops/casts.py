@@ -1,7 +1,7 @@
 """Changes of element type."""
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir.dtypes import STORABLE, DType
+from onnc_wasm.ir.dtypes import BOOL, STORABLE, UINT8, DType
 from onnc_wasm.lower.registry import operator
 from onnc_wasm.lower.tensor import Tensor
 from onnc_wasm.reader.tensors import dtype_of
@@ -22,3 +22,12 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
 @operator("CastLike")
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return converted(x, like.dtype)
+
+
+@operator("BitCast")
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    dtype = dtype_of(to)
+    if not {x.dtype, dtype} <= STORABLE or dtype.itemsize != x.dtype.itemsize:
+        raise Error(f"attribute 'to': the bits of {x.dtype.name} cannot be read as {dtype.name}")
+    # C allows a bool no bits but those of 0 and 1.
+    return x.bitcast(UINT8).cast(BOOL) if dtype == BOOL else x.bitcast(dtype)

@@ -11,7 +11,7 @@ from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT64, Array
 from onnc_wasm.lower.arrange import reshape
 from onnc_wasm.lower.known import known_array, known_ints, known_sizes
 from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, arange
+from onnc_wasm.lower.tensor import Tensor, apply, arange
 
 
 @operator("Constant")
@@ -48,12 +48,15 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
 
 
 @operator("Range")
-def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    """Halves are always counted in float32, whatever `stash_type` allows."""
     start, limit, delta = (reshape(bound, ()) for bound in (start, limit, delta))
     if known_array(delta) == 0:
         raise Error("its input 'delta' is 0")
     count: sizes.Size
-    if start.dtype in FLOATS:
+    if start.dtype in FLOATS and not (start.is_known and limit.is_known):
+        (count,) = known_sizes(apply("ceil", (limit - start) / delta).cast(INT64))
+    elif start.dtype in FLOATS:
         steps = float(known_array((limit - start) / delta))
         if not math.isfinite(steps):
             raise Error("the range is not finite")
@@ -61,4 +64,6 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     else:
         (first,), (last,), (step,) = known_sizes(start), known_sizes(limit), known_ints(delta)
         count = -((first - last) // step)
+    if sizes.high(count) > sizes.LARGEST:
+        raise Error(f"the range may have {sizes.high(count)} elements, which is too many")
     return arange(sizes.maximum(count, 0)).cast(start.dtype) * delta + start

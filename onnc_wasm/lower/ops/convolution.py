@@ -1,10 +1,16 @@
 """Convolutions."""
 
+import math
 from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
-from onnc_wasm.lower import windows
+from onnc_wasm.ir import sizes
+from onnc_wasm.lower import trace, windows
+from onnc_wasm.lower.arrange import reshape
+from onnc_wasm.lower.known import known_ints, known_sizes
+from onnc_wasm.lower.products import matmul
 from onnc_wasm.lower.registry import operator
+from onnc_wasm.lower.spreading import Spreading, overlap_add, spread
 from onnc_wasm.lower.tensor import Tensor, stretch
 
 
@@ -43,3 +49,69 @@ def conv(
     )
     y = windows.convolve(x, weights, sliding, group)
     return y if bias is None else y + per_channel(bias, y)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    """One matrix product gives each pixel's window, with no work spent on the gaps of a stride."""
+    kernel = kernel_of(x, weights, kernel_shape)
+    batch, _, *places = x.shape
+    spreading = spread(
+        tuple(places),
+        kernel,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+        output_padding=output_padding,
+        output_shape=output_shape,
+    )
+    (channels, outputs), taps = weights.shape[:2], math.prod(kernel)
+    complaint = f"weights {list(weights.shape)} in {group} group(s) do not fit {list(x.shape)}"
+    if group < 1 or channels % group != 0:
+        raise Error(complaint)
+    trace.require_equal(channels, x.shape[1], complaint)
+    inputs, pixels = channels // group, batch * sizes.product(places)
+    rows = reshape(x.move_axis(1, -1), (pixels, group, inputs))
+    filters = reshape(weights.move_axis(1, -1), (group, inputs, taps * outputs))
+    if inputs == 1:
+        blocks = rows.unsqueeze([1]) * reshape(filters, (group, taps, outputs)).move_axis(0, 1)
+    else:
+        product = matmul(rows.move_axis(1, 0), filters)
+        blocks = reshape(product, (group, pixels, taps, outputs)).move_axis(0, 2)
+    y = overlap_add(reshape(blocks, (batch, *places, *kernel, group * outputs)), spreading)
+    return y if bias is None else y + per_channel(bias, y)
+
+
+@operator("Col2Im")
+def col2im(
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    space, kernel = known_sizes(image_shape), known_ints(block_shape)
+    complaint = f"the input {list(x.shape)} does not fit the image {list(space)}"
+    if x.rank != 3 or not space:
+        raise Error(complaint)
+    sliding = windows.slide(space, kernel, strides=strides, dilations=dilations, pads=pads)
+    trace.require_equal(x.shape[2], sizes.product(sliding.places), complaint)
+    channels = x.shape[1] // math.prod(kernel)
+    columns = reshape(x.move_axis(2, 1), (x.shape[0], *sliding.places, channels, *kernel))
+    return overlap_add(columns.move_axis(1 + len(space), -1), Spreading(sliding.window, space))

@@ -14,7 +14,7 @@ def unary(name: str) -> None:
 
 
 for _name in (
-    *("Abs", "Neg", "Ceil", "Floor", "Round", "Sqrt", "Exp", "Log"),
+    *("Abs", "Neg", "Ceil", "Floor", "Round", "Sqrt", "Exp", "Expm1", "Log", "Log1p"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
 ):
     unary(_name)

@@ -1,8 +1,10 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64, INTEGERS
-from onnc_wasm.lower import products
+from onnc_wasm.lower import products, routines, trace
+from onnc_wasm.lower.arrange import contiguous
 from onnc_wasm.lower.registry import operator
 from onnc_wasm.lower.tensor import Tensor, stretch
 
@@ -38,3 +40,21 @@ def gemm(
     if c is not None and beta != 0:
         y = y + stretch(scaled(c, beta), y.shape)
     return y.cast(a.dtype)
+
+
+@operator("Det")
+def det(x: Tensor) -> Tensor:
+    complaint = f"its input must hold square matrices, not be {list(x.shape)}"
+    if x.rank < 2:
+        raise Error(complaint)
+    order = x.shape[-1]
+    trace.require_equal(x.shape[-2], order, complaint)
+    result = Tensor.empty(FLOAT64, x.shape[:-2])
+    return routines.call(
+        "determinant",
+        result,
+        scratch_bytes=8 * sizes.high(order) ** 2,
+        matrices=contiguous(x.cast(FLOAT64)),
+        count=result.size,
+        order=order,
+    ).cast(x.dtype)

@@ -4,10 +4,11 @@ import functools
 
 from onnc_wasm.errors import Error
 from onnc_wasm.lower.arrange import pad, reshape
+from onnc_wasm.lower.ops.arithmetic import power
 from onnc_wasm.lower.ops.convolution import per_channel
-from onnc_wasm.lower.reductions import mean
+from onnc_wasm.lower.reductions import mean, reduce
 from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, constant, stretch
+from onnc_wasm.lower.tensor import Tensor, apply, constant, stretch, where
 from onnc_wasm.reader.tensors import dtype_of
 
 
@@ -63,13 +64,56 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    axes = range(x.axis(axis), x.rank)
-    centre = mean(x, axes)
-    deviation = x - centre
-    factor = 1 / apply("sqrt", mean(deviation * deviation, axes) + epsilon)
+    centre, factor = _statistics(x, range(x.axis(axis), x.rank), epsilon)
     y = (x - centre) * factor * stretch(scale, x.shape)
     stash = dtype_of(stash_type)
     return y if bias is None else y + stretch(bias, x.shape), centre.cast(stash), factor.cast(stash)
+
+
+@operator("InstanceNormalization")
+def instance_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
+    centre, factor = _statistics(x, range(x.axis(1) + 1, x.rank), epsilon)
+    return (x - centre) * (factor * per_channel(scale, x)) + per_channel(bias, x)
+
+
+@operator("GroupNormalization", since=18)
+def group_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    opset: int,
+) -> Tensor:
+    """Unlike ONNX's definition, this keeps channels last. It works in float32 at the least."""
+    if num_groups < 1:
+        raise Error(f"attribute 'num_groups' must be positive, not {num_groups}")
+    members = x.shape[x.axis(1)] // num_groups
+    grouped = reshape(x, (x.shape[0], num_groups, members, *x.shape[2:]))
+    centre, factor = _statistics(grouped, range(2, grouped.rank), epsilon)
+    # Before opset 21 there is a scale and a bias for each group.
+    layout = (num_groups, members if opset >= 21 else 1, *[1] * (x.rank - 2))
+    y = (grouped - centre) * (factor * reshape(scale, layout)) + reshape(bias, layout)
+    return reshape(y, x.shape)
+
+
+@operator("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    if p not in (1, 2):
+        raise Error(f"attribute 'p' must be 1 or 2, not {p}")
+    norm = power(reduce("add", power(apply("abs", x), p), [axis]), 1 / p)
+    return x / where(norm.equal(0), 1, norm)
+
+
+def _statistics(x: Tensor, axes: range, epsilon: float) -> tuple[Tensor, Tensor]:
+    """The mean, and one over the standard deviation."""
+    centre = mean(x, axes)
+    deviation = x - centre
+    return centre, 1 / apply("sqrt", mean(deviation * deviation, axes) + epsilon)
 
 
 @operator("LRN")

@@ -8,9 +8,13 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import dtypes, sizes
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.lower import windows
-from onnc_wasm.lower.arrange import reshape
+from onnc_wasm.lower.arrange import reshape, variable
+from onnc_wasm.lower.indexing import scatter
+from onnc_wasm.lower.known import known_sizes
+from onnc_wasm.lower.ops.arithmetic import power
 from onnc_wasm.lower.reductions import identity, mean, reduce
 from onnc_wasm.lower.registry import operator
+from onnc_wasm.lower.spreading import spread
 from onnc_wasm.lower.tensor import Tensor, apply, arange, constant, where
 from onnc_wasm.lower.windows import Sliding
 
@@ -91,6 +95,60 @@ def max_pool(
         return [greatest]
     places = _first_places(x, greatest, sliding)
     return [greatest, _column_major(places, x.shape[2:]) if storage_order else places]
+
+
+@operator("GlobalLpPool", since=2)
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return power(reduce("add", _lp_terms(x, p), range(2, x.rank)), 1 / p)
+
+
+@operator("LpPool", since=2)
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    p: int = 2,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    sliding = windows.slide(
+        space_of(x),
+        kernel_shape,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+    )
+    return power(windows.pool(_lp_terms(x, p), sliding, "sum"), 1 / p)
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    places: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    spreading = spread(space_of(x), kernel_shape, strides=strides, pads=pads)
+    shape = (*x.shape[:2], *spreading.space) if output_shape is None else known_sizes(output_shape)
+    if len(shape) != x.rank or min(map(sizes.high, shape)) < 0:
+        raise Error(f"its input 'output_shape' cannot be {list(shape)}")
+    result = variable(constant(0, x.dtype).expand([sizes.product(shape)]))
+    scatter(result, [places], x)
+    return reshape(result, shape)
+
+
+def _lp_terms(x: Tensor, p: int) -> Tensor:
+    if p < 1:
+        raise Error(f"attribute 'p' must be positive, not {p}")
+    return power(apply("abs", x), p)
 
 
 def _first_places(x: Tensor, greatest: Tensor, sliding: Sliding) -> Tensor:

@@ -4,9 +4,12 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-from onnc_wasm.ir.dtypes import FLOAT64, INTEGERS
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.dtypes import FLOAT64, INT64, INTEGERS
+from onnc_wasm.ir.primitives import Combine
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.known import known_ints
-from onnc_wasm.lower.reductions import mean, reduce
+from onnc_wasm.lower.reductions import mean, place_of, reduce
 from onnc_wasm.lower.registry import operator
 from onnc_wasm.lower.tensor import Tensor, apply, where
 
@@ -29,11 +32,22 @@ def reduction(name: str, compute: _Compute) -> None:
         return result if keepdims else result.squeeze(chosen)
 
 
+def arg_reduction(name: str, extreme: Combine) -> None:
+    @operator(name)
+    def lower(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+        axis = x.axis(axis)
+        trace.require(1, x.shape[axis], sizes.LARGEST, f"axis {axis} is empty")
+        places = place_of(extreme, x, axis, last=bool(select_last_index)).cast(INT64)
+        return places if keepdims else places.squeeze([axis])
+
+
 def in_floats(compute: _Compute) -> _Compute:
     """Integers are computed as float64, and the result is truncated."""
-    return lambda x, axes: compute(x.cast(FLOAT64) if x.dtype in INTEGERS else x, axes).cast(
-        x.dtype
-    )
+
+    def through_floats(x: Tensor, axes: Sequence[int]) -> Tensor:
+        return compute(x.cast(FLOAT64) if x.dtype in INTEGERS else x, axes).cast(x.dtype)
+
+    return through_floats
 
 
 def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -52,3 +66,5 @@ reduction("ReduceL1", lambda x, axes: reduce("add", apply("abs", x), axes))
 reduction("ReduceL2", in_floats(lambda x, axes: apply("sqrt", reduce("add", x * x, axes))))
 reduction("ReduceLogSum", in_floats(lambda x, axes: apply("log", reduce("add", x, axes))))
 reduction("ReduceLogSumExp", in_floats(log_sum_exp))
+arg_reduction("ArgMin", "min")
+arg_reduction("ArgMax", "max")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
 from onnc_wasm.lower import trace
+from onnc_wasm.lower.ops.activations import softplus, tanh
 from onnc_wasm.lower.ops.convolution import per_channel
 from onnc_wasm.lower.registry import operator
 from onnc_wasm.lower.tensor import Tensor, constant
@@ -24,9 +25,19 @@ def scale_(x: Tensor, *, scale: float = 1.0) -> Tensor:
     return x * scale
 
 
+@operator("ScaledTanh")
+def scaled_tanh(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return tanh(x * beta) * alpha
+
+
+@operator("ParametricSoftplus")
+def parametric_softplus(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return softplus(x * beta) * alpha
+
+
 @operator("Crop")
 def crop(x: Tensor, *, border: Sequence[int], scale: Sequence[int] = ()) -> Tensor:
-    """`border` is left, top, right and bottom. `scale`, a height and width, overrides the last two."""
+    """`border` is left, top, right, bottom. `scale`, a height and width, overrides the last two."""
     if x.rank != 4 or len(border) != 4 or len(scale) not in (0, 2) or min(*border, *scale) < 0:
         raise Error(f"attributes 'border' and 'scale' do not fit the input {list(x.shape)}")
     left, top, right, bottom = border

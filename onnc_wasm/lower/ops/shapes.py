@@ -92,3 +92,32 @@ def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
 @operator("Concat", since=4)
 def concat(*parts: Tensor, axis: int) -> Tensor:
     return arrange.concat(parts, parts[0].axis(axis))
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, channels, height, width = _blocked_image(x, blocksize, mode)
+    kept, block = channels // blocksize**2, (blocksize, blocksize)
+    if mode == "DCR":
+        blocks = arrange.reshape(x, (batch, *block, kept, height, width)).move_axis(3, 1)
+    else:
+        blocks = arrange.reshape(x, (batch, kept, *block, height, width))
+    spread = blocks.permute([0, 1, 4, 2, 5, 3])
+    return arrange.reshape(spread, (batch, kept, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    batch, channels, height, width = _blocked_image(x, blocksize, mode)
+    rows, columns = height // blocksize, width // blocksize
+    blocks = arrange.reshape(x, (batch, channels, rows, blocksize, columns, blocksize))
+    stacked = blocks.permute([0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
+    return arrange.reshape(stacked, (batch, channels * blocksize**2, rows, columns))
+
+
+def _blocked_image(x: Tensor, blocksize: int, mode: str) -> sizes.Shape:
+    if mode not in ("DCR", "CRD"):
+        raise Error(f"attribute 'mode' cannot be {mode!r}")
+    if x.rank != 4 or blocksize < 1:
+        raise Error(f"attribute 'blocksize' of {blocksize} does not fit the input {list(x.shape)}")
+    return x.shape
