@@ -54,6 +54,21 @@ def reshape(tensor: Tensor, shape: Sequence[Size]) -> Tensor:
     return view
 
 
+def fitted(name: str, tensor: Tensor, shape: Shape) -> Tensor:
+    """The tensor, which must have `shape`, with its sizes spelled as that spells them."""
+    complaint = f"{name} must have the shape {list(shape)}, not {list(tensor.shape)}"
+    if tensor.rank != len(shape):
+        raise trace.Misfit(complaint)
+    for have, want in zip(tensor.shape, shape, strict=True):
+        trace.require_equal(have, want, complaint)
+    return replace(tensor, shape=shape)
+
+
+def flip(tensor: Tensor, axis: int) -> Tensor:
+    extent = tensor.shape[axis]
+    return tensor if extent == 0 else tensor.narrow(axis, extent - 1, extent, -1)
+
+
 def flatten(tensor: Tensor, axis: int) -> Tensor:
     """A matrix whose rows are the axes before `axis`."""
     halves = tensor.shape[:axis], tensor.shape[axis:]

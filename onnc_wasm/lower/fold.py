@@ -27,6 +27,10 @@ def fold(operation: str, operands: Sequence[Array], dtype: DType) -> Array | Non
         return None
     if any(operand.dtype == object for operand in operands):
         return _fold_sizes(operation, operands, dtype)
+    return compute(operation, operands, dtype)
+
+
+def compute(operation: str, operands: Sequence[Array], dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         if operation in scalar.CONVERSIONS:
             return scalar.CONVERSIONS[operation](operands[0], dtype)
@@ -48,9 +52,9 @@ def _equal(a: Size, b: Size) -> bool | None:
     return True if a == b else False if _less(a, b) or _less(b, a) else None
 
 
-def _if_counts(compute: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size | None]:
+def _if_counts(operation: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size | None]:
     """Truncating and flooring agree where nothing is negative."""
-    return lambda a, b: compute(a, b) if sizes.low(a) >= 0 and sizes.low(b) > 0 else None
+    return lambda a, b: operation(a, b) if sizes.low(a) >= 0 and sizes.low(b) > 0 else None
 
 
 _ON_SIZES: dict[str, Callable[..., Any]] = {
@@ -77,6 +81,6 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
 def _fold_sizes(operation: str, operands: Sequence[Array], dtype: DType) -> Array | None:
     if operation not in _ON_SIZES or (operation == "cast" and dtype not in (INT32, INT64)):
         return None
-    compute = np.frompyfunc(_ON_SIZES[operation], len(operands), 1)
-    result = np.asarray(compute(*(operand.astype(object) for operand in operands)), object)
+    on_arrays = np.frompyfunc(_ON_SIZES[operation], len(operands), 1)
+    result = np.asarray(on_arrays(*(operand.astype(object) for operand in operands)), object)
     return None if any(item is None for item in result.flat) else settle(result, dtype)

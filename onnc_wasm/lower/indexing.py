@@ -39,10 +39,10 @@ def take(source: Tensor, indices: Tensor, axis: int) -> Tensor:
     """numpy's `take`: the axes of `indices` replace one of `source`."""
     if indices.is_known and indices.size == 1 and indices.dtype in INTEGERS:
         index, extent = indices.array.item(), source.shape[axis]
-        if isinstance(index, int):
+        if isinstance(index, int) or sizes.low(index) >= 0:
             complaint = f"the index {index} is out of range for the size {extent}"
             trace.require(-extent, index, extent - 1, complaint, "index_out_of_range")
-            picked = source.pick(axis, index + extent if index < 0 else index)
+            picked = source.pick(axis, index + extent if sizes.high(index) < 0 else index)
             return picked.unsqueeze(range(axis, axis + indices.rank))
     trailing = source.rank - axis - 1
     source = source.move_axis(axis, -1).unsqueeze(range(axis, axis + indices.rank))

@@ -60,7 +60,7 @@ def repeat(
 def repeat_unbounded(
     count: Size, initial: Sequence[Tensor], body: Body, starts: Tensor | None = None
 ) -> Results:
-    """`repeat`, for a count with no useful bound. The user's limit stands in where one is needed."""
+    """`repeat`, for a count with no useful bound. The user's limit serves if memory needs one."""
     limit = trace.options().loop_limit
     draft = _draft(limit, initial, body)
     if draft.needs_memory_for_each_turn:
@@ -72,11 +72,6 @@ def repeat_unbounded(
         trace.emit(Require(0, draft.index.size, limit - 1, "loop_limit"))
     draft.block[:0] = guard
     return _finish(draft, sizes.minimum(count, limit + 1), starts, may_stop=True)
-
-
-def backwards(sequence: Tensor) -> Tensor:
-    length = sequence.shape[0]
-    return sequence if length == 0 else sequence.narrow(0, length - 1, length, -1)
 
 
 def _draft(most_turns: int, initial: Sequence[Tensor], body: Body) -> _Draft:

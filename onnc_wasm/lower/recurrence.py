@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.lower import loops, trace
-from onnc_wasm.lower.arrange import concat
+from onnc_wasm.lower.arrange import concat, fitted, flip
 from onnc_wasm.lower.products import matmul
 from onnc_wasm.lower.reductions import reduce
 from onnc_wasm.lower.tensor import Tensor, apply, constant, where
@@ -142,7 +142,7 @@ class Layer:
         if lengths is not None:
             # The standard is silent on an empty sequence's last state. This is onnxruntime's.
             state = [where(lengths > 0, part, 0) for part in state]
-        return [loops.backwards(sequence) if backwards else sequence, *state]
+        return [flip(sequence, 0) if backwards else sequence, *state]
 
     def _clipped(self, x: Tensor) -> Tensor:
         return x if self._clip is None else _clamp(x, -self._clip, self._clip)
@@ -166,15 +166,6 @@ def gates(joined: Tensor, count: int) -> list[Tensor]:
     """The equal parts of the last axis."""
     width = joined.shape[-1] // count
     return [joined.narrow(-1, number * width, width) for number in range(count)]
-
-
-def fitted(name: str, tensor: Tensor, shape: Shape) -> Tensor:
-    complaint = f"{name} must have the shape {list(shape)}, not {list(tensor.shape)}"
-    if tensor.rank != len(shape):
-        raise trace.Misfit(complaint)
-    for have, want in zip(tensor.shape, shape, strict=True):
-        trace.require_equal(have, want, complaint)
-    return replace(tensor, shape=shape)
 
 
 def _clamp(x: Tensor, low: float, high: float) -> Tensor:

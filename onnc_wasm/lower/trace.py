@@ -64,13 +64,17 @@ def inside(block: Block) -> Iterator[None]:
 
 
 @contextmanager
-def on_behalf_of(origin: Origin) -> Iterator[None]:
+def on_behalf_of(*origins: Origin) -> Iterator[None]:
     trace = _current.get()
-    outer, trace.origins = trace.origins, (origin,)
+    outer, trace.origins = trace.origins, tuple(dict.fromkeys(origins))
     try:
         yield
     finally:
         trace.origins = outer
+
+
+def origins() -> tuple[Origin, ...]:
+    return _current.get().origins
 
 
 def options() -> Options:

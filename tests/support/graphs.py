@@ -14,6 +14,7 @@ class Graph:
 
     def __init__(self, opset=17, seed=0):
         self.opset = opset
+        self.opsets = {}  # Of other domains.
         self.random = np.random.default_rng(seed)
         self.feeds = {}
         self._declared, self._nodes, self._initializers = [], [], []
@@ -43,12 +44,28 @@ class Graph:
             raise AttributeError(operator)
         return lambda *inputs, **attributes: self.node(operator, *inputs, **attributes)
 
+    def subgraph(self, body, *dtypes, scalars=0):
+        """A branch or a loop's body: the nodes that `body` adds, given an input of each type."""
+        kinds = [onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in dtypes]
+        inputs = [
+            onnx.helper.make_tensor_value_info(next(self._names), kind, () if i < scalars else None)
+            for i, kind in enumerate(kinds)
+        ]
+        outer, self._nodes = self._nodes, []
+        results = body(*(value.name for value in inputs))
+        names = [self.Identity(x) for x in (results if isinstance(results, list) else [results])]
+        outputs = list(map(onnx.helper.make_empty_tensor_value_info, names))
+        inner, self._nodes = self._nodes, outer
+        return onnx.helper.make_graph(inner, next(self._names), inputs, outputs)
+
     def model(self, *outputs):
         results = [onnx.helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = onnx.helper.make_graph(
             self._nodes, "g", self._declared, results, self._initializers
         )
         opsets = [onnx.helper.make_opsetid("", self.opset)]
+        domains = sorted({node.domain for node in self._nodes} - {""})
+        opsets += [onnx.helper.make_opsetid(name, self.opsets.get(name, 1)) for name in domains]
         return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def run(self, *outputs, **options):
@@ -58,6 +75,17 @@ class Graph:
         """Agrees with onnxruntime."""
         model = self.model(*outputs)
         assert_close(run(model, self.feeds, **options), reference(model, self.feeds), tolerance)
+
+    def check_each(self, outputs, all_feeds, tolerance=1e-5, **options):
+        """One build agrees with onnxruntime on each set of feeds, which replace the usual ones."""
+        model = self.model(*outputs)
+        with compiler.instantiate(compiler.plan(model, **options)) as compiled:
+            for changes in all_feeds:
+                feeds = self.feeds | changes
+                assert_close(compiled.run(feeds).values(), reference(model, feeds), tolerance)
+
+    def compile(self, *outputs, **options):
+        return compiler.instantiate(compiler.plan(self.model(*outputs), **options))
 
     def labels(self, *outputs, **options):
         """What each kernel call does."""

@@ -7,7 +7,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT64
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower import loops, trace
-from onnc_wasm.lower.arrange import pad, reshape
+from onnc_wasm.lower.arrange import flip, pad, reshape
 from onnc_wasm.lower.branches import choose, flag
 from onnc_wasm.lower.known import known_sizes
 from onnc_wasm.lower.loops import Turn
@@ -125,7 +125,7 @@ def _zero_filled(stack: Tensor, length: Size) -> Tensor:
 def _directed(sequence: Tensor, direction: int) -> Tensor:
     if direction not in (0, 1):
         raise Error(f"a direction must be 0 or 1, not {direction}")
-    return loops.backwards(sequence) if direction else sequence
+    return flip(sequence, 0) if direction else sequence
 
 
 def _common_length(sequences: Sequence[Tensor]) -> Size:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from onnc_wasm.lower.arrange import fitted
 from onnc_wasm.lower.products import matmul
-from onnc_wasm.lower.recurrence import Direction, Layer, fitted, gates
+from onnc_wasm.lower.recurrence import Direction, Layer, gates
 from onnc_wasm.lower.registry import operator
 from onnc_wasm.lower.tensor import Tensor
 

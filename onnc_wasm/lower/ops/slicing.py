@@ -6,7 +6,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower import trace
-from onnc_wasm.lower.known import known_ints, known_sizes
+from onnc_wasm.lower.known import clamped_sizes, known_ints, known_sizes
 from onnc_wasm.lower.registry import operator
 from onnc_wasm.lower.tensor import Tensor
 
@@ -27,7 +27,8 @@ def slice_(
     axes: Tensor | Sequence[int] | None = None,
     steps: Tensor | None = None,
 ) -> Tensor:
-    firsts, lasts = known_sizes(starts), known_sizes(ends)
+    reach = max(map(sizes.high, x.shape), default=0) + 1
+    firsts, lasts = (clamped_sizes(places, -reach, reach) for places in (starts, ends))
     chosen = distinct_axes(x, range(len(firsts)) if axes is None else axes)
     strides = (1,) * len(firsts) if steps is None else known_ints(steps)
     if not len(firsts) == len(lasts) == len(chosen) == len(strides):
