@@ -39,6 +39,4 @@ def run_files(
 
 def _build_in(path: Path) -> Path:
     """ONNC's workflow keeps its build in DIR/bin."""
-    return (
-        path / "bin" if not any(path.glob("*.weight")) and any(path.glob("bin/*.weight")) else path
-    )
+    return next((folder for folder in (path, path / "bin") if any(folder.glob("*.weight"))), path)

@@ -56,8 +56,8 @@ async function watchCamera() {
     await video.play();
     // The picture moves at the camera's pace, and the boxes follow at the detector's.
     await Promise.all([
-      eachFrame(mine, () => view.showPicture(video)),
-      eachFrame(mine, async () => {
+      eachFrame(video, mine, () => view.showPicture(video)),
+      eachFrame(video, mine, async () => {
         const result = await (await detector).detect(video);
         if (mine === turn) view.showResult(result);
       }),
@@ -69,10 +69,10 @@ async function watchCamera() {
   }
 }
 
-async function eachFrame(mine, step) {
+async function eachFrame(video, mine, step) {
   while (mine === turn) {
     await step();
-    await new Promise(requestAnimationFrame);
+    await new Promise((resolve) => video.requestVideoFrameCallback(resolve));
   }
 }
 

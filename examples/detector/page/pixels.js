@@ -73,12 +73,16 @@ function scaleAndTranspose(rgba, lines, taps) {
     for (let index = 0; index < taps.length; index++) {
       if (!taps[index]) continue;
       const { first, weights } = taps[index];
-      for (let channel = 0; channel < 3; channel++) {
-        const from = line * lineBytes + 4 * first + channel;
-        let sum = half;
-        for (let k = 0; k < weights.length; k++) sum += rgba[from + 4 * k] * weights[k];
-        result[4 * (index * lines + line) + channel] = sum >> FRACTION_BITS;
+      let [red, green, blue] = [half, half, half];
+      for (let k = 0, from = line * lineBytes + 4 * first; k < weights.length; k++, from += 4) {
+        red += rgba[from] * weights[k];
+        green += rgba[from + 1] * weights[k];
+        blue += rgba[from + 2] * weights[k];
       }
+      const to = 4 * (index * lines + line);
+      result[to] = red >> FRACTION_BITS;
+      result[to + 1] = green >> FRACTION_BITS;
+      result[to + 2] = blue >> FRACTION_BITS;
     }
   }
   return result;
