@@ -12,12 +12,16 @@ Array: TypeAlias = NDArray[Any]
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
+INT16: DType = np.dtype(np.int16)
+UINT16: DType = np.dtype(np.uint16)
+UINT32: DType = np.dtype(np.uint32)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+NOT_A_TENSOR: DType = np.dtype("V1")  # Stands for a sequence or an optional.
 
 HALVES = frozenset({FLOAT16, BFLOAT16})
 FLOATS = HALVES | {FLOAT32, FLOAT64}
@@ -26,6 +30,23 @@ INTEGERS: frozenset[DType] = frozenset(
 )
 # The types that memory may hold at run time.
 STORABLE = FLOATS | INTEGERS | {BOOL}
+
+SMALL_INTEGERS: frozenset[DType] = frozenset(map(np.dtype, ("int2", "uint2", "int4", "uint4")))
+SMALL_FLOATS: frozenset[DType] = frozenset(
+    np.dtype(f"float{name}")
+    for name in [
+        "8_e4m3fn",
+        "8_e4m3fnuz",
+        "8_e5m2",
+        "8_e5m2fnuz",
+        "8_e8m0fnu",
+        "6_e2m3fn",
+        "6_e3m2fn",
+        "4_e2m1fn",
+    ]
+)
+# Memory may hold these too, a byte for each, but no operation takes them: see lower/codes.py.
+CODES = SMALL_INTEGERS | SMALL_FLOATS
 
 
 def extremes(dtype: DType) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """Turns a model into a program: operators to primitives, primitives to calls, buffers to places."""
 
 from onnc_wasm.ir.program import Program
-from onnc_wasm.lower import kernels, passes
+from onnc_wasm.lower import kernels, passes, storage
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.plan import plan
 from onnc_wasm.lower.translate import translate
@@ -16,4 +16,5 @@ def lower(model: Model, options: Options) -> Program:
     if options.optimize:
         passes.optimize(graph)
     setup = kernels.select(graph, options)
+    setup = storage.store_as_halves(graph, setup, storage.halves_in(model.graph))
     return plan(graph, setup)

@@ -11,8 +11,8 @@ from onnc_wasm.lower.tensor import Tensor
 from onnc_wasm.reader.convert import read_call
 from onnc_wasm.reader.model import Graph, Node
 
-# Their definitions rest on operators that are not supported.
-_UNUSABLE = frozenset({"Bernoulli", "SequenceMap"})
+# Its definition draws random numbers.
+_UNUSABLE = frozenset({"Bernoulli"})
 
 
 def exists(domain: str, operator: str, opset: int) -> bool:

@@ -17,7 +17,10 @@ from onnc_wasm.reader.model import Node
 
 # These see halves as they are: they read the type itself, or only pick values out.
 _TYPE_READERS = {"Cast", "CastLike", "BitCast", "EyeLike", "QuantizeLinear", "DequantizeLinear"}
-_PICKERS = {"Identity", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "Expand", "Gather"}
+_PICKERS = {
+    *("Identity", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "Expand", "Gather"),
+    *("SequenceConstruct", "SequenceInsert", "SplitToSequence", "Optional", "OptionalGetElement"),
+}
 
 # For a buffer of halves, one of float32 with each value at the same place.
 _twins: WeakKeyDictionary[Buffer, Buffer] = WeakKeyDictionary()
@@ -34,7 +37,7 @@ def in_float32(
     results = lower([None if tensor is None else widen(tensor) for tensor in inputs])
     nominal = schema.output_types(node, dtypes, len(results))
     return [
-        _narrow(result, dtype) if dtype in HALVES and result.dtype == FLOAT32 else result
+        narrow(result, dtype) if dtype in HALVES and result.dtype == FLOAT32 else result
         for result, dtype in zip(results, nominal, strict=True)
     ]
 
@@ -49,7 +52,7 @@ def widen(tensor: Tensor) -> Tensor:
     return tensor.cast(FLOAT32)
 
 
-def _narrow(tensor: Tensor, dtype: DType) -> Tensor:
+def narrow(tensor: Tensor, dtype: DType) -> Tensor:
     halves = _converted(tensor.buffer, dtype)
     _twins[halves] = tensor.buffer
     return replace(tensor, buffer=halves)

@@ -48,7 +48,7 @@ class Lowering:
                 raise Error(f"attribute {name!r} is not supported")
         count = max((index + 1 for index, name in enumerate(node.outputs) if name), default=0)
         context: dict[str, Any] = {"opset": node.opset, "output_count": count}
-        context["declared_outputs"] = len(node.outputs)
+        context |= {"declared_outputs": len(node.outputs), "node": node}
         named = node.attributes | {key: context[key] for key in context if key in parameters}
         try:
             self.signature.bind(*inputs, **named)
@@ -72,6 +72,11 @@ def operator(name: str, *, since: int = 1, domain: str = "") -> Callable[[_Funct
         return function
 
     return register
+
+
+def registered() -> dict[tuple[str, str], int]:
+    """The first opset of each operator that has a lowering, by domain and name."""
+    return {key: min(versions) for key, versions in _lowerings.items()}
 
 
 def find(node: Node) -> Lowering | None:

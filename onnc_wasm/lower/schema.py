@@ -1,7 +1,7 @@
 """Holds a node against ONNX's definition of its operator at the model's opset."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx
@@ -9,6 +9,7 @@ from onnx.defs import OpSchema
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import DType
+from onnc_wasm.lower.containers import Container
 from onnc_wasm.lower.tensor import Tensor
 from onnc_wasm.reader.model import Graph, Node
 
@@ -68,9 +69,18 @@ def output_types(node: Node, inputs: Sequence[DType | None], count: int) -> list
     return [bound.get(formals[min(index, len(formals) - 1)].type_str) for index in range(count)]
 
 
-def type_name(dtype: DType) -> str:
-    """As ONNX's schemas spell it."""
-    return onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype)).lower()
+def _type_name(tensor: Tensor) -> str:
+    if isinstance(tensor, Container):
+        return tensor.kind
+    element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
+    return onnx.TensorProto.DataType.Name(element).lower()
+
+
+def _admits(types: Collection[str], tensor: Tensor) -> bool:
+    """Schemas spell types as `tensor(float)`, `seq(...)` and `optional(...)`."""
+    if isinstance(tensor, Container):
+        return any(name.startswith(tensor.kind[:3]) for name in types)
+    return f"tensor({_type_name(tensor)})" in types
 
 
 def _check_types(node: Node, schema: OpSchema, inputs: Sequence[Tensor | None]) -> None:
@@ -79,8 +89,8 @@ def _check_types(node: Node, schema: OpSchema, inputs: Sequence[Tensor | None]) 
     for index, tensor in enumerate(inputs):
         if tensor is None:
             continue
-        formal, name = formals[min(index, len(formals) - 1)], type_name(tensor.dtype)
-        if f"tensor({name})" not in formal.types:
+        formal, name = formals[min(index, len(formals) - 1)], _type_name(tensor)
+        if not _admits(formal.types, tensor):
             raise Error(f"its input {formal.name!r} cannot be {name} at opset {node.opset}")
         if formal.is_homogeneous and bound.setdefault(formal.type_str, name) != name:
             raise Error(f"the types {bound[formal.type_str]} and {name} do not match")

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import scalar
-from onnc_wasm.ir.dtypes import BOOL, INT64, STORABLE, DType
+from onnc_wasm.ir.dtypes import BOOL, CODES, INT64, STORABLE, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.primitives import Map
 from onnc_wasm.ir.sizes import Shape, Size, Varying
@@ -75,6 +75,8 @@ class Tensor(View):
         return apply("equal", self, other)
 
     def cast(self, dtype: DType) -> Tensor:
+        if dtype != self.dtype and (dtype in CODES or self.dtype in CODES):
+            raise Error(f"a cast from {self.dtype.name} to {dtype.name} is not supported")
         return self if dtype == self.dtype else _elementwise("cast", [self], dtype)
 
     def bitcast(self, dtype: DType) -> Tensor:
@@ -170,7 +172,7 @@ def leading_order(tensors: Sequence[View]) -> tuple[int, ...]:
 
 
 def check_storable(dtype: DType) -> None:
-    if dtype not in STORABLE:
+    if dtype not in STORABLE and dtype not in CODES:
         raise Error(f"the type {dtype.name} is not supported at run time")
 
 

@@ -9,10 +9,12 @@ from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower import loops, trace
 from onnc_wasm.lower.arrange import flip, pad, reshape
 from onnc_wasm.lower.branches import choose, flag
+from onnc_wasm.lower.containers import Container
 from onnc_wasm.lower.known import known_sizes
 from onnc_wasm.lower.loops import Turn
 from onnc_wasm.lower.registry import Subgraph, operator
 from onnc_wasm.lower.tensor import Tensor, apply, constant
+from onnc_wasm.lower.unrolling import unroll
 
 
 @operator("If")
@@ -36,6 +38,9 @@ def loop(*inputs: Tensor | None, body: Subgraph) -> list[Tensor]:
         return Turn(carried, rows, None if is_counted else flag(goes_on))
 
     count = _trip_count(trips)
+    if any(isinstance(value, Container) for value in initial):
+        state, stacks = unroll(count, initial, turn, None if condition is None else flag(condition))
+        return [*state, *stacks]
     repeat = loops.repeat if sizes.high(count) < sizes.LARGEST else loops.repeat_unbounded
     state, stacks = repeat(count, initial, turn, None if condition is None else flag(condition))
     return [*state, *stacks]

@@ -1,0 +1,56 @@
+"""Keeps the download small where weights need only 16 bits: they are widened once, at load."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnc_wasm.ir.dtypes import FLOAT32, HALVES, Array, DType
+from onnc_wasm.ir.formula import Apply
+from onnc_wasm.ir.primitives import Block, Map, Step, walk
+from onnc_wasm.ir.program import Graph
+from onnc_wasm.ir.view import Buffer, View
+from onnc_wasm.lower.kernels.nests import map_call
+from onnc_wasm.reader import model as onnx_model
+
+# With fewer elements, the call that widens them takes more bytes than it saves.
+LEAST_ELEMENTS = 256
+
+
+def halves_in(graph: onnx_model.Graph) -> list[DType]:
+    """The 16-bit float types in which a model holds constants."""
+    nodes = list(graph.walk())
+    graphs = [graph, *(subgraph for node in nodes for subgraph in node.subgraphs)]
+    values = [value for each in graphs for value in each.constants.values()]
+    values += [value for node in nodes for value in node.attributes.values()]
+    return sorted(HALVES & {v.dtype for v in values if isinstance(v, np.ndarray)}, key=str)
+
+
+def store_as_halves(graph: Graph, setup: Block, dtypes: Sequence[DType]) -> Block:
+    """Of kernel calls, once weights are packed. Changes no value. Returns the new setup."""
+    widened: dict[Buffer, Buffer] = {}
+    new_setup: Block = []
+    at_load = set(setup)
+    for step in walk([*setup, *graph.steps]):
+        for buffer in (view.buffer for view in step.primitive.reads):
+            if buffer not in widened and (halves := _as_halves(buffer, dtypes)) is not None:
+                whole = View.empty(FLOAT32, halves.shape)
+                call = map_call(Map(whole, Apply(FLOAT32, "cast", (View.of(halves),))))
+                new_setup.append(Step(call, step.origins))
+                widened[buffer] = whole.buffer
+        if any(view.buffer in widened for view in step.primitive.reads):
+            step.primitive = step.primitive.replace_views(
+                lambda view: replace(view, buffer=widened.get(view.buffer, view.buffer))
+            )
+        if step in at_load:
+            new_setup.append(step)
+    return new_setup
+
+
+def _as_halves(buffer: Buffer, dtypes: Sequence[DType]) -> Array | None:
+    data = buffer.data
+    if data is None or data.dtype != FLOAT32 or data.size < LEAST_ELEMENTS:
+        return None
+    with np.errstate(all="ignore"):
+        candidates = (data.astype(dtype) for dtype in dtypes)
+        return next((c for c in candidates if np.array_equal(c.astype(FLOAT32), data)), None)
