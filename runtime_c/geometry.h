@@ -27,6 +27,10 @@ ONNC_INLINE onnc_taps onnc_taps_at(const onnc_geometry *g, int axis, int32_t pla
   return (onnc_taps){origin, begin, end};
 }
 
+ONNC_INLINE bool onnc_is_inside(onnc_taps taps, int32_t tap) {
+  return tap >= taps.begin && tap < taps.end;
+}
+
 /* A line is one row of one output image: all that differs between its pixels is their column. */
 typedef struct {
   int32_t offset; /* Of column 0 under tap 0, which may lie outside the input. */

@@ -8,7 +8,7 @@ from dataclasses import replace
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Graph
-from onnc_wasm.lower import definitions, halves, ops, registry, schema, trace
+from onnc_wasm.lower import definitions, halves, labels, ops, quantized, registry, schema, trace
 from onnc_wasm.lower.known import NeedsConstants, NotKnown
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.tensor import Tensor, assign, constant
@@ -18,7 +18,7 @@ __all__ = ["ops", "translate"]
 
 
 def translate(model: onnx_model.Model, options: Options) -> Graph:
-    with trace.tracing(options) as steps:
+    with trace.tracing(options) as steps, quantized.bookkeeping():
         inputs = {name: Tensor.empty(port.dtype, port.shape) for name, port in model.inputs.items()}
         trace.declare_inputs(inputs)
         results = lower_graph(model.graph, list(inputs.values()), {})
@@ -26,7 +26,7 @@ def translate(model: onnx_model.Model, options: Options) -> Graph:
             name: _output(name, result)
             for name, result in zip(model.graph.outputs, results, strict=True)
         }
-        return Graph(dict(inputs), dict(outputs), steps, notes=trace.notes())
+        return Graph(dict(inputs), dict(outputs), steps, notes=trace.notes() + quantized.notes())
 
 
 def is_supported(node: onnx_model.Node) -> bool:
@@ -69,9 +69,10 @@ def _lower_node(node: onnx_model.Node, values: Mapping[str, Tensor]) -> list[Ten
         schema.check(node, inputs)
         if lowering is None:
             return _expand(node, inputs, values)
-        lower = functools.partial(lowering, _in_scope(node, values))
+        lower = functools.partial(quantized.lower, lowering, _in_scope(node, values))
         with trace.on_behalf_of(Origin(node.operator, node.name)):
-            return [_settled(result) for result in halves.in_float32(node, inputs, lower)]
+            lower = functools.partial(halves.in_float32, node, lower=lower)
+            return [_settled(result) for result in labels.as_indices(node, inputs, lower)]
     except NotKnown as error:
         name = next((n for n in node.inputs if n and values[n].buffer is error.tensor.buffer), "")
         which = f"its input {name!r}" if name else "an input that decides a shape"
@@ -94,7 +95,11 @@ def _expand(
 
 
 def _in_scope(node: onnx_model.Node, values: Mapping[str, Tensor]) -> onnx_model.Node:
-    lower = functools.partial(lower_graph, outer=values)
+    def lower(graph: onnx_model.Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        results = lower_graph(graph, inputs, values)
+        labels.refuse_strings(results)
+        return results
+
     subgraphs = {
         name: registry.Subgraph(value, lower)
         for name, value in node.attributes.items()

@@ -6,7 +6,8 @@ from typing import Literal
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOAT32, DType
+from onnc_wasm.ir.dtypes import FLOAT32, INT8, UINT8, DType
+from onnc_wasm.ir.integer import IntegerPool
 from onnc_wasm.ir.primitives import Conv, MatMul, Pool, Window
 from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.lower import trace
@@ -119,10 +120,20 @@ def convolve(image: Tensor, weights: Tensor, sliding: Sliding, groups: int) -> T
     if groups < 1 or filters % groups != 0:
         raise Error(complaint)
     trace.require_equal(channels, inputs * groups, complaint)
-    outputs = filters // groups
     image = replace(image, shape=(batch, inputs * groups, *image.shape[2:]))
     if not _has_kernels(image.dtype, sliding) or weights.dtype != FLOAT32 or weights.size == 0:
         return _convolve_plainly(image, weights, sliding, groups)
+    source, weights = by_groups(image, weights, groups)
+    result = Tensor.empty(FLOAT32, (batch, *spatial_places(sliding), *weights.shape[:2]))
+    convolution = Conv(result, source, weights, spatial_window(sliding.window))
+    trace.emit(_as_product(convolution) or convolution)
+    return channels_first(reshape(result, (*result.shape[:-2], filters)), sliding.rank)
+
+
+def by_groups(image: Tensor, weights: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """The source and the weights of a `Conv`."""
+    batch, (filters, inputs) = image.shape[0], weights.shape[:2]
+    outputs = filters // groups
     if inputs == 1 and groups > 1 and outputs != 1:
         # With each channel repeated for its filters, this is a plain depthwise convolution.
         repeated = image.unsqueeze([2]).expand((batch, groups, outputs, *image.shape[2:]))
@@ -134,19 +145,17 @@ def convolve(image: Tensor, weights: Tensor, sliding: Sliding, groups: int) -> T
     source = channels_last(image)
     source = reshape(source, (*source.shape[:-1], groups, inputs))
     weights = _spatial(weights.move_axis(1, -1))
-    weights = reshape(weights, (groups, outputs, *weights.shape[1:]))
-    result = Tensor.empty(FLOAT32, (batch, *_padded(sliding.places, 1), groups, outputs))
-    convolution = Conv(result, source, weights, _spatial_window(sliding.window))
-    trace.emit(_as_product(convolution) or convolution)
-    return channels_first(reshape(result, (*result.shape[:-2], filters)), sliding.rank)
+    return source, reshape(weights, (groups, outputs, *weights.shape[1:]))
 
 
 def pool(image: Tensor, sliding: Sliding, kind: Literal["max", "sum", "average"]) -> Tensor:
     """Padding takes no part, and does not count towards an average."""
-    if _has_kernels(image.dtype, sliding):
+    of_bytes = image.dtype in (INT8, UINT8) and kind == "max" and sliding.rank <= SPATIAL_AXES
+    if of_bytes or _has_kernels(image.dtype, sliding):
         batch, channels = image.shape[:2]
-        result = Tensor.empty(FLOAT32, (batch, *_padded(sliding.places, 1), channels))
-        trace.emit(Pool(result, channels_last(image), _spatial_window(sliding.window), kind))
+        result = Tensor.empty(image.dtype, (batch, *spatial_places(sliding), channels))
+        primitive = IntegerPool if of_bytes else Pool
+        trace.emit(primitive(result, channels_last(image), spatial_window(sliding.window), kind))
         return channels_first(result, sliding.rank)
     if kind == "average":
         ones = constant(1, image.dtype).expand((1, 1, *image.shape[2:]))
@@ -179,7 +188,11 @@ def _padded(values: tuple[Size, ...], filler: int) -> Shape:
     return (filler,) * (SPATIAL_AXES - len(values)) + values
 
 
-def _spatial_window(window: Window) -> Window:
+def spatial_places(sliding: Sliding) -> Shape:
+    return _padded(sliding.places, 1)
+
+
+def spatial_window(window: Window) -> Window:
     ones = (1,) * (SPATIAL_AXES - len(window.kernel))
     kernel, strides = ones + window.kernel, ones + window.strides
     return Window(kernel, strides, ones + window.dilations, _padded(window.pads, 0))

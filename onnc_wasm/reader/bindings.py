@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir.dtypes import FLOATS, STORABLE, Array, DType
+from onnc_wasm.ir.dtypes import CODES, FLOATS, STORABLE, Array, DType
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.reader.model import Input
 from onnc_wasm.reader.tensors import dtype_of
@@ -141,7 +141,7 @@ def _dtype(value: onnx.ValueInfoProto) -> DType:
         found = (kind or "untyped_type").removesuffix("_type")
         raise Error(f"input {value.name!r} is of the kind {found!r}; only tensors are supported")
     dtype = dtype_of(value.type.tensor_type.elem_type)
-    if dtype not in STORABLE:
+    if dtype not in STORABLE | CODES:
         name = onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type).lower()
         raise Error(f"input {value.name!r} has the type {name}, which is not supported")
     return dtype

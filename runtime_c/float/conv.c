@@ -65,10 +65,6 @@ static void conv_gather_row(const onnc_layer *layer, float *to, int32_t depth, c
   }
 }
 
-ONNC_INLINE bool conv_is_inside(onnc_taps taps, int32_t tap) {
-  return tap >= taps.begin && tap < taps.end;
-}
-
 static void conv_gather(const onnc_layer *layer, float *to, int32_t depth, const float *source,
                         onnc_range pixels) {
   const onnc_geometry *g = &layer->geometry;
@@ -80,7 +76,7 @@ static void conv_gather(const onnc_layer *layer, float *to, int32_t depth, const
     float *patch = to + (pixel - pixels.begin) * depth;
     for (int32_t z = 0; z < g->kernel[ONNC_DEPTH]; z++) {
       for (int32_t y = 0; y < g->kernel[ONNC_HEIGHT]; y++, patch += run) {
-        if (conv_is_inside(line.depth, z) && conv_is_inside(line.height, y)) {
+        if (onnc_is_inside(line.depth, z) && onnc_is_inside(line.height, y)) {
           const int32_t offset =
               line.offset + z * onnc_tap_step(g, ONNC_DEPTH) + y * onnc_tap_step(g, ONNC_HEIGHT);
           conv_gather_row(layer, patch, depth, source + offset,

@@ -4,6 +4,7 @@
 
 #include "float/kernels.h"
 #include "float/vector.h"
+#include "portion.h"
 
 /* output = finish(bias + residual + left @ right), each sum taken in the order of its terms.
 
@@ -36,32 +37,9 @@ ONNC_INLINE onnc_product onnc_part_of(onnc_product p, onnc_range rows, onnc_rang
   return p;
 }
 
-/* The next of the fewest blocks of at most `most` that cover `left`, all of nearly one size. */
-ONNC_INLINE int32_t onnc_even_block(int32_t left, int32_t most) {
-  return onnc_ceil_div(left, onnc_ceil_div(left, most));
-}
-
-typedef struct {
-  onnc_range products, rows, columns;
-} onnc_portion;
-
-/* What a share takes of `count` products. Dividing the longer side lets each thread read only
-   its own part of the larger operand. */
 ONNC_INLINE onnc_portion onnc_portion_of(const onnc_share *share, int32_t count, int32_t rows,
                                          int32_t columns) {
-  onnc_portion portion = {{0, count}, {0, rows}, {0, columns}};
-  if (ONNC_THREADS == 1) return portion;
-  if (count % share->count == 0 && rows < count * columns) {
-    portion.products = onnc_range_of(share, count);
-  } else if (rows >= columns) {
-    portion.rows = onnc_range_of(share, rows);
-  } else {
-    const int32_t unit = 2 * ONNC_LANES;
-    const onnc_range units = onnc_range_of(share, onnc_ceil_div(columns, unit));
-    portion.columns.begin = onnc_min(units.begin * unit, columns);
-    portion.columns.end = onnc_min(units.end * unit, columns);
-  }
-  return portion;
+  return onnc_portion_in(share, count, rows, columns, 2 * ONNC_LANES);
 }
 
 #endif

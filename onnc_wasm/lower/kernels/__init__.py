@@ -1,6 +1,7 @@
 """Chooses kernels: replaces each computing primitive by the calls that carry it out."""
 
 from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.integer import IntegerConv, IntegerPool, PackedMatMul
 from onnc_wasm.ir.primitives import (
     Block,
     Conv,
@@ -14,7 +15,7 @@ from onnc_wasm.ir.primitives import (
     Step,
 )
 from onnc_wasm.ir.program import Graph
-from onnc_wasm.lower.kernels import convolution, matmul, nests, pooling
+from onnc_wasm.lower.kernels import convolution, integer, matmul, nests, packed, pooling
 from onnc_wasm.lower.kernels.context import Context
 from onnc_wasm.lower.options import Options
 
@@ -53,4 +54,10 @@ def _calls(primitive: Primitive, context: Context) -> list[Call] | None:
             return convolution.calls(primitive, context)
         case Pool():
             return [pooling.call(primitive)]
+        case IntegerConv():
+            return integer.conv_calls(primitive, context)
+        case IntegerPool():
+            return [integer.pool_call(primitive)]
+        case PackedMatMul():
+            return [packed.call(primitive, context)]
     return None

@@ -1,0 +1,225 @@
+"""The quantised operators that onnxruntime's tools write, in the domain `com.microsoft`.
+
+Most are a standard operator between a dequantisation and a quantisation, and are lowered as that.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DType
+from onnc_wasm.lower import quantized, registry, schema
+from onnc_wasm.lower.known import known_array
+from onnc_wasm.lower.ops.quantization import (
+    by_columns,
+    by_rows,
+    dynamic_quantize_linear,
+    requantized,
+    single,
+)
+from onnc_wasm.lower.quantized import products
+from onnc_wasm.lower.quantized.grid import BYTES, Grid
+from onnc_wasm.lower.quantized.stored import Stored
+from onnc_wasm.lower.tensor import Tensor, constant, stretch
+from onnc_wasm.reader.model import Node
+
+DOMAIN = "com.microsoft"
+_OPSET = 17
+
+
+def standard(
+    node: Node, name: str, *inputs: Tensor, opset: int = _OPSET, **attributes: Any
+) -> Tensor:
+    """Lowers an operator of ONNX's own, as a part of `node`."""
+    node = replace(node, domain="", operator=name, opset=opset, attributes=attributes)
+    lowering = registry.find(node)
+    assert lowering is not None
+    schema.check(node, inputs)
+    return quantized.lower(lowering, node, inputs)[0]
+
+
+def _real(values: Tensor | None, scale: Tensor | None, zero: Tensor | None) -> Tensor:
+    if values is None or scale is None:
+        raise Error("an operand or its scale is missing")
+    if values.dtype not in BYTES:
+        raise Error(f"an operand is {values.dtype.name}, not int8 or uint8")
+    return single(values, scale, zero).real()
+
+
+def _unary(name: str) -> None:
+    @registry.operator(f"QLinear{name}", domain=DOMAIN)
+    def lower(
+        x: Tensor,
+        x_scale: Tensor,
+        x_zero: Tensor | None,
+        y_scale: Tensor,
+        y_zero: Tensor | None = None,
+        *,
+        node: Node,
+        **attributes: Any,
+    ) -> Tensor:
+        attributes = {"axis": -1} | attributes if name == "Softmax" else attributes
+        channels_last = name.endswith("Pool") and attributes.pop("channels_last", 0) and x.rank > 2
+        real = _real(x.move_axis(-1, 1) if channels_last else x, x_scale, x_zero)
+        y = requantized(standard(node, name, real, **attributes), y_scale, y_zero, x.dtype)
+        return y.move_axis(1, -1) if channels_last else y
+
+
+def _binary(name: str) -> None:
+    @registry.operator(f"QLinear{name}", domain=DOMAIN)
+    def lower(
+        a: Tensor,
+        a_scale: Tensor,
+        a_zero: Tensor | None,
+        b: Tensor,
+        b_scale: Tensor,
+        b_zero: Tensor | None,
+        y_scale: Tensor,
+        y_zero: Tensor | None = None,
+        *,
+        node: Node,
+    ) -> Tensor:
+        real = standard(node, name, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
+        return requantized(real, y_scale, y_zero, a.dtype)
+
+
+for _name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax"):
+    _unary(_name)
+_binary("Add")
+_binary("Mul")
+
+
+@registry.operator("QLinearConcat", domain=DOMAIN)
+def qlinear_concat(
+    y_scale: Tensor, y_zero: Tensor, *triples: Tensor | None, axis: int, node: Node
+) -> Tensor:
+    if not triples or len(triples) % 3:
+        raise Error("each part must come with a scale and a zero point")
+    parts = [_real(*triples[start : start + 3]) for start in range(0, len(triples), 3)]
+    return requantized(standard(node, "Concat", *parts, axis=axis), y_scale, y_zero)
+
+
+@registry.operator("QLinearWhere", domain=DOMAIN)
+def qlinear_where(
+    condition: Tensor,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    y: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    z_scale: Tensor,
+    z_zero: Tensor,
+    *,
+    node: Node,
+) -> Tensor:
+    real = standard(node, "Where", condition, _real(x, x_scale, x_zero), _real(y, y_scale, y_zero))
+    return requantized(real, z_scale, z_zero)
+
+
+@registry.operator("QGemm", domain=DOMAIN)
+def qgemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    bias: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    if (a.rank, b.rank) != (2, 2):
+        raise Error(f"A and B must be matrices, not {list(a.shape)} and {list(b.shape)}")
+    left = single(a.move_axis(0, 1) if transA else a, a_scale * alpha, a_zero)
+    sums = products.matmul(left, by_columns(b.move_axis(0, 1) if transB else b, b_scale, b_zero))
+    real = replace(sums, bias=None if bias is None else stretch(bias, sums.sums.shape)).real()
+    return real if y_scale is None else requantized(real, y_scale, y_zero)
+
+
+@registry.operator("MatMulIntegerToFloat", domain=DOMAIN)
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    y = products.matmul(by_rows(a, a_scale, a_zero), by_columns(b, b_scale, b_zero)).real()
+    return y if bias is None else y + stretch(bias, y.shape)
+
+
+@registry.operator("DynamicQuantizeMatMul", domain=DOMAIN)
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    values, scale, zero = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(values, b, scale, b_scale, zero, b_zero, bias)
+
+
+@registry.operator("MatMulNBits", domain=DOMAIN)
+def matmul_n_bits(
+    a: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+    node: Node,
+) -> Tensor:
+    """`accuracy_level` permits less than float32 arithmetic, and that is all that is used."""
+    if groups is not None:
+        raise Error("input 'g_idx' is not supported")
+    if weight_prepacked or not 2 <= bits <= 8:
+        name, value = ("weight_prepacked", weight_prepacked) if weight_prepacked else ("bits", bits)
+        raise Error(f"attribute {name!r} cannot be {value}")
+    if min(K, N, block_size) < 1 or block_size % 8:
+        raise Error(f"attributes 'K', 'N' and 'block_size' cannot be {K}, {N} and {block_size}")
+    blocks = -(-K // block_size)
+    dtype: DType = np.dtype(ml_dtypes.uint4) if bits <= 4 else UINT8
+    codes = _fields(_rows("B", packed, UINT8, N, blocks * block_size * bits // 8), bits)[:, :K]
+    if zeros is None:
+        zero = constant(1 << bits - 1, INT32).expand((N, blocks))
+    elif zeros.dtype in FLOATS:
+        zero = Tensor.of(_rows("zero_points", zeros, FLOAT32, N, blocks))
+    else:
+        fields = _fields(_rows("zero_points", zeros, UINT8, N, -(-blocks * bits // 8)), bits)
+        zero = constant(fields[:, :blocks], INT32)
+    scale = Tensor.of(_rows("scales", scales, FLOAT32, N, blocks))
+    weights = Stored(Tensor.of(codes.view(dtype)), Grid(dtype, scale, zero, 1, block_size))
+    y = standard(node, "MatMul", a, weights.permute([1, 0]).real())
+    return y if bias is None else y + stretch(bias, y.shape)
+
+
+def _rows(name: str, tensor: Tensor, dtype: DType, *shape: int) -> Array:
+    array = known_array(tensor)
+    if array.dtype != dtype or array.size != math.prod(shape):
+        raise Error(
+            f"input {name!r} must hold {dtype}{list(shape)}, not {array.dtype}{list(array.shape)}"
+        )
+    return array.reshape(shape)
+
+
+def _fields(rows: Array, bits: int) -> Array:
+    """Cuts each row of bytes into numbers of `bits` bits, the lowest first."""
+    starts = np.arange(0, 8 * rows.shape[1] - bits + 1, bits)
+    wide = np.pad(rows, ((0, 0), (0, 1))).astype(np.uint16)
+    pairs = (wide[:, :-1] | wide[:, 1:] << 8)[:, starts // 8]
+    return np.asarray(pairs >> (starts % 8).astype(np.uint16) & (1 << bits) - 1, UINT8)

@@ -1,0 +1,128 @@
+"""Sums over 8-bit tensors, in the forms that the integer primitives take."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.dtypes import INT32, DType
+from onnc_wasm.ir.integer import IntegerConv, IntegerPool, Requantization
+from onnc_wasm.ir.primitives import Window
+from onnc_wasm.ir.sizes import Shape
+from onnc_wasm.lower import products, trace, windows
+from onnc_wasm.lower.arrange import copy, reshape
+from onnc_wasm.lower.quantized.grid import BYTES, Grid
+from onnc_wasm.lower.quantized.stored import Stored
+from onnc_wasm.lower.quantized.sums import Sums
+from onnc_wasm.lower.tensor import Tensor, stretch
+from onnc_wasm.lower.windows import Sliding
+
+_ONE_TAP = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
+
+
+def convolve(image: Stored, weights: Stored, sliding: Sliding, groups: int) -> Sums:
+    """The image has a single grid, and the weights one for each filter at most."""
+    _check_types(image, weights)
+    # This checks the shapes. Where the kernel takes over, nothing reads it.
+    plain = windows.convolve(_centred(image), _centred(weights), sliding, groups)
+    filters = weights.values.shape[0]
+    scale, zeros = (reshape(part, [part.size]) for part in (weights.grid.scale, weights.grid.zero))
+    scale = (image.grid.scale * scale).unsqueeze(range(1, 1 + sliding.rank))
+    if sliding.rank > windows.SPATIAL_AXES or weights.values.size == 0:
+        return Sums(plain, scale, 1)
+    batch, _, *space = image.values.shape
+    values = replace(image.values, shape=(batch, weights.values.shape[1] * groups, *space))
+    source, kernels = windows.by_groups(values, weights.values, groups)
+    count, outputs, *patch = kernels.shape
+    matrices = reshape(kernels, (count, outputs, sizes.product(patch))).move_axis(1, 2)
+    zeros = reshape(stretch(zeros, (filters,)), (count, 1, outputs)).expand(matrices.shape)
+    window = windows.spatial_window(sliding.window)
+
+    def run(dtype: DType, requantization: Requantization | None) -> Tensor:
+        shape = (batch, *windows.spatial_places(sliding), count, outputs)
+        result = Tensor.empty(dtype, shape)
+        zero = image.grid.zero
+        trace.emit(IntegerConv(result, source, zero, matrices, zeros, window, requantization))
+        return windows.channels_first(reshape(result, (*shape[:-2], filters)), sliding.rank)
+
+    return _sums(run, scale, 1)
+
+
+def matmul(left: Stored, right: Stored) -> Sums:
+    """numpy's `matmul`. Neither grid varies along the axis that is summed."""
+    _check_types(left, right)
+    plain = products.matmul(_centred(left), _centred(right))
+    a, b, scale = left.values, right.values, left.grid.scale * right.grid.scale
+    if min(a.rank, b.rank) == 1 and scale.rank >= 2:
+        scale = scale.pick(-1 if b.rank == 1 else -2, 0)
+    if left.grid.zero.unexpand().size != 1 or b.rank == 1 or b.size == 0:
+        return Sums(plain, scale)
+    zero = reshape(left.grid.zero.unexpand(), ())
+    depth, columns = b.shape[-2:]
+    a = replace(a, shape=(*a.shape[:-1], depth))
+    if all(extent == 1 for extent in b.shape[:-2]):
+        batch: Shape = b.shape[:-2]
+        rows = sizes.product(a.shape[:-1])
+    else:
+        batch, rows = (plain.shape[:-1], 1) if a.rank == 1 else (plain.shape[:-2], a.shape[-2])
+        a = stretch(a, (*batch, rows, depth))
+    count = sizes.product(batch)
+    a = reshape(a, (count, rows, depth))
+    source = _as_image(a if a.is_contiguous_along(2) else copy(a))
+    matrices = reshape(stretch(b, (*batch, depth, columns)), (count, depth, columns))
+    zeros = reshape(stretch(right.grid.zero, (*batch, 1, columns)), (count, 1, columns))
+    zeros = zeros.expand(matrices.shape)
+
+    def run(dtype: DType, requantization: Requantization | None) -> Tensor:
+        if requantization:
+            requantization = requantization.replace_views(
+                lambda values: Tensor.of(np.tile(values.array, sizes.high(count)))
+            )
+        result = Tensor.empty(dtype, (count, rows, columns))
+        output = _as_image(result)
+        trace.emit(IntegerConv(output, source, zero, matrices, zeros, _ONE_TAP, requantization))
+        return reshape(result, plain.shape)
+
+    return _sums(run, scale, -1)
+
+
+def average(
+    image: Stored, sliding: Sliding, counts_pads: bool, requantization: Requantization, dtype: DType
+) -> Tensor:
+    """Where padding counts, the multiplier has been divided by the size of the window."""
+    batch, channels = image.values.shape[:2]
+    result = Tensor.empty(dtype, (batch, *windows.spatial_places(sliding), channels))
+    source, window = windows.channels_last(image.values), windows.spatial_window(sliding.window)
+    kind: Literal["sum", "average"] = "sum" if counts_pads else "average"
+    trace.emit(IntegerPool(result, source, window, kind, image.grid.zero, requantization))
+    return windows.channels_first(result, sliding.rank)
+
+
+def _sums(
+    run: Callable[[DType, Requantization | None], Tensor], scale: Tensor, channels: int
+) -> Sums:
+    origins = trace.origins()
+
+    def requantized(requantization: Requantization, grid: Grid) -> Tensor:
+        with trace.on_behalf_of(*origins, *trace.origins()):
+            return run(grid.dtype, requantization)
+
+    return Sums(run(INT32, None), scale, channels, requantized)
+
+
+def _as_image(matrices: Tensor) -> Tensor:
+    """One line of pixels, with a group for each matrix."""
+    return matrices.move_axis(0, 1).unsqueeze([0, 1, 2])
+
+
+def _centred(operand: Stored) -> Tensor:
+    return operand.unfolded().cast(INT32) - operand.grid.zero
+
+
+def _check_types(*operands: Stored) -> None:
+    for operand in operands:
+        if operand.values.dtype not in BYTES:
+            raise Error(f"an operand is {operand.values.dtype.name}, not int8 or uint8")

@@ -1,0 +1,117 @@
+/* Convolution as a product: the patches under a few output pixels become rows in scratch, widened
+   to 16 bits and less their zero point. Padding is then plain 0. */
+#include "int8/gemm.h"
+
+enum { PATCH_LANES = 8 };
+
+typedef struct {
+  const onnc_geometry *geometry;
+  int32_t inputs, row_values;
+  int16_t flip, zero;
+} patch_format;
+
+ONNC_INLINE void patch_copy(int16_t *to, const uint8_t *from, int32_t count, onnc_shorts flip,
+                            onnc_shorts zero) {
+  if (count < PATCH_LANES) {
+    ONNC_ROLLED for (int32_t i = 0; i < count; i++) to[i] = (from[i] ^ flip[0]) - zero[0];
+    return;
+  }
+  const uint8_t *last = from + count - PATCH_LANES;
+  *(onnc_shorts *)(to + count - PATCH_LANES) = (onnc_widen(last) ^ flip) - zero;
+  ONNC_ROLLED for (; from < last; from += PATCH_LANES, to += PATCH_LANES) {
+    *(onnc_shorts *)to = (onnc_widen(from) ^ flip) - zero;
+  }
+}
+
+ONNC_INLINE void patch_clear(int16_t *to, int32_t count) {
+  ONNC_ROLLED for (; count >= PATCH_LANES; count -= PATCH_LANES, to += PATCH_LANES) {
+    ONNC_OPAQUE(to);
+    *(onnc_shorts *)to = (onnc_shorts){0};
+  }
+  ONNC_ROLLED for (; count > 0; count--) {
+    ONNC_OPAQUE(to);
+    *to++ = 0;
+  }
+}
+
+/* The same row of taps for several pixels of one line. */
+ONNC_NOINLINE void patch_gather_row(const patch_format *format, int16_t *to, const uint8_t *row,
+                                    int32_t column, int32_t end) {
+  const onnc_geometry *g = format->geometry;
+  const onnc_shorts flip = (onnc_shorts){0} + format->flip, zero = (onnc_shorts){0} + format->zero;
+  const int32_t inputs = format->inputs, wide = g->kernel[ONNC_WIDTH], run = wide * inputs;
+  const int32_t step = g->step[ONNC_WIDTH], tap_step = onnc_tap_step(g, ONNC_WIDTH);
+  const int32_t stride = g->stride[ONNC_WIDTH], row_values = format->row_values;
+  /* Where the taps of a window lie side by side and inside the image, they are one run. */
+  const bool joined = wide == 1 || (tap_step == inputs && g->dilation[ONNC_WIDTH] == 1);
+  const uint32_t origins = joined ? onnc_max(g->input[ONNC_WIDTH] - wide + 1, 0) : 0;
+  int32_t origin = column * stride - g->pad[ONNC_WIDTH];
+  ONNC_ROLLED for (; column < end; column++, origin += stride, to += row_values) {
+    if ((uint32_t)origin < origins) {
+      patch_copy(to, row + origin * step, run, flip, zero);
+      continue;
+    }
+    const onnc_taps taps = onnc_taps_at(g, ONNC_WIDTH, column);
+    patch_clear(to, run);
+    ONNC_ROLLED for (int32_t tap = taps.begin; tap < taps.end; tap++) {
+      patch_copy(to + tap * inputs, row + (origin * step + tap * tap_step), inputs, flip, zero);
+    }
+  }
+}
+
+static void patch_gather(const patch_format *format, int16_t *to, const uint8_t *source,
+                         onnc_range pixels) {
+  const onnc_geometry *g = format->geometry;
+  const int32_t width = g->output[ONNC_WIDTH], run = g->kernel[ONNC_WIDTH] * format->inputs;
+  for (int32_t pixel = pixels.begin, count; pixel < pixels.end; pixel += count) {
+    const onnc_line line = onnc_line_at(g, pixel / width);
+    const int32_t column = pixel % width;
+    count = onnc_min(width - column, pixels.end - pixel);
+    int16_t *patch = to + (pixel - pixels.begin) * format->row_values;
+    for (int32_t z = 0; z < g->kernel[ONNC_DEPTH]; z++) {
+      for (int32_t y = 0; y < g->kernel[ONNC_HEIGHT]; y++, patch += run) {
+        if (onnc_is_inside(line.depth, z) && onnc_is_inside(line.height, y)) {
+          const int32_t offset =
+              line.offset + z * onnc_tap_step(g, ONNC_DEPTH) + y * onnc_tap_step(g, ONNC_HEIGHT);
+          patch_gather_row(format, patch, source + offset, column, column + count);
+        } else {
+          for (int32_t i = 0; i < count; i++) patch_clear(patch + i * format->row_values, run);
+        }
+      }
+    }
+  }
+}
+
+ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_share *share) {
+  const onnc_int8_layer *layer = &args->layer;
+  const onnc_geometry *g = &layer->geometry;
+  /* An odd depth leaves a value in each row as scratch had it, and that meets weights of 0. */
+  const int32_t pairs = (g->kernel[0] * g->kernel[1] * g->kernel[2] * layer->inputs + 1) / 2;
+  const int32_t panel_bytes = pairs * ONNC_PANEL_PAIR * (layer->wide ? 2 : 1);
+  const int32_t panels = onnc_ceil_div(layer->outputs, ONNC_PANEL);
+  const patch_format format = {g, layer->inputs, 2 * pairs, onnc_flip(layer->source.is_signed),
+                               onnc_unsigned_zero(&layer->source)};
+  const int32_t pixels = onnc_line_count(g) * g->output[ONNC_WIDTH];
+  const onnc_portion mine =
+      onnc_portion_in(share, layer->groups, pixels, layer->outputs, ONNC_PANEL);
+  for (int32_t group = mine.products.begin; group < mine.products.end; group++) {
+    const uint8_t *source = (const uint8_t *)layer->source.data + group * layer->source.group;
+    for (onnc_range rows = mine.rows; rows.begin < mine.rows.end; rows.begin = rows.end) {
+      rows.end = rows.begin + onnc_even_pairs(mine.rows.end - rows.begin, args->staged_rows);
+      patch_gather(&format, share->scratch, source, rows);
+      for (int32_t column = mine.columns.begin; column < mine.columns.end; column += ONNC_PANEL) {
+        onnc_int8_sink sink;
+        onnc_open_sink(&sink, &args->output, &args->finish, group, column, layer->outputs);
+        const int32_t panel = group * panels + column / ONNC_PANEL;
+        const onnc_int8_product product = {
+            .left = share->scratch,
+            .panel = (const int8_t *)layer->weights + panel * panel_bytes,
+            .output = sink.data + rows.begin * sink.pixel_bytes,
+            .rows = rows.end - rows.begin,
+            .pairs = pairs,
+        };
+        (layer->wide ? onnc_int8_wide_gemm : onnc_int8_narrow_gemm)(&product, &sink);
+      }
+    }
+  }
+}
