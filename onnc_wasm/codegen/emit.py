@@ -22,7 +22,8 @@ from onnc_wasm.manifest import Dimension, Manifest, Port
 
 def emit(program: Program, name: str) -> Source:
     names, calls = Names(program), program.calls
-    routines = [call.kernel for _, call in calls if isinstance(call.kernel, Routine)]
+    kernels = [part.kernel for _, call in calls for part in call.parts]
+    routines = [kernel for kernel in kernels if isinstance(kernel, Routine)]
     axes, derived = _port_axes(program)
     for symbol in axes.values():
         names.number(symbol)

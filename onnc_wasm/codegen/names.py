@@ -3,7 +3,7 @@
 import textwrap
 
 from onnc_wasm.codegen import expressions
-from onnc_wasm.ir.call import Activation, Argument, Nest, Routine
+from onnc_wasm.ir.call import Activation, Argument, InScratch, Nest, Routine, Slices
 from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.sizes import Size, Symbol, Varying
 from onnc_wasm.ir.view import Buffer, View
@@ -16,6 +16,8 @@ class Names:
 
     def __init__(self, program: Program) -> None:
         self.symbols = {symbol: i for i, symbol in enumerate(program.graph.given_symbols)}
+        kernels = (call.kernel for _, call in program.calls)
+        self._indices = {kernel.index for kernel in kernels if isinstance(kernel, Slices)}
         self.nests: dict[Nest, str] = {}
         self.activations: dict[Activation, str] = {}
         self.buffers: dict[Buffer, str] = {
@@ -32,7 +34,10 @@ class Names:
         return self.symbols.setdefault(symbol, len(self.symbols))
 
     def size(self, size: Size) -> str:
-        return expressions.size(size, lambda symbol: f"SIZE({self.number(symbol)})")
+        def spelled(symbol: Symbol) -> str:
+            return "slice" if symbol in self._indices else f"SIZE({self.number(symbol)})"
+
+        return expressions.size(size, spelled)
 
     def kernel(self, kernel: Routine | Nest) -> str:
         if isinstance(kernel, Routine):
@@ -48,6 +53,8 @@ class Names:
         match value:
             case View():
                 return self.address(value)
+            case InScratch(dtype, start, element):
+                return f"({expressions.c_type(dtype)} *)(own + {start}) + ({self.size(element)})"
             case Activation():
                 return self.activations.setdefault(value, f"activation_{len(self.activations)}")
             case bool():

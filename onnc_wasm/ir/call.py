@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 from onnc_wasm.ir.dtypes import DType
 from onnc_wasm.ir.formula import Formula
-from onnc_wasm.ir.primitives import Combine, Primitive
-from onnc_wasm.ir.sizes import Size
+from onnc_wasm.ir.primitives import Combine, HoldsViews, Primitive
+from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.ir.view import Buffer, View
 
 
@@ -56,10 +56,30 @@ class Activation:
     formula: Formula
 
 
+@dataclass(frozen=True)
+class Slices(HoldsViews):
+    """A kernel to generate: `calls` for each `index` below `count`, all on one thread."""
+
+    index: Symbol
+    count: Size
+    calls: tuple[Call, ...]
+    private_bytes: int  # At the start of scratch. The calls' own scratch follows.
+
+
+@dataclass(frozen=True)
+class InScratch:
+    """The address of an element of an array that lies at byte `start` of a thread's scratch."""
+
+    dtype: DType
+    start: int
+    element: Size
+
+
 # A view stands for the address of its first element; a dict, for a struct; a str, for a constant
 # that the kernel's header names.
 Argument: TypeAlias = (
-    "Size | float | str | View | Activation | tuple[Argument, ...] | dict[str, Argument] | None"
+    "Size | float | str | View | InScratch | Activation | None"
+    "| tuple[Argument, ...] | dict[str, Argument]"
 )
 
 
@@ -67,7 +87,7 @@ Argument: TypeAlias = (
 class Call(Primitive):
     """Runs a kernel on `arguments` and `outputs`, which are the fields of its struct."""
 
-    kernel: Routine | Nest
+    kernel: Routine | Nest | Slices
     outputs: dict[str, Argument]
     arguments: dict[str, Argument]
     label: str  # What it does, for people.
@@ -75,6 +95,11 @@ class Call(Primitive):
     spread: bool = False  # Worth dividing between threads.
     scratch_bytes: int = 0  # For each thread.
     overwrites: tuple[Buffer, ...] = ()  # Inputs that its one output may lie exactly over.
+
+    @property
+    def parts(self) -> tuple[Call, ...]:
+        """The calls of routines and nests that it comes down to."""
+        return self.kernel.calls if isinstance(self.kernel, Slices) else (self,)
 
     def has_valid_layout(self) -> bool:
         # Strides are already spelled out among the arguments, so no view may change.

@@ -15,11 +15,12 @@ from onnc_wasm.ir.sizes import Shape, Size, Symbol
 from onnc_wasm.ir.view import View
 
 Combine: TypeAlias = Literal["add", "mul", "min", "max"]
+Fault: TypeAlias = Literal["size_mismatch", "size_out_of_range", "index_out_of_range", "loop_limit"]
 
 
 @dataclass(frozen=True)
 class HoldsViews:
-    def replace_views(self, replacement: Callable[[View], View]) -> Self:
+    def replace_views(self, replacement: Callable[[View], object]) -> Self:
         def visit(part: Any) -> Any:
             if isinstance(part, View):
                 return replacement(part)
@@ -242,6 +243,20 @@ def pixel_stride(image: View) -> Size | None:
 
 
 @dataclass(frozen=True)
+class Sweep(Primitive):
+    """Runs `body` for each `index` below `count`, in any order or at once.
+
+    What the body writes outside `outputs` is each turn's own.
+    """
+
+    outputs: tuple[View, ...]
+    index: Symbol
+    count: Size
+    body: tuple[Primitive, ...]
+    name: str
+
+
+@dataclass(frozen=True)
 class If(Primitive):
     condition: View
     then: Block = field(default_factory=list)
@@ -296,4 +311,4 @@ class Require(Primitive):
     least: Size
     size: Size
     most: Size
-    fault: Literal["size_mismatch", "size_out_of_range", "index_out_of_range", "loop_limit"]
+    fault: Fault

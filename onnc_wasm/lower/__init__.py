@@ -2,8 +2,8 @@
 
 from onnc_wasm.ir.program import Program
 from onnc_wasm.lower import kernels, passes, storage
+from onnc_wasm.lower.memory.plan import plan
 from onnc_wasm.lower.options import Options
-from onnc_wasm.lower.plan import plan
 from onnc_wasm.lower.translate import translate
 from onnc_wasm.reader.model import Model
 

@@ -36,11 +36,13 @@ ONNC_INLINE void depthwise_adjacent(onnc_vector *sums, const float *inputs, cons
 /* Adds one tap. Within a `group` of several channels, each input feeds all the lanes. */
 ONNC_INLINE void depthwise_tap(depthwise_sums sums, const float *const *inputs,
                                const float *const *weights, int32_t across, const int group) {
-  ONNC_UNROLLED for (int c = 0; c < group; c++) {
+  ONNC_ROLLED for (int c = 0; c < group; c++) {
     ONNC_UNROLLED for (int v = 0; v < TURN_VECTORS; v++) {
       const onnc_vector weight = onnc_load(weights[v] + c * ONNC_LANES);
+      const float *first = inputs[v] + c;
+      ONNC_OPAQUE(first);
       ONNC_UNROLLED for (int p = 0; p < TURN_PIXELS; p++) {
-        const float *input = inputs[v] + p * across + c;
+        const float *input = first + p * across;
         sums[v][p] =
             onnc_madd(group == 1 ? onnc_load(input) : onnc_splat(*input), weight, sums[v][p]);
       }
@@ -82,12 +84,13 @@ ONNC_INLINE void depthwise_store(const depthwise_row *row, depthwise_sums sums, 
   }
 }
 
-/* With `taps` of 0, the kernel's width, stride and dilation are whatever the layer says. */
+/* With `taps` of 0, the kernel's width and dilation are whatever the layer says; so is a `stride`
+   of 0. */
 ONNC_INLINE void depthwise_compute(const depthwise_row *row, const int taps, const int stride,
                                    const int group) {
   const onnc_geometry *g = &row->args->layer.geometry;
   const int32_t wide = taps ? taps : g->kernel[ONNC_WIDTH], tall = g->kernel[ONNC_HEIGHT];
-  const int32_t across = (taps ? stride : g->stride[ONNC_WIDTH]) * BAND_CHANNELS;
+  const int32_t across = (stride ? stride : g->stride[ONNC_WIDTH]) * BAND_CHANNELS;
   const int32_t down = g->dilation[ONNC_HEIGHT] * row->line, width = g->output[ONNC_WIDTH];
 
   ONNC_ROLLED for (int32_t channel = 0; channel < row->channels;
@@ -131,8 +134,11 @@ ONNC_INLINE void depthwise_compute(const depthwise_row *row, const int taps, con
 }
 
 ONNC_INTERNAL void onnc_depthwise_any(const depthwise_row *row) { depthwise_compute(row, 0, 0, 1); }
-ONNC_INTERNAL void onnc_depthwise_fours(const depthwise_row *row) {
-  depthwise_compute(row, 0, 0, 4);
+ONNC_INTERNAL void onnc_depthwise_fours_by_1(const depthwise_row *row) {
+  depthwise_compute(row, 0, 1, 4);
+}
+ONNC_INTERNAL void onnc_depthwise_fours_by_2(const depthwise_row *row) {
+  depthwise_compute(row, 0, 2, 4);
 }
 ONNC_INTERNAL void onnc_depthwise_3_by_1(const depthwise_row *row) {
   depthwise_compute(row, 3, 1, 1);

@@ -79,8 +79,9 @@ ONNC_INTERNAL void onnc_conv(const onnc_conv_args *args, const onnc_share *share
 /* The inner loops of the next two kernels are arguments, so a module holds only those it uses. */
 struct onnc_depthwise_row;
 typedef void onnc_depthwise_loop(const struct onnc_depthwise_row *row);
-ONNC_INTERNAL onnc_depthwise_loop onnc_depthwise_any, onnc_depthwise_fours, onnc_depthwise_3_by_1,
-    onnc_depthwise_3_by_2, onnc_depthwise_5_by_1, onnc_depthwise_5_by_2;
+ONNC_INTERNAL onnc_depthwise_loop onnc_depthwise_any, onnc_depthwise_fours_by_1,
+    onnc_depthwise_fours_by_2, onnc_depthwise_3_by_1, onnc_depthwise_3_by_2, onnc_depthwise_5_by_1,
+    onnc_depthwise_5_by_2;
 
 struct onnc_winograd_pixels;
 typedef void onnc_winograd_transform(const struct onnc_winograd_pixels *pixels, float *planes,

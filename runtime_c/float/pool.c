@@ -61,6 +61,10 @@ ONNC_INLINE void pool_line(const onnc_pool_args *args, int32_t index, const bool
     ONNC_ROLLED for (; c + block <= channels; c += block) {
       pool_channels(&window, output + c, corner + c, greatest, POOL_VECTORS, ONNC_LANES);
     }
+    if (c + block / 2 <= channels) {
+      pool_channels(&window, output + c, corner + c, greatest, POOL_VECTORS / 2, ONNC_LANES);
+      c += block / 2;
+    }
     ONNC_ROLLED for (; c < channels; c += ONNC_LANES) {
       pool_channels(&window, output + c, corner + c, greatest, 1, channels - c);
     }

@@ -13,9 +13,10 @@ from onnc_wasm.ir.primitives import (
     Reduce,
     Scatter,
     Step,
+    Sweep,
 )
 from onnc_wasm.ir.program import Graph
-from onnc_wasm.lower.kernels import convolution, integer, matmul, nests, packed, pooling
+from onnc_wasm.lower.kernels import convolution, integer, matmul, nests, packed, pooling, sweeps
 from onnc_wasm.lower.kernels.context import Context
 from onnc_wasm.lower.options import Options
 
@@ -54,6 +55,9 @@ def _calls(primitive: Primitive, context: Context) -> list[Call] | None:
             return convolution.calls(primitive, context)
         case Pool():
             return [pooling.call(primitive)]
+        case Sweep():
+            inner = [call for part in primitive.body for call in _calls(part, context) or ()]
+            return [sweeps.call(primitive, inner)]
         case IntegerConv():
             return integer.conv_calls(primitive, context)
         case IntegerPool():

@@ -18,7 +18,9 @@ BAND_FLOATS = 1 << 13
 def fits(conv: Conv) -> bool:
     groups, outputs, *_, inputs = conv.weights.shape
     side_by_side = all(view.strides[4] == 4 for view in views_in((conv.output, conv.epilogue)))
-    in_fours = groups != 1 and inputs == outputs == 4 and side_by_side
+    in_fours = (
+        groups != 1 and inputs == outputs == 4 and side_by_side and conv.window.strides[2] <= 2
+    )
     return conv.is_flat and (conv.is_depthwise or in_fours)
 
 
@@ -52,5 +54,5 @@ def calls(conv: Conv, context: Context) -> list[Call]:
 def _inner_loop(conv: Conv) -> str:
     taps, stride, dilation = conv.window.kernel[2], conv.window.strides[2], conv.window.dilations[2]
     if not conv.is_depthwise:
-        return "fours"
+        return f"fours_by_{stride}"
     return f"{taps}_by_{stride}" if taps in (3, 5) and stride <= 2 and dilation == 1 else "any"

@@ -22,7 +22,7 @@ COSTLY = frozenset({"exp", "log", "tanh", "erf", "sigmoid", "sqrt"})
 
 def map_call(step: Map) -> Call:
     output, operands = step.output, formulas.views(step.formula)
-    call = _call(output, operands, formulas.abstract(step.formula), output.order, _label(step))
+    call = _call(output, operands, formulas.abstract(step.formula), _loop_order(step), _label(step))
     # An input may lie under the output if each of its elements is read just as it is replaced.
     aligned = {view.buffer for view in operands if lies_like(view, output)}
     aligned -= {view.buffer for view in operands if not lies_like(view, output)}
@@ -62,6 +62,20 @@ def lies_like(view: View, output: View) -> bool:
         and view.covers_buffer
         and output.covers_buffer
     )
+
+
+def _loop_order(step: Map) -> Sequence[int]:
+    """The output's, unless that would give a costly formula too short a loop for vectors."""
+    order = [axis for axis in step.output.order if step.output.shape[axis] != 1]
+    costly = not COSTLY.isdisjoint(_operations(step.formula))
+    views = merge_axes([view.permute(step.output.order) for view in (step.output, *step.reads)])
+    if costly and views[0].rank > 1 and sizes.high(views[0].shape[-1]) <= SHORT_LOOP:
+        return [order[-1], *(axis for axis in step.output.order if axis != order[-1])]
+    return step.output.order
+
+
+def _operations(formula: Formula) -> list[str]:
+    return [part.operation for part in formulas.walk(formula) if isinstance(part, Apply)]
 
 
 def _split_indexed(view: View, count: int) -> tuple[View, list[tuple[Size, Size]]]:
@@ -111,7 +125,7 @@ def _call(
     for index, (extent, stride) in enumerate(lookups):
         arguments |= {f"extent{index}": extent, f"stride{index}": stride}
 
-    operations = [part.operation for part in formulas.walk(formula) if isinstance(part, Apply)]
+    operations = _operations(formula)
     contiguous = all(access.strides[-1] is not None for access in (target, *sources))
     indices_stay = all(access.strides[-1] == 0 for access in sources[len(sources) - len(lookups) :])
     vectorize = (
@@ -146,6 +160,5 @@ def _call(
 
 def _label(step: Map) -> str:
     if isinstance(step.formula, Apply):
-        parts = formulas.walk(step.formula)
-        return "map " + " ".join(dict.fromkeys(p.operation for p in parts if isinstance(p, Apply)))
+        return "map " + " ".join(dict.fromkeys(_operations(step.formula)))
     return "copy" if isinstance(step.formula, View) else "fill"

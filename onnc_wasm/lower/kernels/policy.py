@@ -18,7 +18,7 @@ IDLE_DEPTH = 4
 # Weights come from main memory on each run, and there is no prefetch instruction to hide that.
 WEIGHT_BYTES_PER_CYCLE = 8
 # The price put on a byte of memory, and on the time to fill it at load. At this price 512 channels
-# at 7x7 take F(2,3): F(4,3) is a tenth faster there, with more than twice the weights.
+# at 7x7 take F(2,3): F(4,3) is a fifth faster there, with more than twice the weights.
 CYCLES_PER_EXPANDED_BYTE = 0.1
 # To find the pixels of one tile.
 TILE_CYCLES = 600

@@ -7,6 +7,7 @@ from onnc_wasm.lower.passes.maps import fuse_maps
 from onnc_wasm.lower.passes.padding import fuse_padding
 from onnc_wasm.lower.passes.prologues import fuse_prologues
 from onnc_wasm.lower.passes.prune import prune
+from onnc_wasm.lower.passes.sweeps import fuse_sweeps
 from onnc_wasm.lower.passes.uses import Uses
 
 __all__ = ["optimize", "prune"]
@@ -21,6 +22,7 @@ def optimize(graph: Graph) -> None:
         fuse_prologues,
         elide_copies,
         fuse_padding,
+        fuse_sweeps,
     ):
         rewrite(uses)
-    uses.sweep()
+        uses.tidy()

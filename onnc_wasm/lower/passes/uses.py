@@ -13,7 +13,7 @@ class Uses:
         self.readers: dict[Buffer, dict[Step, None]] = defaultdict(dict)
         self.writers: dict[Buffer, dict[Step, None]] = defaultdict(dict)
         self._ports = graph.ports
-        self._blocks: list[Block] = []
+        self.blocks: list[Block] = []
         self._block_of: dict[Step, Block] = {}
         self._position: dict[Step, int] = {}
         self._index(graph.steps)
@@ -64,13 +64,13 @@ class Uses:
         self._forget(step)
         del self._block_of[step]
 
-    def sweep(self) -> None:
+    def tidy(self) -> None:
         """Takes the removed steps out of their blocks."""
-        for block in self._blocks:
+        for block in self.blocks:
             block[:] = [step for step in block if step in self]
 
     def _index(self, block: Block) -> None:
-        self._blocks.append(block)
+        self.blocks.append(block)
         for step in block:
             self._block_of[step] = block
             self._position[step] = len(self._position)

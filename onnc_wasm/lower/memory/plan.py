@@ -7,8 +7,8 @@ from onnc_wasm.ir.call import Call
 from onnc_wasm.ir.primitives import Block, walk
 from onnc_wasm.ir.program import Graph, Placement, Program
 from onnc_wasm.ir.view import Buffer
-from onnc_wasm.lower.lifetimes import Timeline
-from onnc_wasm.lower.placement import Slot, aligned, first_gap, peak, place
+from onnc_wasm.lower.memory.lifetimes import Timeline
+from onnc_wasm.lower.memory.placement import Slot, aligned, first_gap, peak, place
 from onnc_wasm.weight_file import HEADER_BYTES
 
 # wasm32 addresses 4 GiB, of which the stack, the code's data and scratch need a little.

@@ -1,0 +1,1 @@
+"""Gives every buffer a fixed place."""
