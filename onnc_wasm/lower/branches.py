@@ -9,10 +9,11 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT32, INT64
-from onnc_wasm.ir.primitives import Block, If, Require, SetSize
+from onnc_wasm.ir.primitives import Block, Fault, If, Require, SetSize
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.arrange import reshape
+from onnc_wasm.lower.reductions import reduce
 from onnc_wasm.lower.tensor import Tensor, assign, constant, leading_order
 
 Branch: TypeAlias = Callable[[], Sequence[Tensor]]
@@ -26,6 +27,15 @@ def flag(condition: Tensor) -> Tensor:
     if condition.dtype != BOOL:
         raise Error(f"the condition is {condition.dtype}, not bool")
     return reshape(condition, ())
+
+
+def fail_if(conditions: Tensor, fault: Fault) -> None:
+    """Ends the run if any element is true."""
+    any_holds = reduce("max", conditions, range(conditions.rank))
+    choice = If(flag(any_holds))
+    with trace.inside(choice.then):
+        _fail(fault)
+    trace.emit(choice)
 
 
 def choose(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
@@ -44,7 +54,7 @@ def choose(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
                 if block is choice.otherwise and not possible:
                     raise
                 block.clear()
-                trace.emit(Require(0, 1, 0, "size_mismatch"))
+                _fail("size_mismatch")
                 which = "then" if block is choice.then else "else"
                 trace.note(f"a run that takes the {which} branch will fail, at {misfit}")
     blocks, outcomes = zip(*possible, strict=True)
@@ -53,6 +63,10 @@ def choose(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     results = [_join(blocks, values) for values in zip(*outcomes, strict=True)]
     trace.emit(choice)
     return results
+
+
+def _fail(fault: Fault) -> None:
+    trace.emit(Require(0, 1, 0, fault))
 
 
 def _join(blocks: Sequence[Block], values: Sequence[Tensor]) -> Tensor:

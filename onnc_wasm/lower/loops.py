@@ -68,7 +68,8 @@ def repeat_unbounded(
     else:
         limit = sizes.LARGEST - 1
         draft = _draft(limit, initial, body)
-    with trace.inside(guard := []):
+    guard: Block = []
+    with trace.inside(guard):
         trace.emit(Require(0, draft.index.size, limit - 1, "loop_limit"))
     draft.block[:0] = guard
     return _finish(draft, sizes.minimum(count, limit + 1), starts, may_stop=True)
@@ -79,9 +80,11 @@ def _draft(most_turns: int, initial: Sequence[Tensor], body: Body) -> _Draft:
     ranges: list[Ranges] = [{} for _ in initial]
     while True:
         index = trace.new_symbol(0, max(most_turns - 1, 0))
-        with trace.inside(before := []):
+        before: Block = []
+        block: Block = []
+        with trace.inside(before):
             state = [Carried(*pair) for pair in zip(initial, ranges, strict=True)]
-        with trace.inside(block := []):
+        with trace.inside(block):
             current = [carried.read() for carried in state]
             turn = body(index.size, current)
         wider = [

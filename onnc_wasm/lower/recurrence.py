@@ -10,8 +10,8 @@ from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.lower import loops, trace
 from onnc_wasm.lower.arrange import concat, fitted, flip
+from onnc_wasm.lower.branches import fail_if
 from onnc_wasm.lower.products import matmul
-from onnc_wasm.lower.reductions import reduce
 from onnc_wasm.lower.tensor import Tensor, apply, constant, where
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -157,8 +157,7 @@ class Layer:
     def _checked_lengths(self, lengths: Tensor) -> Tensor:
         count, batch = self._x.shape[:2]
         lengths = fitted("sequence_lens", lengths, (batch,)).cast(INT64)
-        strays = reduce("max", (lengths < 0) | (lengths > count), [0]).pick(0, 0)
-        trace.found_size(strays.cast(INT64), 0, 0)
+        fail_if((lengths < 0) | (lengths > count), "size_out_of_range")
         return lengths.unsqueeze([1])
 
 

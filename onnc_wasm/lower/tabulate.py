@@ -158,7 +158,7 @@ def _fit(table: Array, source: Varying) -> Size | None:
     values = np.arange(sizes.low(source), sizes.high(source) + 1)
     slope = (table[-1] - table[0]) / (len(table) - 1)
     for divisor in range(1, MOST_DIVISOR + 1):
-        factor = round(slope * divisor)
+        factor: int = round(slope * divisor)
         if np.ptp(table[:1024] * divisor - factor * values[:1024]) >= divisor:
             continue  # Most candidates fail early on.
         shifts = table * divisor - factor * values

@@ -22,11 +22,12 @@ def translate(model: onnx_model.Model, options: Options) -> Graph:
         inputs = {name: Tensor.empty(port.dtype, port.shape) for name, port in model.inputs.items()}
         trace.declare_inputs(inputs)
         results = lower_graph(model.graph, list(inputs.values()), {})
-        outputs = {
-            name: _output(name, result)
-            for name, result in zip(model.graph.outputs, results, strict=True)
-        }
-        return Graph(dict(inputs), dict(outputs), steps, notes=trace.notes() + quantized.notes())
+        graph = Graph(dict(inputs), {}, steps)
+        for name, result in zip(model.graph.outputs, results, strict=True):
+            if (strings := labels.as_labelled(result)) is not None:
+                result, graph.labels[name] = strings, strings.labels
+            graph.outputs[name] = _output(name, result)
+        return replace(graph, notes=trace.notes() + quantized.notes())
 
 
 def is_supported(node: onnx_model.Node) -> bool:

@@ -10,7 +10,7 @@ from onnc_wasm import compiler
 
 
 class Graph:
-    """`g.Relu(x, name=value)` adds a node. An array becomes an initializer; None, an absent input."""
+    """`g.Relu(x, name=value)` adds a node. An array is an initializer; None, an absent input."""
 
     def __init__(self, opset=17, seed=0):
         self.opset = opset

@@ -1,0 +1,37 @@
+/* Kernels for classical machine learning. All their arrays are dense. */
+#ifndef ONNC_ML_KERNELS_H
+#define ONNC_ML_KERNELS_H
+
+#include "onnc.h"
+
+typedef enum { ONNC_FOREST_SUM, ONNC_FOREST_MIN, ONNC_FOREST_MAX } onnc_forest_aggregate;
+
+/* Walks each tree to a leaf, and combines the leaves' votes. A least or greatest of none is NaN.
+
+   A link is the number of a fork, or ~n for leaf n. A fork is four numbers: its feature; the
+   outcomes that count as true (1 less, 2 equal, 4 greater, 8 NaN); its false and its true link. */
+typedef struct {
+  double *output;      /* [samples, targets] */
+  const double *input; /* [samples, features] */
+  const int32_t *roots, *forks;
+  const double *thresholds;
+  const int32_t *leaf_starts; /* Leaf n has the votes from leaf_starts[n] to leaf_starts[n + 1]. */
+  const int32_t *vote_targets;
+  const double *vote_weights;
+  int32_t samples, features, trees, targets;
+  onnc_forest_aggregate aggregate;
+} onnc_forest_args;
+
+ONNC_INTERNAL void onnc_forest(const onnc_forest_args *args, const onnc_share *share);
+
+/* The probability of each class, from the chance that the first of each pair beats the second.
+   Pairs go (0, 1), (0, 2), ..., (1, 2), ... Its scratch holds classes * (classes + 1) doubles. */
+typedef struct {
+  double *output;        /* [samples, classes] */
+  const double *chances; /* [samples, pairs] */
+  int32_t samples, classes;
+} onnc_couple_args;
+
+ONNC_INTERNAL void onnc_couple(const onnc_couple_args *args, const onnc_share *share);
+
+#endif

@@ -1,0 +1,71 @@
+"""Random graphs against onnxruntime, with the optimising passes on and off.
+
+For more than the few dozen here:
+
+    python -m tests.fuzz.test_random_graphs --graphs 5000 --first-seed 1000
+"""
+
+import argparse
+
+import numpy as np
+import pytest
+
+from onnc_wasm import compiler
+from tests.support.graphs import reference
+from tests.support.random_graphs import random_model
+
+GRAPHS_PER_MODULE = 8
+# A wrong rewrite is wrong by about the values' own size, and a deep graph's rounding by far less.
+TOLERANCE = 5e-4
+
+
+def differences(seeds):
+    """A line for each graph and setting under which some output is not onnxruntime's."""
+    case, found = random_model(seeds), {}
+    expected = [reference(case.model, feeds) for feeds in case.feeds]
+    for optimize in (True, False):
+        program = compiler.plan(case.model, dims=case.dims, optimize=optimize)
+        with compiler.instantiate(program) as model:
+            for feeds, wanted in zip(case.feeds, expected, strict=True):
+                for (name, got), want in zip(model.run(feeds).items(), wanted, strict=True):
+                    if not agree(got, want):
+                        found[f"seed {case.seed_of[name]} differs with {optimize=}"] = None
+    return list(found)
+
+
+def agree(got, want):
+    allowed = TOLERANCE * np.abs(want).max(initial=1)
+    return got.shape == want.shape and np.allclose(got, want, 0, allowed)
+
+
+@pytest.mark.parametrize("first", range(0, 32, GRAPHS_PER_MODULE))
+def test_random_graphs_agree_with_onnxruntime(first):
+    assert differences(range(first, first + GRAPHS_PER_MODULE)) == []
+
+
+def failures(seeds):
+    """As `differences`, and a crash is pinned on its seed."""
+    try:
+        return differences(seeds)
+    except Exception as error:
+        if len(seeds) == 1:
+            return [f"seed {seeds[0]} raises {error!r}"]
+        return [line for seed in seeds for line in failures([seed])] or [f"{seeds}: {error!r}"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--graphs", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=0)
+    options = parser.parse_args()
+    seeds, count = range(options.first_seed, options.first_seed + options.graphs), 0
+    for start in range(0, len(seeds), GRAPHS_PER_MODULE):
+        for line in failures(seeds[start : start + GRAPHS_PER_MODULE]):
+            print(line, flush=True)
+            count += 1
+    print(f"{len(seeds)} graphs, {count} failure(s)")
+    return int(count > 0)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
