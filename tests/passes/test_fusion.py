@@ -117,6 +117,22 @@ def test_only_zeros_around_an_image_become_a_convolutions_padding(g, pads, value
     assert (kernels(g, result(g, y)) == ["conv", "conv"]) == fuses
 
 
+@pytest.mark.parametrize(
+    ("rectified", "pads", "expected"),
+    [
+        (False, 0, ["average", "matmul"]),
+        (False, 1, ["average", "matmul"]),
+        (True, 0, ["matmul", "average"]),
+    ],
+)
+def test_averaging_moves_before_a_linear_layer(g, rectified, pads, expected):
+    y = conv(g, image(g, 6), 6, 5, side=1)
+    y = g.AveragePool(
+        g.Relu(y) if rectified else y, kernel_shape=[2, 2], strides=[2, 2], pads=[pads] * 4
+    )
+    assert kernels(g, result(g, y)) == expected
+
+
 @pytest.mark.parametrize("style", ["operator", "divide", "reciprocal"])
 def test_layer_normalization_is_one_call(g, style):
     x, (scale, shift), epsilon = g.input(2, 5, 300), g.normal(2, 300), np.float32(1e-5)

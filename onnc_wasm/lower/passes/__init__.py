@@ -5,6 +5,7 @@ from onnc_wasm.lower.passes.copies import elide_copies
 from onnc_wasm.lower.passes.epilogues import fuse_activations, fuse_epilogues
 from onnc_wasm.lower.passes.maps import fuse_maps
 from onnc_wasm.lower.passes.padding import fuse_padding
+from onnc_wasm.lower.passes.pooling import average_first
 from onnc_wasm.lower.passes.prologues import fuse_prologues
 from onnc_wasm.lower.passes.prune import prune
 from onnc_wasm.lower.passes.sweeps import fuse_sweeps
@@ -17,6 +18,7 @@ def optimize(graph: Graph) -> None:
     uses = Uses(graph)
     for rewrite in (
         fuse_epilogues,
+        average_first,
         fuse_maps,
         fuse_activations,
         fuse_prologues,
