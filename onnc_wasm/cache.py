@@ -27,6 +27,8 @@ def fetch(key: Iterable[str | bytes], make: Callable[[], bytes]) -> bytes:
     content = _read(entry)
     if content is None:
         content = make()
+        if len(content) > LIMIT_BYTES // 2:  # It would push out everything else.
+            return content
         with contextlib.suppress(OSError):  # A full or read-only disk must not fail a build.
             _write(entry, content)
             is_large = len(content) * _STORES_BETWEEN_TRIMS > LIMIT_BYTES

@@ -26,7 +26,7 @@ class NativeInstance:
                 self._library = ctypes.CDLL(shutil.copy(path, folder))
                 manifest = self._call("manifest", ctypes.c_char_p)
             except (OSError, AttributeError) as error:
-                raise Error(f"{path}: not a library built by onnc-wasm for this machine") from error
+                raise Error(f"{path}: cannot be loaded as a model's library: {error}") from error
         self.description = abi.Description.from_json(manifest, str(path))
 
     def _call(self, function: str, result: type, *arguments: int) -> Any:

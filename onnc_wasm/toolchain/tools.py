@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from onnc_wasm import cache
+from onnc_wasm import cache, progress
 from onnc_wasm.errors import Error
 from onnc_wasm.toolchain import sources
 
@@ -33,13 +33,18 @@ class Tool:
 
     command: tuple[str, ...]
 
+    @property
+    def identity(self) -> list[str]:
+        """Changes when the command does, or the program behind it."""
+        program = Path(self.command[0]).stat()
+        return [*self.command, f"{program.st_size} {program.st_mtime_ns}"]
+
     def make(self, arguments: Sequence[str], inputs: Mapping[str, bytes]) -> bytes:
         """Runs in a folder that holds only `inputs`; `arguments` must write the file `output`.
 
         The result therefore depends on nothing but the cache's key, and holds no path.
         """
-        program = Path(self.command[0]).stat()
-        key = [*self.command, f"{program.st_size} {program.st_mtime_ns}", *arguments]
+        key = [*self.identity, *arguments]
         files = [part for entry in sorted(inputs.items()) for part in entry]
         return cache.fetch([*key, *files], lambda: self._run(arguments, inputs))
 
@@ -135,4 +140,11 @@ def in_parallel(jobs: Iterable[Callable[[], _Result]]) -> list[_Result]:
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     )
     with ThreadPoolExecutor(processors) as pool:
-        return list(pool.map(lambda job: job(), jobs))
+        pending, results = [pool.submit(job) for job in jobs], []
+        try:
+            for number, future in enumerate(pending, 1):
+                progress.report(f"compiling C, file {number} of {len(pending)}")
+                results.append(future.result())
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return results

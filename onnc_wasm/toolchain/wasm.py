@@ -1,6 +1,7 @@
 """Compiles and links WebAssembly modules that need no C library."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -9,8 +10,16 @@ from onnc_wasm.toolchain import libm, tools
 # Named one by one, so that a newer clang cannot bring in a feature that Safari 16.4 lacks.
 _FEATURES = ("simd128", "bulk-memory", "sign-ext", "nontrapping-fptoint", "mutable-globals")
 _C_FLAGS = ("--target=wasm32", "-mcpu=mvp", "-nostdlibinc", *(f"-m{name}" for name in _FEATURES))
-# With the stack below all data, an overflow is a trap.
-_LINK_FLAGS = ("--no-entry", "--stack-first", "-zstack-size=262144", "--no-growable-memory", "-O2")
+# The stack comes first, so that an overflow is a trap; then the model's memory; then other data.
+_STACK_BYTES = 256 * 1024
+_MODEL_MEMORY = re.compile(r"^static _Alignas\(64\) uint8_t memory\[(\d+)u\];$", re.MULTILINE)
+_LINK_FLAGS = (
+    "--no-entry",
+    "--stack-first",
+    f"-zstack-size={_STACK_BYTES}",
+    "--no-growable-memory",
+    "-O2",
+)
 _SHARED_MEMORY = ("--import-memory", "--shared-memory", "--export=__stack_pointer")
 
 
@@ -30,7 +39,9 @@ def modules(recipes: Sequence[Recipe]) -> list[bytes]:
     """Builds all the recipes at once."""
     clang = tools.wasm_clang()
     jobs = [
-        functools.partial(clang.compile, unit, _flags(recipe), recipe.data.get(unit))
+        functools.partial(
+            clang.compile, _with_fixed_memory(unit), _flags(recipe), recipe.data.get(unit)
+        )
         for recipe in recipes
         for unit in recipe.units
     ]
@@ -38,17 +49,29 @@ def modules(recipes: Sequence[Recipe]) -> list[bytes]:
     return [_link(recipe, [next(objects) for _ in recipe.units]) for recipe in recipes]
 
 
+def _with_fixed_memory(unit: str) -> str:
+    """Turns model.c's array `memory` into an address, behind which `_link` leaves room.
+
+    A WebAssembly object file spells out every zero of an array, so it would be as large as the
+    model. And wasm-ld aborts on static data that points more than 2 GiB into one.
+    """
+    return _MODEL_MEMORY.sub(rf"#define memory (*(uint8_t (*)[\1u]){_STACK_BYTES})", unit)
+
+
 def _flags(recipe: Recipe) -> list[str]:
     return [*_C_FLAGS, *(["-matomics"] if recipe.shared_memory else []), *recipe.flags]
 
 
 def _link(recipe: Recipe, objects: list[bytes]) -> bytes:
-    flags = [*_LINK_FLAGS, "--threads=1"]
+    room = sum(int(size) for unit in recipe.units for size in _MODEL_MEMORY.findall(unit))
+    flags = [*_LINK_FLAGS, f"--global-base={_STACK_BYTES + room}", "--threads=1"]
     if recipe.needs_libm:
         objects.append(libm.library())
     if recipe.shared_memory:
         # libm is built without atomics, which is sound because it keeps no state.
         flags += [*_SHARED_MEMORY, "--no-check-features"]
     if not recipe.keep_names:
-        flags += ["--strip-all", "--compress-relocations"]
+        flags.append("--strip-all")
+        if room < 1 << 30:  # wasm-ld would misspell the addresses of data above 2 GiB.
+            flags.append("--compress-relocations")
     return tools.zig("wasm-ld").link(objects, flags)
