@@ -1,8 +1,27 @@
 """Compiles ONNX models to small, fast WebAssembly."""
 
-from onnc_wasm import backend
-from onnc_wasm.compiler import build
-from onnc_wasm.errors import Error
-from onnc_wasm.host import Model, load
+import importlib
+from typing import TYPE_CHECKING
 
-__all__ = ["Error", "Model", "backend", "build", "load"]
+from onnc_wasm.errors import Error
+
+if TYPE_CHECKING:
+    from onnc_wasm import backend, edit
+    from onnc_wasm.building import Build, build
+    from onnc_wasm.host import Model, load
+
+__all__ = ["Build", "Error", "Model", "backend", "build", "edit", "load"]
+
+# Each is imported at its first use: running a build needs no compiler, and a cached one no numpy.
+_HOMES = {"Build": "building", "build": "building", "Model": "host", "load": "host"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(f"{__name__}.{_HOMES.get(name, name)}")
+        return getattr(module, name) if name in _HOMES else module
+
+    def __dir__():
+        return __all__

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import platformdirs
@@ -21,20 +21,28 @@ def folder() -> Path:
     return Path(os.environ.get("ONNC_WASM_CACHE") or platformdirs.user_cache_dir("onnc-wasm"))
 
 
-def fetch(key: Iterable[str | bytes], make: Callable[[], bytes]) -> bytes:
+def fetch(key: Sequence[str | bytes], make: Callable[[], bytes]) -> bytes:
     """The bytes stored under `key`, which must hold all that `make` depends on."""
-    entry = folder() / "objects" / _name(key)
-    content = _read(entry)
+    content = find(key)
     if content is None:
         content = make()
-        if len(content) > LIMIT_BYTES // 2:  # It would push out everything else.
-            return content
-        with contextlib.suppress(OSError):  # A full or read-only disk must not fail a build.
-            _write(entry, content)
-            is_large = len(content) * _STORES_BETWEEN_TRIMS > LIMIT_BYTES
-            if is_large or int(entry.name, 16) % _STORES_BETWEEN_TRIMS == 0:
-                _trim(entry.parent)
+        store(key, content)
     return content
+
+
+def find(key: Iterable[str | bytes]) -> bytes | None:
+    return _read(folder() / "objects" / _name(key))
+
+
+def store(key: Iterable[str | bytes], content: bytes) -> None:
+    if len(content) > LIMIT_BYTES // 2:  # It would push out everything else.
+        return
+    entry = folder() / "objects" / _name(key)
+    with contextlib.suppress(OSError):  # A full or read-only disk must not fail a build.
+        _write(entry, content)
+        is_large = len(content) * _STORES_BETWEEN_TRIMS > LIMIT_BYTES
+        if is_large or int(entry.name, 16) % _STORES_BETWEEN_TRIMS == 0:
+            _trim(entry.parent)
 
 
 def _name(key: Iterable[str | bytes]) -> str:
@@ -70,10 +78,10 @@ def _write(entry: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _trim(store: Path) -> None:
+def _trim(objects: Path) -> None:
     """Keeps the most recently used entries that fit the limit."""
     entries = []
-    for path in store.iterdir():
+    for path in objects.iterdir():
         with contextlib.suppress(FileNotFoundError):
             entries.append((path.stat(), path))
     kept = 0

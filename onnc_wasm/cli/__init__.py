@@ -13,7 +13,10 @@ COMMANDS: tuple[str, ...] = ("build", "run", "verify", "profile", "detect", "edi
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit codes: 0, 1 for a refusal or a failed check, 2 for wrong usage."""
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # Importing every command takes longer than some of them take to run.
+    named = [name for name in arguments[:1] if name in COMMANDS]
+    options = _parser(named or COMMANDS).parse_args(arguments)
     try:
         return int(options.handler(options))
     except Error as error:
@@ -26,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 1
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="onnc-wasm", description="Compile ONNX models to WebAssembly, and run them."
     )
@@ -34,6 +37,6 @@ def _parser() -> argparse.ArgumentParser:
         "--version", action="version", version=importlib.metadata.version("onnc-wasm")
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in COMMANDS:
+    for name in names:
         importlib.import_module(f"{__name__}.{name}").register(commands)
     return parser

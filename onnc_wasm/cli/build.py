@@ -4,8 +4,11 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from onnc_wasm import compiler
+from onnc_wasm.building import build
+from onnc_wasm.building.summary import summary
 from onnc_wasm.cli import options as flags
+from onnc_wasm.cli.printing import show
+from onnc_wasm.cli.status import status_line
 from onnc_wasm.targets import TARGETS
 
 
@@ -23,18 +26,16 @@ def register(commands: Any) -> None:
 
 
 def _build(options: argparse.Namespace) -> int:
-    built = compiler.build(
-        options.model,
-        options.folder,
-        target=options.target,
-        threads=options.threads,
-        embed=options.embed,
-        keep_c=options.keep_c,
-        **flags.bindings(options),
-        **flags.tuning(options),
-    )
-    for note in built.notes:
-        print(f"note: {note}")
-    for name, size in built.files.items():
-        print(f"{size:>12,}  {built.folder / name}")
+    with status_line():
+        built = build(
+            options.model,
+            options.folder,
+            target=options.target,
+            threads=options.threads,
+            embed=options.embed,
+            keep_c=options.keep_c,
+            **flags.bindings(options),
+            **flags.tuning(options),
+        )
+    show(summary(built, options.target))
     return 0

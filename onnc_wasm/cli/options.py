@@ -1,12 +1,18 @@
 """The flags that say how to compile a model, shared by the commands that do."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import re
-from typing import Any
+import runpy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from onnc_wasm.lower.options import LOOP_LIMIT
-from onnc_wasm.reader.bindings import Extent
+from onnc_wasm.limits import LOOP_LIMIT
+
+if TYPE_CHECKING:
+    from onnc_wasm.reader.bindings import Extent
 
 
 def add_binding_flags(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +32,13 @@ def add_binding_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="VALUE",
         help="end the model at this value",
+    )
+    parser.add_argument(
+        "--plugin",
+        type=_plugin,
+        action="append",
+        metavar="FILE.py",
+        help="run this file first, so that it can register operators",
     )
 
 
@@ -62,6 +75,16 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
 def tuning(options: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments for `build`."""
     return {name: getattr(options, name) for name in ("loop_limit", "winograd", "optimize")}
+
+
+def _plugin(path: str) -> str:
+    if not Path(path).is_file():
+        raise argparse.ArgumentTypeError(f"{path!r} is not a file")
+    try:
+        runpy.run_path(path)
+    except Exception as error:
+        raise argparse.ArgumentTypeError(f"{path} failed: {error!r}") from None
+    return path
 
 
 def _assignment(text: str) -> tuple[str, str]:

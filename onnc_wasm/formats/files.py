@@ -1,5 +1,6 @@
 """Reads a user's file, and says so when a download left something else in its place."""
 
+import codecs
 from pathlib import Path
 
 from onnc_wasm.errors import Error
@@ -20,8 +21,12 @@ def read_file(path: Path, limit: int = -1) -> bytes:
         raise Error(f"{path}: {error.strerror or error}") from error
     if not data:
         raise Error(f"{path}: the file is empty")
-    opening = data[:256].lstrip().lower()
-    for signature, cause in _STAND_INS.items():
-        if opening.startswith(signature):
-            raise Error(f"{path}: {cause}")
+    if cause := stand_in(data):
+        raise Error(f"{path}: {cause}")
     return data
+
+
+def stand_in(data: bytes) -> str | None:
+    """What to tell the user, if this is how something starts that stands in for a file."""
+    opening = data[:256].removeprefix(codecs.BOM_UTF8).lstrip().lower()
+    return next((cause for start, cause in _STAND_INS.items() if opening.startswith(start)), None)

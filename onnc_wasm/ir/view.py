@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import Array, DType
@@ -47,6 +48,7 @@ class View:
     offset: Size = 0
 
     def __post_init__(self) -> None:
+        limits.check_rank("a tensor", len(self.shape))
         if 1 in self.shape:
             strides = (0 if n == 1 else s for n, s in zip(self.shape, self.strides, strict=True))
             object.__setattr__(self, "strides", tuple(strides))

@@ -14,10 +14,15 @@ from onnc_wasm.ir.sizes import Size, Varying
 # A result may outgrow its operands by this many elements. Beyond that, computing it at run time
 # is cheaper than downloading it.
 GROWTH_LIMIT = 1 << 16
+# Joining a constant to itself doubles it at each node. Operands count together only up to this.
+JOINED_LIMIT = 1 << 24
+# The most elements of a constant that only repeats a smaller one.
+REPEATED_LIMIT = 1 << 22
 
 
 def is_worth_folding(result_size: int, operands: Sequence[Array]) -> bool:
-    return result_size <= GROWTH_LIMIT + sum(operand.size for operand in operands)
+    counts = [operand.size for operand in operands]
+    return result_size <= GROWTH_LIMIT + min(sum(counts), max([JOINED_LIMIT, *counts]))
 
 
 def fold(operation: str, operands: Sequence[Array], dtype: DType) -> Array | None:

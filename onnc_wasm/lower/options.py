@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-
-LOOP_LIMIT = 1024
+from onnc_wasm.limits import LOOP_LIMIT
 
 
 @dataclass(frozen=True)

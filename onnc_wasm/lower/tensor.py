@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
+from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import scalar
-from onnc_wasm.ir.dtypes import BOOL, CODES, INT64, STORABLE, DType
+from onnc_wasm.ir.dtypes import BOOL, CODES, INT64, NOT_A_TENSOR, STORABLE, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.primitives import Map
 from onnc_wasm.ir.sizes import Shape, Size, Varying
@@ -18,6 +20,8 @@ from onnc_wasm.ir.view import View
 from onnc_wasm.lower import fold, trace
 
 Value: TypeAlias = "Tensor | float | Size"
+
+LONGEST_CONSTANT_RANGE = 1 << 20
 
 
 class Tensor(View):
@@ -102,8 +106,15 @@ def constant(values: object, dtype: DType) -> Tensor:
 
 
 def arange(count: Size, dtype: DType = INT64) -> Tensor:
+    """A constant, unless it is so long that the run had better compute it, from two short ones."""
     highest = count.bounds[1] if isinstance(count, Varying) else count
-    return Tensor.of(np.arange(highest, dtype=dtype)).narrow(0, 0, count)
+    if highest <= LONGEST_CONSTANT_RANGE:
+        return Tensor.of(np.arange(highest, dtype=dtype)).narrow(0, 0, count)
+    limits.check_shape("a range", [highest])
+    width = math.isqrt(highest) + 1
+    starts = Tensor.of(np.arange(0, highest, width, dtype=dtype))
+    rows = starts.unsqueeze([1]) + arange(width, dtype)
+    return Tensor(rows.buffer, (count,), (1,))
 
 
 def apply(operation: str, *values: Value) -> Tensor:
@@ -172,6 +183,8 @@ def leading_order(tensors: Sequence[View]) -> tuple[int, ...]:
 
 
 def check_storable(dtype: DType) -> None:
+    if dtype == NOT_A_TENSOR:
+        raise Error("a sequence or an optional must be taken apart at compile time")
     if dtype not in STORABLE and dtype not in CODES:
         raise Error(f"the type {dtype.name} is not supported at run time")
 

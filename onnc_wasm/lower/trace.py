@@ -20,6 +20,7 @@ from onnc_wasm.ir.primitives import (
 )
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.ir.view import Buffer, View
+from onnc_wasm.lower.budget import Budget
 from onnc_wasm.lower.options import Options
 
 
@@ -35,6 +36,7 @@ class _Trace:
     inputs: dict[str, View] = field(default_factory=dict)
     history: list[Primitive] = field(default_factory=list)  # Of all blocks.
     origins: tuple[Origin, ...] = ()
+    budget: Budget = field(default_factory=Budget)
     numbers: Iterator[int] = field(default_factory=itertools.count)
 
 
@@ -79,6 +81,10 @@ def origins() -> tuple[Origin, ...]:
 
 def options() -> Options:
     return _current.get().options
+
+
+def budget() -> Budget:
+    return _current.get().budget
 
 
 def note(text: str) -> None:

@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
 from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.lower import definitions, halves, labels, ops, quantized, registry, schema, trace
+from onnc_wasm.lower.fold import REPEATED_LIMIT
 from onnc_wasm.lower.known import NeedsConstants, NotKnown
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.tensor import Tensor, assign, constant
@@ -54,6 +56,7 @@ def lower_graph(
 ) -> list[Tensor]:
     refuse_unsupported(graph)
     local = {name: Tensor.of(array) for name, array in graph.constants.items()}
+    trace.budget().credit(list(local.values()))
     local.update(zip(graph.inputs, inputs, strict=True))
     values = ChainMap(local, dict(outer))
     for node in graph.nodes:
@@ -73,7 +76,11 @@ def _lower_node(node: onnx_model.Node, values: Mapping[str, Tensor]) -> list[Ten
         lower = functools.partial(quantized.lower, lowering, _in_scope(node, values))
         with trace.on_behalf_of(Origin(node.operator, node.name)):
             lower = functools.partial(halves.in_float32, node, lower=lower)
-            return [_settled(result) for result in labels.as_indices(node, inputs, lower)]
+            results = labels.as_indices(node, inputs, lower)
+            if node.operator == "Constant":
+                trace.budget().credit(results)
+            trace.budget().charge(results)
+            return [_settled(result) for result in results]
     except NotKnown as error:
         name = next((n for n in node.inputs if n and values[n].buffer is error.tensor.buffer), "")
         which = f"its input {name!r}" if name else "an input that decides a shape"
@@ -110,8 +117,18 @@ def _in_scope(node: onnx_model.Node, values: Mapping[str, Tensor]) -> onnx_model
 
 
 def _settled(tensor: Tensor) -> Tensor:
-    """The fixed sizes picked out of a shape that varies are plain constants."""
-    if tensor.is_known and not tensor.is_constant:
+    """The fixed sizes picked out of a shape that varies are plain constants.
+
+    A vast repetition of a constant is left to the run, or a reader would spell it out here.
+    """
+    if not tensor.is_known:
+        return tensor
+    if sizes.high(tensor.size) > max(REPEATED_LIMIT, sizes.high(tensor.buffer.size)):
+        memory = Tensor.empty(tensor.dtype, [tensor.buffer.size])
+        assign(memory, replace(memory, buffer=tensor.buffer))
+        memory.buffer.mutable = True  # Keeps the passes from undoing the copy.
+        return replace(tensor, buffer=memory.buffer)
+    if not tensor.is_constant:
         return constant(tensor.unexpand().array, tensor.dtype).expand(tensor.shape)
     return tensor
 

@@ -8,7 +8,9 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
+from onnc_wasm import limits
 from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import CODES, FLOATS, STORABLE, Array, DType
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.reader.model import Input
@@ -65,6 +67,7 @@ def bind_constant(value: onnx.ValueInfoProto, given: ArrayLike) -> Array:
         return converted
     fixed = [axis for axis in declared if isinstance(axis, int)]
     if converted.ndim == 0 and len(fixed) == len(declared):
+        limits.check_shape(f"input {value.name!r}", fixed)
         return np.broadcast_to(converted, fixed)
     _check_fit(value.name, declared, converted.shape)
     return converted
@@ -93,7 +96,10 @@ def bind_inputs(
     def size(axis: int | str) -> Size:
         return axis if isinstance(axis, int) else _size(axis, extents[axis])
 
-    return {v.name: Input(_dtype(v), tuple(map(size, shapes[v.name]))) for v in declared}, notes
+    inputs = {v.name: Input(_dtype(v), tuple(map(size, shapes[v.name]))) for v in declared}
+    for name, port in inputs.items():
+        limits.check_shape(f"input {name!r}", [sizes.high(extent) for extent in port.shape])
+    return inputs, notes
 
 
 def _named_shape(

@@ -10,14 +10,35 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.reader import functions
 from onnc_wasm.reader.bindings import Bindings, bind_constant, bind_inputs, check_names
-from onnc_wasm.reader.files import ModelSource, read_proto
-from onnc_wasm.reader.model import Graph, Model, Node, Scope
+from onnc_wasm.reader.files import ModelSource, naming, read_proto, read_with_data_files
+from onnc_wasm.reader.model import Graph, Model, Node, Scope, domain_of, function_key
 from onnc_wasm.reader.order import schedule
 from onnc_wasm.reader.tensors import array_of
 
 
 def read(source: ModelSource, bindings: Bindings) -> Model:
+    proto, data_files = read_with_data_files(source)
+    with naming(source):
+        return replace(bind(proto, bindings), data_files=data_files)
+
+
+def read_sound_proto(source: ModelSource, outputs: Sequence[str] = ()) -> onnx.ModelProto:
+    """For those who compile the proto later, when a refusal could no longer name its file."""
     proto = read_proto(source)
+    with naming(source):
+        main_graph(proto, Bindings(outputs=outputs))
+    return proto
+
+
+def bind(proto: onnx.ModelProto, bindings: Bindings) -> Model:
+    graph = main_graph(proto, bindings)
+    declared = {value.name: value for value in proto.graph.input}
+    inputs, notes = bind_inputs([declared[name] for name in graph.inputs], bindings)
+    return Model(graph, inputs, tuple(notes))
+
+
+def main_graph(proto: onnx.ModelProto, bindings: Bindings) -> Graph:
+    """All that does not depend on the inputs' sizes."""
     initialized = _initializers(proto.graph)
     check_names(proto.graph.input, bindings)
     fixed = {
@@ -25,16 +46,14 @@ def read(source: ModelSource, bindings: Bindings) -> Model:
         for value in proto.graph.input
         if value.name in bindings.consts
     }
-    local = {(_domain(each.domain), each.name, each.overload): each for each in proto.functions}
+    local = {function_key(each.domain, each.name, each.overload): each for each in proto.functions}
     scope = Scope(_opsets(proto), local)
     graph = read_graph(proto.graph, scope, initialized | fixed, bindings.outputs)
     _check_closed(graph)
     if bindings.outputs:
         used = {*graph.outputs, *(name for node in graph.nodes for name in node.needs)}
         graph = replace(graph, inputs=tuple(name for name in graph.inputs if name in used))
-    declared = {value.name: value for value in proto.graph.input}
-    inputs, notes = bind_inputs([declared[name] for name in graph.inputs], bindings)
-    return Model(graph, inputs, tuple(notes))
+    return graph
 
 
 def read_graph(
@@ -44,6 +63,8 @@ def read_graph(
     outputs: Sequence[str] = (),
 ) -> Graph:
     inputs = tuple(value.name for value in proto.input if value.name not in constants)
+    if len(set(inputs)) < len(inputs):
+        raise Error(f"two inputs have the same name, among {list(inputs)}")
     outputs = tuple(outputs or (value.name for value in proto.output))
     return _graph(inputs, outputs, constants, list(_read_nodes(proto.node, scope)))
 
@@ -72,19 +93,17 @@ def _graph(
 def _read_nodes(protos: Iterable[onnx.NodeProto], scope: Scope) -> Iterator[Node]:
     """A call to one of the model's own functions gives way to that function's nodes."""
     for proto in protos:
-        key = (_domain(proto.domain), proto.op_type, proto.overload)
-        if key in scope.callers:
-            raise Error(f"the function {proto.op_type!r} calls itself")
+        key = function_key(proto.domain, proto.op_type, proto.overload)
         if (function := scope.functions.get(key)) is None:
             yield read_node(proto, scope)
             continue
         functions.check_attributes(function, proto)
-        inner = Scope({**scope.opsets, **_opsets(function)}, scope.functions, (*scope.callers, key))
+        inner = Scope({**scope.opsets, **_opsets(function)}, scope.functions)
         yield from _read_nodes(functions.inline(function, proto), inner)
 
 
 def read_node(proto: onnx.NodeProto, scope: Scope) -> Node:
-    domain, opsets = _domain(proto.domain), scope.opsets
+    domain, opsets = domain_of(proto.domain), scope.opsets
     name = proto.name or next(filter(None, proto.output), "")
     if domain not in opsets:
         raise Error(f"node {name!r} is of the domain {domain!r}, which the model does not import")
@@ -117,15 +136,14 @@ def _initializers(graph: onnx.GraphProto) -> dict[str, Array]:
     return dense | {tensor.values.name: array_of(tensor) for tensor in graph.sparse_initializer}
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
 def _opsets(model: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
+    opsets = {domain_of(entry.domain): entry.version for entry in model.opset_import}
     newest = onnx.defs.onnx_opset_version()
     if opsets.get("", newest) > newest:
         raise Error(f"the model's opset is {opsets['']}; the newest supported is {newest}")
+    for domain, version in opsets.items():
+        if not 0 < version < 2**31:
+            raise Error(f"the opset of the domain {domain!r} cannot be {version}")
     return opsets
 
 

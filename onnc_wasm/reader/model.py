@@ -14,13 +14,21 @@ from onnc_wasm.ir.sizes import Shape
 FunctionKey: TypeAlias = tuple[str, str, str]  # Domain, name and overload.
 
 
+def domain_of(name: str) -> str:
+    """The standard domain has two names."""
+    return "" if name == "ai.onnx" else name
+
+
+def function_key(domain: str, name: str, overload: str) -> FunctionKey:
+    return domain_of(domain), name, overload
+
+
 @dataclass(frozen=True)
 class Scope:
     """What the names of operators mean at some place in a model."""
 
     opsets: Mapping[str, int]
     functions: Mapping[FunctionKey, onnx.FunctionProto]
-    callers: tuple[FunctionKey, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -83,3 +91,4 @@ class Model:
     graph: Graph
     inputs: dict[str, Input]
     notes: tuple[str, ...]  # What was assumed, for the user to see.
+    data_files: tuple[str, ...] = ()  # Of its external data, relative to its folder.

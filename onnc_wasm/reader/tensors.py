@@ -24,10 +24,15 @@ def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
     try:
         array = onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError):
+        held = f": it has {len(tensor.raw_data):,} bytes" if tensor.HasField("raw_data") else ""
         raise Error(
-            f"tensor {tensor.name!r} does not hold the {dtype}{list(tensor.dims)} that it declares"
+            f"tensor {tensor.name!r} does not hold the {dtype}{list(tensor.dims)}"
+            f" that it declares{held}"
         ) from None
-    return array.astype(str) if array.dtype == object else array
+    if array.dtype == object:
+        return array.astype(str)
+    # C takes a bool to be 0 or 1, and a file may hold any byte.
+    return np.asarray(array.view(np.uint8) != 0) if array.dtype == bool else array
 
 
 def _densify(tensor: onnx.SparseTensorProto) -> Array:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import onnx
 
-from onnc_wasm.compiler import build, instantiate, plan
+from onnc_wasm.building import build
+from onnc_wasm.compiler import instantiate, plan
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array
 from onnc_wasm.host import Model

@@ -6,7 +6,7 @@ from pathlib import Path
 from onnc_wasm.formats.arrays import Array
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.host import load
-from onnc_wasm.reader import Bindings, read_proto
+from onnc_wasm.reader import Bindings, read_sound_proto
 from onnc_wasm.running.compiling import BUILT_SUFFIXES, bindings_for, compile_and_load, run_on
 from onnc_wasm.running.inputs import Note, read_inputs, require_all
 from onnc_wasm.running.slots import compiled_slots, graph_slots
@@ -27,7 +27,7 @@ def run_files(
             require_all(inputs, slots)
             return model.run(inputs)
 
-    proto = read_proto(path)
+    proto = read_sound_proto(path, bindings.outputs)
     slots = graph_slots(proto.graph, bindings)
     inputs = read_inputs(arguments, slots, steps, note)
     if not bindings.outputs:  # An inner value may need only some of the inputs.

@@ -15,7 +15,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.formats.archives import ARCHIVE_SUFFIXES, unpack
 from onnc_wasm.formats.arrays import is_float
 from onnc_wasm.formats.pixels import Preprocessing
-from onnc_wasm.reader import Bindings, ModelSource, read_proto
+from onnc_wasm.reader import Bindings, ModelSource, read_sound_proto
 from onnc_wasm.running.compiling import bindings_for, run_on
 from onnc_wasm.running.inputs import read_inputs
 from onnc_wasm.running.slots import graph_slots
@@ -43,7 +43,7 @@ def verify(
     them, to use in place of seeded values; `bindings` are build's dims, shapes, consts and outputs.
     """
     given = Bindings(**bindings)
-    with _opened(source) as (model, data_sets):
+    with _opened(source, given.outputs) as (model, data_sets):
         subject = Subject(model, given, target, tolerance)
         if data_sets and not inputs and not given.outputs:
             return _judge("its test data", _stored_trials(subject, data_sets), given)
@@ -52,22 +52,24 @@ def verify(
 
 
 @contextlib.contextmanager
-def _opened(source: ModelSource) -> Iterator[tuple[onnx.ModelProto, list[Path]]]:
+def _opened(
+    source: ModelSource, outputs: Sequence[str]
+) -> Iterator[tuple[onnx.ModelProto, list[Path]]]:
     """The model, and the folders of its test data."""
     path = None if isinstance(source, onnx.ModelProto) else Path(source)
     if path and path.is_dir():
         model = zoo.find_model(path)
-        yield read_proto(model), zoo.find_data_sets(model)
+        yield read_sound_proto(model, outputs), zoo.find_data_sets(model)
     elif path and path.suffix.lower() in ARCHIVE_SUFFIXES:
         with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as folder:
             unpack(path, Path(folder))
             try:
-                with _opened(folder) as opened:
+                with _opened(folder, outputs) as opened:
                     yield opened
             except Error as error:  # The user knows the archive, not where it was unpacked.
                 raise Error(str(error).replace(folder, os.fspath(path))) from error
     else:
-        yield read_proto(source), []
+        yield read_sound_proto(source, outputs), []
 
 
 def _stored_trials(subject: Subject, folders: Sequence[Path]) -> Iterator[Trial]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from onnc_wasm.errors import Error
+from onnc_wasm import limits
 from onnc_wasm.ir.call import Call
 from onnc_wasm.ir.primitives import Block, walk
 from onnc_wasm.ir.program import Graph, Placement, Program
@@ -10,11 +10,6 @@ from onnc_wasm.ir.view import Buffer
 from onnc_wasm.lower.memory.lifetimes import Timeline
 from onnc_wasm.lower.memory.placement import Slot, aligned, first_gap, peak, place
 from onnc_wasm.weight_file import HEADER_BYTES
-
-# wasm32 addresses 4 GiB, of which the stack, the code's data and scratch need a little.
-MOST_MEMORY = (1 << 32) - (1 << 26)
-# Kernels index with 32-bit integers.
-MOST_ELEMENTS = (1 << 31) - 1
 
 
 def plan(graph: Graph, setup: Block) -> Program:
@@ -107,10 +102,6 @@ def _load_slots(
 
 
 def _check_limits(buffers: Iterable[Buffer], memory_bytes: int) -> None:
-    if memory_bytes > MOST_MEMORY:
-        raise Error(
-            f"the model needs {memory_bytes / 2**30:,.1f} GiB of memory; WebAssembly has 4 GiB"
-        )
+    limits.check_memory("the model", memory_bytes)
     for buffer in buffers:
-        if buffer.capacity // buffer.dtype.itemsize > MOST_ELEMENTS:
-            raise Error(f"a tensor has {buffer.size} elements; the most is {MOST_ELEMENTS}")
+        limits.check_shape("a tensor", [buffer.capacity // buffer.dtype.itemsize])

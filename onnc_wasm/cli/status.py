@@ -1,0 +1,59 @@
+"""One line on the terminal that shows what long work is doing, and is gone afterwards."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from onnc_wasm import progress
+
+# Quick work shows nothing, rather than a flicker.
+QUIET_SECONDS = 0.5
+_REDRAW_SECONDS = 0.2
+
+
+@contextlib.contextmanager
+def status_line() -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    line = _Line()
+    # A thread keeps the clock going while the work is inside numpy or clang.
+    clock = threading.Thread(target=line.tick, daemon=True)
+    clock.start()
+    try:
+        with progress.reported_to(line.show):
+            yield
+    finally:
+        line.finished.set()
+        clock.join()
+        line.erase()
+
+
+class _Line:
+    def __init__(self) -> None:
+        self.finished = threading.Event()
+        self._start = time.monotonic()
+        self._activity = "starting"
+        self._width = 0
+
+    def show(self, activity: str) -> None:
+        self._activity = activity
+        if (seconds := time.monotonic() - self._start) >= QUIET_SECONDS:
+            text = f"{seconds:3.0f} s  {activity}"
+            self._width = max(self._width, len(text))
+            self._write(f"\r{text:{self._width}}")
+
+    def tick(self) -> None:
+        while not self.finished.wait(_REDRAW_SECONDS):
+            self.show(self._activity)
+
+    def erase(self) -> None:
+        if self._width:
+            self._write(f"\r{'':{self._width}}\r")
+
+    @staticmethod
+    def _write(text: str) -> None:
+        sys.stderr.write(text)
+        sys.stderr.flush()

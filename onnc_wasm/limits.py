@@ -1,0 +1,55 @@
+"""How large a model may be. docs/limits.md lists these for users.
+
+Each lies well above what real models need, and is checked before the work that it bounds.
+"""
+
+import math
+from collections.abc import Sequence
+
+from onnc_wasm.errors import Error
+
+# Protobuf's own limit. Larger models keep their weights as external data.
+MOST_FILE_BYTES = (1 << 31) - 1
+# wasm32 addresses 4 GiB, of which the stack, the code's data and scratch need a little.
+MOST_MEMORY = (1 << 32) - (1 << 26)
+# Kernels index with 32-bit integers.
+MOST_ELEMENTS = (1 << 31) - 1
+# numpy's own limit for broadcasting.
+MOST_RANK = 32
+# With functions expanded, and each subgraph counted as often as it is lowered.
+MOST_NODES = 250_000
+# Subgraphs and function calls within each other. Protobuf itself gives up at 33 subgraphs.
+MOST_NESTING = 24
+# All sparse tensors together, once they are dense.
+MOST_SPARSE_BYTES = 1 << 28
+# The constants computed at compile time may take this much, plus a multiple of the model's own.
+FOLDED_BYTES = 1 << 29
+FOLDED_PER_STORED_BYTE = 16
+# The default for the most turns of a loop that needs memory for each.
+LOOP_LIMIT = 1024
+
+
+def check_rank(subject: str, rank: int) -> None:
+    if rank > MOST_RANK:
+        raise Error(f"{subject} has {rank:,} axes; the most is {MOST_RANK}")
+
+
+def check_shape(subject: str, shape: Sequence[int]) -> None:
+    """An empty axis excuses no other, since strides still span those."""
+    check_rank(subject, len(shape))
+    if math.prod(max(extent, 1) for extent in shape) > MOST_ELEMENTS:
+        raise Error(
+            f"{subject} is too large at {list(shape)}; a tensor may have {MOST_ELEMENTS:,} elements"
+        )
+
+
+def check_memory(subject: str, size: int) -> None:
+    if size > MOST_MEMORY:
+        raise Error(f"{subject} needs {size / 2**30:,.1f} GiB of memory; WebAssembly has 4 GiB")
+
+
+def check_nodes(count: int) -> None:
+    if count > MOST_NODES:
+        raise Error(
+            f"the model has over {MOST_NODES:,} nodes, once its functions and loops are expanded"
+        )
