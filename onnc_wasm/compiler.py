@@ -41,12 +41,14 @@ def plan(
     consts: Mapping[str, ArrayLike] | None = None,
     outputs: Sequence[str] | None = None,
     loop_limit: int = LOOP_LIMIT,
+    weights: str | None = None,
     winograd: bool = True,
     optimize: bool = True,
 ) -> Program:
     """The kernel calls and buffer plan that `build` would write as C."""
     graph = read(model, Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()))
-    return lower(graph, Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit))
+    options = Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit, weights=weights)
+    return lower(graph, options)
 
 
 def instantiate(program: Program) -> host.Model:

@@ -48,13 +48,19 @@ def build(
     embed: bool = False,
     keep_c: bool = False,
     loop_limit: int = LOOP_LIMIT,
+    weights: str | None = None,
     winograd: bool = True,
     optimize: bool = True,
 ) -> Build:
     """Compiles an ONNX file or ModelProto into `folder`, which changes only if all goes well."""
     options: dict[str, Any] = {
         "bindings": (dict(dims or {}), dict(shapes or {}), dict(consts or {}), [*(outputs or ())]),
-        "tuning": {"optimize": optimize, "winograd": winograd, "loop_limit": loop_limit},
+        "tuning": {
+            "optimize": optimize,
+            "winograd": winograd,
+            "loop_limit": loop_limit,
+            "weights": weights,
+        },
         "packaging": {"target": target, "threads": threads, "embed": embed, "keep_c": keep_c},
     }
     make = functools.partial(_compile, model, **options)

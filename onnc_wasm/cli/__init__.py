@@ -8,7 +8,16 @@ from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
 
-COMMANDS: tuple[str, ...] = ("build", "run", "verify", "profile", "detect", "edit", "onnc")
+COMMANDS: tuple[str, ...] = (
+    "build",
+    "run",
+    "verify",
+    "profile",
+    "quantize",
+    "detect",
+    "edit",
+    "onnc",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

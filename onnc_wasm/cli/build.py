@@ -1,6 +1,7 @@
 """`onnc-wasm build`."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,11 @@ def register(commands: Any) -> None:
     parser.add_argument("--threads", action="store_true", help="also build modules with threads")
     parser.add_argument("--embed", action="store_true", help="make one self-contained file")
     parser.add_argument("--keep-c", action="store_true", help="keep the C in the folder")
+    parser.add_argument(
+        "--weights",
+        choices=("fp16", "int8"),
+        help="round the weights to a half or a quarter of their size; arithmetic stays float32",
+    )
     flags.add_binding_flags(parser)
     flags.add_tuning_flags(parser)
     parser.set_defaults(handler=_build)
@@ -34,8 +40,18 @@ def _build(options: argparse.Namespace) -> int:
             threads=options.threads,
             embed=options.embed,
             keep_c=options.keep_c,
+            weights=options.weights,
             **flags.bindings(options),
             **flags.tuning(options),
         )
+        if options.weights:
+            built = replace(built, notes=(*built.notes, *_output_errors(options)))
     show(summary(built, options.target))
     return 0
+
+
+def _output_errors(options: argparse.Namespace) -> list[str]:
+    from onnc_wasm.quantize.storage import output_notes  # Other builds may never need numpy.
+
+    same = flags.bindings(options) | flags.tuning(options)
+    return output_notes(options.model, options.weights, **same)

@@ -33,17 +33,8 @@ STORABLE = FLOATS | INTEGERS | {BOOL}
 
 SMALL_INTEGERS: frozenset[DType] = frozenset(map(np.dtype, ("int2", "uint2", "int4", "uint4")))
 SMALL_FLOATS: frozenset[DType] = frozenset(
-    np.dtype(f"float{name}")
-    for name in [
-        "8_e4m3fn",
-        "8_e4m3fnuz",
-        "8_e5m2",
-        "8_e5m2fnuz",
-        "8_e8m0fnu",
-        "6_e2m3fn",
-        "6_e3m2fn",
-        "4_e2m1fn",
-    ]
+    [np.dtype(f"float8_{name}") for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")]
+    + [np.dtype(name) for name in ("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")]
 )
 # Memory may hold these too, a byte for each, but no operation takes them: see lower/codes.py.
 CODES = SMALL_INTEGERS | SMALL_FLOATS

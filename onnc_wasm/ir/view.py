@@ -31,6 +31,8 @@ class Buffer:
     size: Size
     data: Array | None = None
     mutable: bool = False
+    # Set on a product's weights: they are `[run, depth, lane]`, with a channel in each run's lane.
+    channels: tuple[int, int] | None = None
 
     @property
     def capacity(self) -> int:
@@ -98,12 +100,15 @@ class View:
     def array(self) -> Array:
         data = self.buffer.data
         assert data is not None
-        return np.lib.stride_tricks.as_strided(
-            data[sizes.high(self.offset) :],
+        # numpy cannot describe every one-byte type of ml_dtypes to itself.
+        plain = data.view(np.uint8) if data.itemsize == 1 else data
+        array = np.lib.stride_tricks.as_strided(
+            plain[sizes.high(self.offset) :],
             [sizes.high(extent) for extent in self.shape],
             [sizes.high(stride) * data.itemsize for stride in self.strides],
             writeable=False,
         )
+        return array if plain is data else array.view(data.dtype)
 
     @property
     def order(self) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 from onnc_wasm.ir.program import Program
 from onnc_wasm.lower import kernels, passes, storage
 from onnc_wasm.lower.memory.plan import plan
+from onnc_wasm.lower.narrowing import narrow_weights
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.translate import translate
 from onnc_wasm.reader.model import Model
@@ -16,5 +17,7 @@ def lower(model: Model, options: Options) -> Program:
     if options.optimize:
         passes.optimize(graph)
     setup = kernels.select(graph, options)
+    if options.weights:
+        setup = narrow_weights(graph, setup, options.weights)
     setup = storage.store_as_halves(graph, setup, storage.halves_in(model.graph))
     return plan(graph, setup)

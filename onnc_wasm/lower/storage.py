@@ -1,6 +1,6 @@
 """Keeps the download small where weights need only 16 bits: they are widened once, at load."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,16 +28,27 @@ def halves_in(graph: onnx_model.Graph) -> list[DType]:
 
 def store_as_halves(graph: Graph, setup: Block, dtypes: Sequence[DType]) -> Block:
     """Of kernel calls, once weights are packed. Changes no value. Returns the new setup."""
+
+    def widening(buffer: Buffer, _: Step) -> Map | None:
+        if (halves := _as_halves(buffer, dtypes)) is None:
+            return None
+        return Map(View.empty(FLOAT32, halves.shape), Apply(FLOAT32, "cast", (View.of(halves),)))
+
+    return fill_at_load(graph, setup, widening)
+
+
+def fill_at_load(
+    graph: Graph, setup: Block, widening: Callable[[Buffer, Step], Map | None]
+) -> Block:
+    """Replaces each buffer for which `widening`, given a step that reads it, has a Map."""
     widened: dict[Buffer, Buffer] = {}
     new_setup: Block = []
     at_load = set(setup)
     for step in walk([*setup, *graph.steps]):
         for buffer in (view.buffer for view in step.primitive.reads):
-            if buffer not in widened and (halves := _as_halves(buffer, dtypes)) is not None:
-                whole = View.empty(FLOAT32, halves.shape)
-                call = map_call(Map(whole, Apply(FLOAT32, "cast", (View.of(halves),))))
-                new_setup.append(Step(call, step.origins))
-                widened[buffer] = whole.buffer
+            if buffer not in widened and (filling := widening(buffer, step)):
+                new_setup.append(Step(map_call(filling), step.origins))
+                widened[buffer] = filling.output.buffer
         if any(view.buffer in widened for view in step.primitive.reads):
             step.primitive = step.primitive.replace_views(
                 lambda view: replace(view, buffer=widened.get(view.buffer, view.buffer))

@@ -18,7 +18,7 @@ def packed(right: View, context: Context) -> tuple[View, list[Call]]:
     repeats = [axis for axis in (0, 1) if right.strides[axis] == 0]
     right = right.squeeze(repeats).unsqueeze(repeats)
     if right.is_constant:
-        return context.once(("strips", right), lambda: View.of(strips(right.array))), []
+        return context.once(("strips", right), lambda: constant_strips(right.array)), []
     outer, inner, depth, columns = right.shape
     result = View.empty(FLOAT32, (outer, inner, sizes.ceil_div(columns, STRIP), depth, STRIP))
     arguments: dict[str, Argument] = {
@@ -29,6 +29,12 @@ def packed(right: View, context: Context) -> tuple[View, list[Call]]:
     }
     spread = sizes.high(right.size) >= policy.SPREAD_ELEMENTS
     return result, [Call(float_routine("pack"), {"output": result}, arguments, "pack", 0, spread)]
+
+
+def constant_strips(weights: Array) -> View:
+    result = View.of(strips(weights))
+    result.buffer.channels = (weights.shape[-2], STRIP)
+    return result
 
 
 def strips(matrix: Array) -> Array:

@@ -18,7 +18,7 @@ from onnc_wasm.lower.kernels import layers
 from onnc_wasm.lower.kernels.arguments import float_routine
 from onnc_wasm.lower.kernels.context import Context
 from onnc_wasm.lower.kernels.nests import map_call
-from onnc_wasm.lower.kernels.packing import STRIP, strips
+from onnc_wasm.lower.kernels.packing import STRIP, constant_strips
 
 # As in float/winograd.c.
 PLANE_GAP = 16
@@ -86,8 +86,9 @@ def _blocked(image: View, stride: int, pads: Shape, space: Shape) -> tuple[View,
 def _transformed(conv: Conv, side: int, tile: int, context: Context) -> View:
     """The weights as the kernel reads them. Only the plain filters are in the weight file."""
     groups, outputs, _, taps, _, inputs = map(sizes.high, conv.weights.shape)
-    packed = strips(layers.filter_matrices(conv.weights)[0].array)
-    filters = View.of(packed.reshape(-1, 1, taps, taps, 1, inputs * STRIP))
+    packed = constant_strips(layers.filter_matrices(conv.weights)[0].array)
+    filters = packed.try_reshape((groups * outputs // STRIP, 1, taps, taps, 1, inputs * STRIP))
+    assert filters is not None
     if (stride := conv.window.strides[2]) > 1:
         filters, blocking = _blocked(filters, stride, (0, 0), (side, side))
         inputs *= stride * stride

@@ -1,0 +1,69 @@
+"""`onnc-wasm quantize`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
+from onnc_wasm.cli.numbers import number, positive_integer
+from onnc_wasm.cli.options import add_binding_flags, bindings
+from onnc_wasm.cli.printing import show
+from onnc_wasm.edit.files import save
+from onnc_wasm.errors import Error
+from onnc_wasm.quantize import quantize
+
+USUAL_PERCENTILE = 99.99
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "make an int8 model, calibrated on images or tensors"
+    parser = commands.add_parser("quantize", help=summary, description=summary)
+    flag = parser.add_argument
+    flag("model", type=Path, metavar="MODEL.onnx")
+    flag("-o", dest="file", type=Path, required=True, metavar="OUT.onnx")
+    flag(
+        "--calibrate",
+        type=Path,
+        required=True,
+        metavar="FOLDER",
+        help="typical inputs, one a file: images, .npy, .npz, .pb or .tensor",
+    )
+    flag(
+        "--percentile",
+        type=number,
+        nargs="?",
+        const=USUAL_PERCENTILE,
+        metavar="P",
+        help=f"cover each value up to this percentile ({USUAL_PERCENTILE} if P is left out), "
+        "rather than from its minimum to its maximum",
+    )
+    flag("--keep-float", action="append", default=[], metavar="NAME", help="spare this layer")
+    flag(
+        "--keep-worst",
+        type=positive_integer,
+        default=0,
+        metavar="N",
+        help="spare the N layers that lose most",
+    )
+    add_binding_flags(parser)
+    add_image_flags(parser, "resize")
+    parser.set_defaults(handler=_quantize)
+
+
+def _quantize(options: argparse.Namespace) -> int:
+    given = bindings(options)
+    if given.pop("outputs"):
+        raise Error("quantize takes whole models; `onnc-wasm edit extract` cuts one at a value")
+    model, report = quantize(
+        options.model,
+        options.calibrate,
+        percentile=options.percentile,
+        keep_float=options.keep_float,
+        keep_worst=options.keep_worst,
+        images=preprocessing(options),
+        progress=sys.stderr.isatty(),
+        **given,
+    )
+    save(model, options.file)
+    show(report)
+    return 0

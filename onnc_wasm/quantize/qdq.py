@@ -1,0 +1,123 @@
+"""Writes QuantizeLinear and DequantizeLinear into a graph.
+
+Values are uint8 with a zero point. Weights are int8, symmetric, with a scale for each output
+channel, and biases are int32 at the scale of the sums.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto
+
+from onnc_wasm.edit import graphs
+from onnc_wasm.errors import Error
+from onnc_wasm.formats.arrays import Array
+from onnc_wasm.quantize.calibration import Range
+from onnc_wasm.quantize.network import Network, attribute
+from onnc_wasm.quantize.placement import Placement
+
+_LEAST_SCALE = 1e-12
+# Leaves as much room again for the sums.
+_LARGEST_BIAS = 2**30
+
+
+class Writer:
+    """Appends to a graph's nodes. They are put in order by `finish`."""
+
+    def __init__(self, network: Network, grids: Mapping[str, str], ranges: Mapping[str, Range]):
+        self._network, self._grids, self._ranges = network, grids, ranges
+        self._nodes: list[NodeProto] = []
+        self._parameters: dict[str, tuple[str, str]] = {}
+        self._rounded: dict[str, str] = {}
+        self._weights: dict[tuple[str, int, bytes], str] = {}
+
+    def add(self, operator: str, inputs: list[str], output: str, **attributes: Any) -> str:
+        name = self._network.new_name(f"{output}.{operator}")
+        self._nodes.append(onnx.helper.make_node(operator, inputs, [output], name, **attributes))
+        return output
+
+    def rounded(self, value: str) -> str:
+        """A copy of a value that has been through 8 bits."""
+        if value not in self._rounded:
+            self._round(value, value, self._network.new_name(f"{value}.rounded"))
+        return self._rounded[value]
+
+    def round_in_place(self, node: NodeProto, index: int) -> None:
+        """Sends a result through 8 bits for all that read it."""
+        value = node.output[index]
+        node.output[index] = self._network.new_name(f"{value}.float")
+        self._round(value, node.output[index], value)
+
+    def layer_inputs(self, layer: NodeProto) -> list[str]:
+        """The inputs that the layer has once it is quantised."""
+        source, weights_name, bias_name, *_ = *layer.input, ""
+        weights = self._network.constant(weights_name)
+        if not np.isfinite(weights).all():
+            raise Error(f"layer {layer.name!r} has weights that are not finite; keep it in float")
+        axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB", 0) else 1
+        others = tuple(set(range(weights.ndim)) - {axis})
+        scales = np.maximum(np.abs(weights).max(others) / np.float32(127), np.float32(_LEAST_SCALE))
+        source_scale = self._grid(source)[0]
+
+        bias = self._network.constant(bias_name) if bias_name else None
+        is_plain = attribute(layer, "alpha", 1) == attribute(layer, "beta", 1) == 1
+        if bias is not None and bias.shape == scales.shape and is_plain and np.isfinite(bias).all():
+            # A channel with next to no weights needs coarser ones, or its bias would overflow.
+            scales = np.maximum(scales, np.abs(bias) / (source_scale * np.float32(_LARGEST_BIAS)))
+            steps = np.rint(bias.astype(np.float64) / (source_scale * scales)).astype(np.int32)
+            bias_name = self._dequantized(bias_name, steps, source_scale * scales, 0)
+
+        key = (weights_name, axis, scales.tobytes())
+        if key not in self._weights:
+            steps = np.rint(weights / np.expand_dims(scales, others)).astype(np.int8)
+            self._weights[key] = self._dequantized(weights_name, steps, scales, axis)
+        return [self.rounded(source), self._weights[key], *([bias_name] if bias_name else [])]
+
+    def finish(self) -> None:
+        self._network.graph.node.extend(self._nodes)
+        graphs.sort_nodes(self._network.graph)
+
+    def _grid(self, value: str) -> tuple[np.float32, np.uint8]:
+        low, high = self._ranges[self._grids[value]]
+        scale = np.float32(max((high - low) / 255, _LEAST_SCALE) if high > low else 1)
+        return scale, np.uint8(min(round(-low / float(scale)), 255))
+
+    def _round(self, value: str, source: str, result: str) -> None:
+        owner = self._grids[value]
+        if owner not in self._parameters:
+            scale, zero = map(np.asarray, self._grid(value))
+            add = self._network.add_constant
+            self._parameters[owner] = add(f"{owner}.scale", scale), add(f"{owner}.zero", zero)
+        parameters = self._parameters[owner]
+        steps = self._network.new_name(f"{value}.uint8")
+        self.add("QuantizeLinear", [source, *parameters], steps)
+        self._rounded[value] = self.add("DequantizeLinear", [steps, *parameters], result)
+
+    def _dequantized(self, name: str, steps: Array, scales: Array, axis: int) -> str:
+        parts = {
+            steps.dtype.name: steps,
+            "scale": scales,
+            "zero": np.zeros_like(scales, steps.dtype),
+        }
+        inputs = [self._network.add_constant(f"{name}.{n}", array) for n, array in parts.items()]
+        result = self._network.new_name(f"{name}.rounded")
+        return self.add("DequantizeLinear", inputs, result, axis=axis)
+
+
+def rewrite(network: Network, placement: Placement, ranges: Mapping[str, Range]) -> None:
+    graph, writer = network.graph, Writer(network, placement.grids, ranges)
+    layers = {layer.output[0] for layer in placement.layers}
+    for node in graph.node:
+        if node.output[0] not in placement.integer_nodes:
+            continue
+        if node.output[0] in layers:
+            node.input[:] = writer.layer_inputs(node)
+        else:
+            node.input[:] = [writer.rounded(n) if n in placement.grids else n for n in node.input]
+        for index, name in enumerate(node.output):
+            if name in placement.grids and (index == 0 or node.op_type == "Split"):
+                writer.round_in_place(node, index)
+    writer.finish()
+    graphs.prune(graph, [port.name for port in graph.input])
