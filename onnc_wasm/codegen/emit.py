@@ -35,6 +35,7 @@ def emit(program: Program, name: str) -> Source:
         names=names,
         calls={step: index for index, (step, _) in enumerate(calls)},
         headers=dict.fromkeys(routine.header for routine in routines),
+        definitions=dict.fromkeys(text for routine in routines for text in routine.definitions),
         axes=axes,
         derived=derived,
         public=list(axes.values()),

@@ -20,6 +20,7 @@ class Routine:
     header: str
     files: tuple[str, ...]  # All the source files that it needs.
     needs_libm: bool = False
+    definitions: tuple[str, ...] = ()  # C to put in the model's own file, for a user's kernel.
 
 
 @dataclass(frozen=True)

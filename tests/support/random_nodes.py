@@ -349,7 +349,9 @@ def loop(b, x):
         current = [Value(name, y.shape) for name, y in zip(names, state, strict=True)]
         results, last = nested(b, current, state)
         rows.append(last)
-        return [going, *(y.name for y in results), last.name]
+        # What feeds on itself would soon overflow.
+        kept = [y.name if y in current else b.raw("Clip", y, F32(-3), F32(3)) for y in results]
+        return [going, *kept, last.name]
 
     graph = b.g.subgraph(body, np.int64, bool, *[F32] * len(state), scalars=2)
     turns = b.pick([Extent(1), Extent(2), Extent(3), *(n for n in x.shape if max(n) <= 4)])

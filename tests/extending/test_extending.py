@@ -1,0 +1,104 @@
+"""Operators that a user registers from outside the package."""
+
+import importlib
+import re
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import onnc_wasm
+from tests.support.graphs import Graph, assert_close
+from tests.support.refusals import refused
+from tests.support.shared import CHECKOUT
+
+EXAMPLE = CHECKOUT / "examples" / "eig"
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
+
+
+@pytest.fixture
+def extend():
+    """Builds are not cached while it is imported, so it must not stay for other tests."""
+    yield importlib.import_module("onnc_wasm.extend")
+    del sys.modules["onnc_wasm.extend"], onnc_wasm.extend
+
+
+@pytest.fixture(scope="module")
+def example(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("eig")
+    done = python(EXAMPLE / "decorrelate.py", folder)
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+def test_the_example_whitens_as_numpy_does(example):
+    random = np.random.default_rng(1)
+    with onnc_wasm.load(example / "build") as model:
+        for samples, features in ((2, 1), (37, 5), (1000, 16)):
+            mixing = np.eye(features) + 0.15 * random.normal(size=(features, features))
+            x = (random.normal(size=(samples, features)) @ mixing + 3).astype(np.float32)
+            values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(x.T, ddof=0)))
+            expected = (x - x.mean(0)) @ (vectors / np.sqrt(values) @ vectors.T)
+            assert_close(model.run({"X": x}).values(), [expected.astype(np.float32)], 1e-4)
+
+
+def test_the_command_takes_a_plugin(example):
+    build = ["-m", "onnc_wasm", "build", example / "decorrelate.onnx", "-o", example / "again"]
+    build += ["--shape", "X=9x3"]
+    without = python(*build)
+    assert without.returncode == 1 and "example.Eig" in without.stderr
+    assert python(*build, "--plugin", EXAMPLE / "operators.py").returncode == 0
+    broken = python(*build, "--plugin", EXAMPLE / "eig.c")
+    assert broken.returncode == 2 and "SyntaxError" in broken.stderr
+    assert "Traceback" not in broken.stderr
+
+
+def test_an_edited_plugin_is_not_hidden_by_the_cache(extend, tmp_path):
+    g = Graph()
+    x = g.input(3)
+    onnx.save(g.model(g.Scale(x, domain="test")), tmp_path / "m.onnx")
+    for factor in (2, 3):
+        extend.operator("Scale", domain="test")(lambda x, factor=factor: x * factor)
+        onnc_wasm.build(tmp_path / "m.onnx", tmp_path / "out")
+        with onnc_wasm.load(tmp_path / "out") as model:
+            assert_close(model.run(g.feeds).values(), [factor * g.feeds[x]])
+
+
+def test_the_guide_s_operators(extend):
+    page = (CHECKOUT / "docs" / "extending.md").read_text()
+    outside = page[: page.index("## Inside the package")]
+    exec("\n".join(re.findall(r"```python\n(.*?)```", outside, re.DOTALL)), {})
+    g = Graph()
+    x = g.input(3, 5, declared=["n", 5])
+    flipped = g.Transpose(x)
+    outputs = [g.RootMeanSquare(x, axis=0, domain="example"), g.Smooth(flipped, domain="example")]
+    outputs.append(g.Smooth(x, keep=0.25, domain="example"))
+
+    def smooth(values, keep):
+        result = values.copy()
+        for i in range(1, values.shape[1]):
+            result[:, i] = keep * result[:, i - 1] + (1 - keep) * values[:, i]
+        return result
+
+    data = g.feeds[x]
+    expected = [np.sqrt((data**2).mean(0, keepdims=True)), smooth(data.T, 0.9), smooth(data, 0.25)]
+    assert_close(g.run(*outputs, dims={"n": (1, 8)}), expected)
+    with refused("example.Smooth", "attribute 'drop' is not supported"):
+        g.run(g.Smooth(x, drop=0.5, domain="example"))
+
+
+def test_a_c_function_that_uses_libm_and_one_that_does_not_compile(extend):
+    source = "static void angle(double *y, const double *x) { *y = __builtin_atan2(x[0], x[1]); }"
+    for name, text in (("Angle", source), ("Broken", source.replace("x[1]", "z"))):
+        function = extend.CFunction("angle", text, needs_libm=True)
+        extend.operator(name, domain="test")(lambda x, f=function: f(x, outputs=[("float64", ())]))
+    g = Graph()
+    x = g.input(value=[1.0, -2.0])
+    assert_close(g.run(g.Angle(x, domain="test")), [np.arctan2(1, -2)], 1e-15)
+    with refused("undeclared identifier 'z'"):
+        g.run(g.Broken(x, domain="test"))
