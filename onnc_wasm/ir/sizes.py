@@ -13,6 +13,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 # A module holds each symbol in 32 bits.
 LARGEST = 2**31 - 1
 
@@ -60,9 +62,13 @@ class Varying:
     terms: tuple[tuple[Monomial, int], ...]
 
     def __add__(self, other: Size) -> Size:
+        if not isinstance(other, (Varying, int, np.integer)):
+            return NotImplemented  # A tensor on the right takes over.
         return _collect([*self.terms, *_terms(other).items()])
 
     def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, (Varying, int, np.integer)):
+            return NotImplemented
         pairs = itertools.product(self.terms, _terms(other).items())
         return _collect((tuple(sorted(a + b, key=str)), c * d) for (a, c), (b, d) in pairs)
 

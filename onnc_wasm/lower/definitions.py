@@ -13,6 +13,13 @@ from onnc_wasm.reader.model import Graph, Node
 
 # Its definition draws random numbers.
 _UNUSABLE = frozenset({"Bernoulli"})
+# A definition may take any other value of these attributes for the default.
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "activation": ("none", "silu", "swish"),
+    "qk_matmul_output_mode": (0, 1, 2, 3),
+    "reduction": ("none", "sum", "mean"),
+    "update_rule": ("linear", "gated", "delta", "gated_delta"),
+}
 
 
 def exists(domain: str, operator: str, opset: int) -> bool:
@@ -24,6 +31,8 @@ def expand(node: Node, inputs: Sequence[Tensor | None]) -> Graph:
     """The newest definition of the node's version, which tends to be the most accurate."""
     found = schema.find(node.domain, node.operator, node.opset)
     assert found is not None
+    if not node.subgraphs:
+        _validate(node, found, inputs)
     version = max(_versions(found))
     if version in found.function_opset_versions:
         encoded = found.get_function_with_opset_version(version)
@@ -42,6 +51,19 @@ def expand(node: Node, inputs: Sequence[Tensor | None]) -> Graph:
     defaults = (attribute.default_value for attribute in found.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.name)
     return read_call(node, function)
+
+
+def _validate(node: Node, found: OpSchema, inputs: Sequence[Tensor | None]) -> None:
+    """A definition takes its attributes and shapes for granted; shape inference checks them."""
+    for name, value in node.attributes.items():
+        if name in _CHOICES and value not in _CHOICES[name]:
+            raise Error(f"attribute {name!r} cannot be {value!r}")
+    types = {name: _type_of(x) for name, x in zip(node.inputs, inputs, strict=False) if name}
+    opsets = [onnx.helper.make_opsetid(*entry) for entry in node.scope.opsets.items()]
+    try:
+        onnx.shape_inference.infer_node_outputs(found, node.proto, types, opset_imports=opsets)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise Error(str(error).strip().splitlines()[0]) from None
 
 
 def _versions(found: OpSchema) -> list[int]:

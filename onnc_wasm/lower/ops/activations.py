@@ -1,5 +1,7 @@
 """Activation functions."""
 
+import math
+
 import numpy as np
 
 from onnc_wasm.errors import Error
@@ -13,6 +15,12 @@ from onnc_wasm.lower.tensor import Tensor, apply, constant, stretch, where
 
 _FLOAT32_MAX = float(np.finfo(FLOAT32).max)
 _SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
+# A minimax fit, highest power first, to the log of the normal distribution's tail beyond 0..14.
+# The tail is within 3e-7 everywhere, and within a relative 2e-4 up to 5.5.
+_LOG_TAIL = (
+    *(-6.84047459e-07, 3.13610213e-05, -0.000563514894, 0.00562543068),
+    *(-0.0369729197, -0.318081681, -0.797914119, -0.69314659),
+)
 
 
 @operator("Relu")
@@ -57,6 +65,22 @@ def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 @operator("Selu", since=6)
 def selu(x: Tensor, *, alpha: float = _SELU_ALPHA, gamma: float = _SELU_GAMMA) -> Tensor:
     return elu(x, alpha=alpha) * gamma
+
+
+@operator("Gelu", since=20)
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    """ONNX's definitions add 1 to nearly -1 where x is negative, which leaves few digits."""
+    if approximate == "tanh":
+        return x * apply("sigmoid", x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
+    if approximate != "none":
+        raise Error(f"attribute 'approximate' cannot be {approximate!r}")
+    if x.dtype != FLOAT32:
+        return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
+    size = apply("at_most", apply("abs", x), 14)
+    exponent = size * _LOG_TAIL[0]
+    for coefficient in _LOG_TAIL[1:-1]:
+        exponent = (exponent + coefficient) * size
+    return relu(x) - size * apply("exp", exponent + _LOG_TAIL[-1])
 
 
 @operator("Softplus")

@@ -1,6 +1,7 @@
 """Normalisations."""
 
 import functools
+from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
 from onnc_wasm.lower.arrange import pad, reshape
@@ -99,6 +100,15 @@ def group_normalization(
     layout = (num_groups, members if opset >= 21 else 1, *[1] * (x.rank - 2))
     y = (grouped - centre) * (factor * reshape(scale, layout)) + reshape(bias, layout)
     return reshape(y, x.shape)
+
+
+@operator("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(
+    x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    axes = axes or range(x.rank)
+    deviation = x - mean(x, axes)
+    return deviation / (apply("sqrt", mean(deviation * deviation, axes)) + epsilon)
 
 
 @operator("LpNormalization")

@@ -21,7 +21,7 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Tensor:
-    """Negative amounts crop, before anything is added."""
+    """Negative amounts crop, before anything is added. They may reach into the other side's."""
     if mode not in ("constant", "edge", "reflect", "wrap"):
         raise Error(f"attribute 'mode' cannot be {mode!r}")
     amounts = known_sizes(pads)
@@ -31,11 +31,13 @@ def pad(
     before: list[Size] = [0] * x.rank
     after: list[Size] = [0] * x.rank
     for axis, lead, trail in zip(padded, amounts, amounts[len(padded) :], strict=False):
-        start = sizes.maximum(-lead, 0)
-        kept = x.shape[axis] - start - sizes.maximum(-trail, 0)
-        trace.require(0, kept, x.shape[axis], f"'pads' crop more than the shape {list(x.shape)}")
-        x = x.narrow(axis, start, kept)
-        before[axis], after[axis] = sizes.maximum(lead, 0), sizes.maximum(trail, 0)
+        extent, start = x.shape[axis], sizes.maximum(-lead, 0)
+        length = lead + extent + trail
+        trace.require(0, length, sizes.LARGEST, f"'pads' crop more than the shape {list(x.shape)}")
+        kept = sizes.maximum(extent - start - sizes.maximum(-trail, 0), 0)
+        x = x.narrow(axis, 0 if kept == 0 else start, kept)
+        before[axis] = sizes.clamp(lead, 0, sizes.maximum(length, 0))
+        after[axis] = length - before[axis] - kept
     if mode == "constant":
         filler = value if isinstance(value, Tensor) else constant(value or 0, x.dtype)
         return arrange.pad(x, before, after, arrange.reshape(filler, ()))

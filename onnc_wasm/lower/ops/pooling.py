@@ -62,6 +62,11 @@ def average_pool(
     total = windows.pool(x, sliding, "sum")
     if all(map(sizes.at_most, sliding.overhang(space), sliding.pads_after)):
         return total / math.prod(kernel_shape)
+    if max(sliding.window.dilations) > 1:
+        raise Error(
+            "attributes 'ceil_mode', 'count_include_pad' and 'dilations' let a window overhang the "
+            "padding, and ONNX's tests and onnxruntime disagree on what that counts"
+        )
     # What ceil_mode adds beyond the declared padding does not count.
     padded = map(sizes.total, zip(sliding.window.pads, space, sliding.pads_after, strict=True))
     unpadded = replace(sliding, window=replace(sliding.window, pads=(0,) * len(space)))

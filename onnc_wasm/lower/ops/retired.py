@@ -6,6 +6,8 @@ from onnc_wasm.errors import Error
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.ops.activations import softplus, tanh
 from onnc_wasm.lower.ops.convolution import per_channel
+from onnc_wasm.lower.ops.normalization import mean_variance_normalization
+from onnc_wasm.lower.reductions import mean
 from onnc_wasm.lower.registry import operator
 from onnc_wasm.lower.tensor import Tensor, constant
 
@@ -33,6 +35,12 @@ def scaled_tanh(x: Tensor, *, alpha: float, beta: float) -> Tensor:
 @operator("ParametricSoftplus")
 def parametric_softplus(x: Tensor, *, alpha: float, beta: float) -> Tensor:
     return softplus(x * beta) * alpha
+
+
+@operator("MeanVarianceNormalization")
+def normalize_images(x: Tensor, *, across_channels: int = 0, normalize_variance: int = 1) -> Tensor:
+    axes = [axis for axis in range(x.rank) if axis != 1 or across_channels]
+    return mean_variance_normalization(x, axes=axes) if normalize_variance else x - mean(x, axes)
 
 
 @operator("Crop")
