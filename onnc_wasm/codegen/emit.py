@@ -44,7 +44,8 @@ def emit(program: Program, name: str) -> Source:
     formulas = [nest.formula for nest in names.nests] + [each.formula for each in names.activations]
     files = tuple(dict.fromkeys(file for routine in routines for file in routine.files))
     needs_libm = any(map(expressions.needs_libm, formulas)) or any(r.needs_libm for r in routines)
-    return Source(describe(program, name), code, files, needs_libm, weights)
+    room = program.memory_bytes, program.scratch_bytes
+    return Source(describe(program, name), code, files, needs_libm, weights, *room)
 
 
 def describe(program: Program, name: str) -> Manifest:

@@ -14,3 +14,6 @@ class Source:
     runtime_files: tuple[str, ...]  # The kernels that it calls, relative to runtime_c/.
     needs_libm: bool
     weights: bytes  # The whole .weight file.
+    # What `code` takes for its own from ONNC_MEMORY_ADDRESS on, where a target defines that.
+    memory_bytes: int = 0
+    scratch_bytes: int = 0  # And this much more for each thread.

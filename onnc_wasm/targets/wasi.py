@@ -22,6 +22,7 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
     recipe = wasm.Recipe(
         units=(*generated.values(), *map(sources.including, runtime_files)),
         flags=tuple(flags),
+        reserved_bytes=source.memory_bytes + source.scratch_bytes,
         needs_libm=source.needs_libm,
         keep_names=options.keep_c,
         data={sources.including(c_files.EMBEDDER): {c_files.EMBEDDED_FILE: source.weights}},

@@ -42,10 +42,11 @@ def modules(source: Source, options: Options, kinds: Sequence[tuple[str, bool]])
 
 
 def _recipe(source: Source, options: Options, variant: str, threads: bool) -> wasm.Recipe:
-    thread_flags = (f"-DONNC_THREADS={abi.MAX_THREADS}",) if threads else ()
+    most_threads = abi.MAX_THREADS if threads else 1
     return wasm.Recipe(
         units=(source.code, *map(sources.including, c_files.runtime(source, threads=threads))),
-        flags=(*VARIANTS[variant].flags, *thread_flags, *options.define_flags),
+        flags=(*VARIANTS[variant].flags, f"-DONNC_THREADS={most_threads}", *options.define_flags),
+        reserved_bytes=source.memory_bytes + most_threads * source.scratch_bytes,
         needs_libm=source.needs_libm,
         shared_memory=threads,
         keep_names=options.keep_c,

@@ -1,7 +1,6 @@
 """Compiles and links WebAssembly modules that need no C library."""
 
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -12,7 +11,6 @@ _FEATURES = ("simd128", "bulk-memory", "sign-ext", "nontrapping-fptoint", "mutab
 _C_FLAGS = ("--target=wasm32", "-mcpu=mvp", "-nostdlibinc", *(f"-m{name}" for name in _FEATURES))
 # The stack comes first, so that an overflow is a trap; then the model's memory; then other data.
 _STACK_BYTES = 256 * 1024
-_MODEL_MEMORY = re.compile(r"^static _Alignas\(64\) uint8_t memory\[(\d+)u\];$", re.MULTILINE)
 _LINK_FLAGS = (
     "--no-entry",
     "--stack-first",
@@ -29,6 +27,9 @@ class Recipe:
 
     units: tuple[str, ...]  # The C text of each translation unit.
     flags: tuple[str, ...]
+    # Left free at ONNC_MEMORY_ADDRESS. As an array, the model's memory would be spelled out zero by
+    # zero in an object file, and wasm-ld aborts on data that points more than 2 GiB into one.
+    reserved_bytes: int = 0
     needs_libm: bool = False
     shared_memory: bool = False
     keep_names: bool = False  # Of functions, for profilers and debuggers.
@@ -39,9 +40,7 @@ def modules(recipes: Sequence[Recipe]) -> list[bytes]:
     """Builds all the recipes at once."""
     clang = tools.wasm_clang()
     jobs = [
-        functools.partial(
-            clang.compile, _with_fixed_memory(unit), _flags(recipe), recipe.data.get(unit)
-        )
+        functools.partial(clang.compile, unit, _flags(recipe), recipe.data.get(unit))
         for recipe in recipes
         for unit in recipe.units
     ]
@@ -49,21 +48,13 @@ def modules(recipes: Sequence[Recipe]) -> list[bytes]:
     return [_link(recipe, [next(objects) for _ in recipe.units]) for recipe in recipes]
 
 
-def _with_fixed_memory(unit: str) -> str:
-    """Turns model.c's array `memory` into an address, behind which `_link` leaves room.
-
-    A WebAssembly object file spells out every zero of an array, so it would be as large as the
-    model. And wasm-ld aborts on static data that points more than 2 GiB into one.
-    """
-    return _MODEL_MEMORY.sub(rf"#define memory (*(uint8_t (*)[\1u]){_STACK_BYTES})", unit)
-
-
 def _flags(recipe: Recipe) -> list[str]:
-    return [*_C_FLAGS, *(["-matomics"] if recipe.shared_memory else []), *recipe.flags]
+    atomics = ["-matomics"] if recipe.shared_memory else []
+    return [*_C_FLAGS, f"-DONNC_MEMORY_ADDRESS={_STACK_BYTES}", *atomics, *recipe.flags]
 
 
 def _link(recipe: Recipe, objects: list[bytes]) -> bytes:
-    room = sum(int(size) for unit in recipe.units for size in _MODEL_MEMORY.findall(unit))
+    room = recipe.reserved_bytes
     flags = [*_LINK_FLAGS, f"--global-base={_STACK_BYTES + room}", "--threads=1"]
     if recipe.needs_libm:
         objects.append(libm.library())
