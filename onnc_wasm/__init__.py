@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from onnc_wasm.errors import Error
 
 if TYPE_CHECKING:
-    from onnc_wasm import backend, edit
+    from onnc_wasm import backend, edit, inspection
     from onnc_wasm.building import Build, build
     from onnc_wasm.host import Model, load
 
-__all__ = ["Build", "Error", "Model", "backend", "build", "edit", "load"]
+__all__ = ["Build", "Error", "Model", "backend", "build", "edit", "inspection", "load"]
 
 # Each is imported at its first use: running a build needs no compiler, and a cached one no numpy.
 _HOMES = {"Build": "building", "build": "building", "Model": "host", "load": "host"}

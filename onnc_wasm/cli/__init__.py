@@ -12,6 +12,7 @@ COMMANDS: tuple[str, ...] = (
     "build",
     "run",
     "verify",
+    "inspect",
     "profile",
     "quantize",
     "detect",

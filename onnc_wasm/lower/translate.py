@@ -60,7 +60,10 @@ def lower_graph(
     local.update(zip(graph.inputs, inputs, strict=True))
     values = ChainMap(local, dict(outer))
     for node in graph.nodes:
-        local.update(zip(node.outputs, _lower_node(node, values), strict=False))
+        results = _lower_node(node, values)
+        local.update(zip(node.outputs, results, strict=False))
+        if observe := trace.options().observe:
+            observe(node, results)
     return [values[name] for name in graph.outputs]
 
 

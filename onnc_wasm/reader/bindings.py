@@ -27,6 +27,15 @@ class Bindings:
     outputs: Sequence[str] = ()
 
 
+class Unbound(Error):
+    def __init__(self, names: Sequence[str]) -> None:
+        flags = " ".join(f"--dim {name}=N" for name in names)
+        super().__init__(
+            f"the model has sizes to bind: give {flags} (LOW..HIGH for a size that varies)"
+        )
+        self.names = tuple(names)
+
+
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
     """Each axis's size or name. An unnamed one is called INPUT.AXIS."""
     if not value.type.tensor_type.HasField("shape"):
@@ -90,8 +99,7 @@ def bind_inputs(
 
     axes = dict.fromkeys(axis for shape in shapes.values() for axis in shape)
     if unbound := [axis for axis in axes if isinstance(axis, str) and axis not in extents]:
-        flags = " ".join(f"--dim {name}=N" for name in unbound)
-        raise Error(f"the model has sizes to bind: give {flags} (LOW..HIGH for a size that varies)")
+        raise Unbound(unbound)
 
     def size(axis: int | str) -> Size:
         return axis if isinstance(axis, int) else _size(axis, extents[axis])

@@ -19,7 +19,8 @@ from onnc_wasm.reader.tensors import array_of
 def read(source: ModelSource, bindings: Bindings) -> Model:
     proto, data_files = read_with_data_files(source)
     with naming(source):
-        return replace(bind(proto, bindings), data_files=data_files)
+        model = bind(proto, main_graph(proto, bindings), bindings)
+    return replace(model, data_files=data_files)
 
 
 def read_sound_proto(source: ModelSource, outputs: Sequence[str] = ()) -> onnx.ModelProto:
@@ -30,8 +31,7 @@ def read_sound_proto(source: ModelSource, outputs: Sequence[str] = ()) -> onnx.M
     return proto
 
 
-def bind(proto: onnx.ModelProto, bindings: Bindings) -> Model:
-    graph = main_graph(proto, bindings)
+def bind(proto: onnx.ModelProto, graph: Graph, bindings: Bindings) -> Model:
     declared = {value.name: value for value in proto.graph.input}
     inputs, notes = bind_inputs([declared[name] for name in graph.inputs], bindings)
     return Model(graph, inputs, tuple(notes))

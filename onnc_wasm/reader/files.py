@@ -58,9 +58,9 @@ def naming(source: ModelSource) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        if isinstance(source, onnx.ModelProto):
-            raise
-        raise Error(f"{Path(source)}: {error}") from None
+        if not isinstance(source, onnx.ModelProto):
+            error.args = (f"{Path(source)}: {error}",)
+        raise
 
 
 def _content(path: Path) -> bytes:

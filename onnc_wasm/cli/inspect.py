@@ -1,0 +1,42 @@
+"""`onnc-wasm inspect`."""
+
+import argparse
+from pathlib import Path
+
+from onnc_wasm import inspection
+from onnc_wasm.atomic import write_file
+from onnc_wasm.cli import options as flags
+from onnc_wasm.cli.printing import show
+from onnc_wasm.cli.status import status_line
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "show what a model holds, and what it compiles to"
+    parser = commands.add_parser("inspect", help=summary, description=summary)
+    flag = parser.add_argument
+    flag("model", type=Path, metavar="MODEL.onnx")
+    flag("--json", action="store_true", help="print everything, for scripts")
+    flag(
+        "--html",
+        nargs="?",
+        const="",
+        metavar="FILE",
+        help="write a page with the graph, the kernels and the buffer plan (default NAME.html)",
+    )
+    flags.add_binding_flags(parser)
+    flags.add_tuning_flags(parser)
+    parser.set_defaults(handler=_inspect)
+
+
+def _inspect(options: argparse.Namespace) -> int:
+    with status_line():
+        report = inspection.inspect(
+            options.model, **flags.bindings(options), **flags.tuning(options)
+        )
+    text = inspection.as_text(report)
+    if options.html is not None:
+        page = Path(options.html or f"{report.name}.html")
+        write_file(page, inspection.as_html(report))
+        text += f"\n\nWrote {page}"
+    show(inspection.as_json(report) if options.json else text)
+    return 0
