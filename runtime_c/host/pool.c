@@ -19,6 +19,7 @@ enum {
   NAP_NANOSECONDS = 10 * 1000 * 1000,
   SPINS_IN_A_NAP = 1 << 24,
   NAPS_BEFORE_GIVING_UP = 1000,
+  MOST_PARTS = 31,
   STOPPED = -1,
   FOREVER = -1,
 };
@@ -29,7 +30,8 @@ typedef struct {
   atomic_int sleepers;
 } counter;
 
-static counter unclaimed, unfinished;
+static counter unclaimed; /* A bit for each part. */
+static counter unfinished;
 static atomic_bool lost;
 /* Written only while no part is unfinished, and read only by a thread that holds one. */
 static onnc_call *current_call;
@@ -60,8 +62,12 @@ static void work_on_unclaimed_parts(int32_t thread) {
   const onnc_model *model = onnc_the_model();
   void *scratch = model->scratch + (size_t)thread * model->scratch_bytes;
   for (int32_t left; (left = unclaimed.value) > 0;) {
-    if (!atomic_compare_exchange_strong(&unclaimed.value, &left, left - 1)) continue;
-    current_call(&(onnc_share){part_count - left, part_count, scratch});
+    /* A thread's own parts are those whose inputs it wrote in the call before, and has in cache. */
+    const uint32_t own =
+        left & (((1u << ONNC_PARTS_PER_THREAD) - 1) << thread * ONNC_PARTS_PER_THREAD);
+    const int32_t part = own ? __builtin_ctz(own) : 31 - __builtin_clz(left);
+    if (!atomic_compare_exchange_strong(&unclaimed.value, &left, left & ~(1 << part))) continue;
+    current_call(&(onnc_share){part, part_count, scratch});
     if (--unfinished.value == 0) wake(&unfinished);
   }
 }
@@ -86,9 +92,9 @@ void onnc_spread(onnc_call *call) {
     return;
   }
   current_call = call;
-  part_count = thread_count * ONNC_PARTS_PER_THREAD;
+  part_count = onnc_min(thread_count * ONNC_PARTS_PER_THREAD, MOST_PARTS);
   unfinished.value = part_count;
-  unclaimed.value = part_count;
+  unclaimed.value = (int32_t)((1u << part_count) - 1);
   wake(&unclaimed);
   work_on_unclaimed_parts(0);
   wait_for_unfinished_parts();
