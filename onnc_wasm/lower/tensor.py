@@ -18,6 +18,7 @@ from onnc_wasm.ir.primitives import Map
 from onnc_wasm.ir.sizes import Shape, Size, Varying
 from onnc_wasm.ir.view import View
 from onnc_wasm.lower import fold, trace
+from onnc_wasm.lower.broadcasting import common_extent, require_stretches, stretched_stride
 
 Value: TypeAlias = "Tensor | float | Size"
 
@@ -149,16 +150,15 @@ def leaf(tensor: Tensor) -> Formula:
 
 
 def broadcast_shape(shapes: Iterable[Shape]) -> Shape:
-    """A size that varies must equal its counterpart at run time; it does not stretch from 1."""
     shapes = list(shapes)
     rank = max(map(len, shapes))
     result: list[Size] = []
     for extents in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        first, *others = dict.fromkeys([extent for extent in extents if extent != 1] or [1])
+        common, *others = dict.fromkeys([extent for extent in extents if extent != 1] or [1])
         for other in others:
             listed = " and ".join(str(list(shape)) for shape in shapes)
-            trace.require_equal(first, other, f"the shapes {listed} do not broadcast")
-        result.append(next((n for n in others if isinstance(n, int)), first))
+            common = common_extent(common, other, f"the shapes {listed} do not broadcast")
+        result.append(common)
     return tuple(result)
 
 
@@ -169,7 +169,7 @@ def stretch(tensor: Tensor, shape: Shape) -> Tensor:
         raise Error(complaint)
     for have, want in zip(reversed(tensor.shape), reversed(shape), strict=False):
         if have not in (1, want):
-            trace.require_equal(have, want, complaint)
+            require_stretches(have, want, complaint)
     return _stretched(tensor, shape)
 
 
@@ -190,7 +190,10 @@ def check_storable(dtype: DType) -> None:
 
 
 def _stretched(tensor: Tensor, shape: Shape) -> Tensor:
-    strides = (0,) * (len(shape) - tensor.rank) + tensor.strides
+    added = len(shape) - tensor.rank
+    strides = (0,) * added + tuple(
+        map(stretched_stride, tensor.strides, tensor.shape, shape[added:])
+    )
     return replace(tensor, shape=shape, strides=strides)
 
 

@@ -98,6 +98,30 @@ def test_sizes_that_do_not_fit_fail_one_run_only():
         assert_close(model.run(g.feeds).values(), [(g.feeds[a] + g.feeds[b]).reshape(2, 2)])
 
 
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_size_that_turns_out_to_be_1_broadcasts(optimize):
+    g = Graph()
+    x, data = g.input(3, 3, declared=["n", "m"]), g.normal(3, 3)
+    flags = [g.input(value=np.ones(3, bool)) for _ in range(2)]
+    a, b = (g.Tanh(g.Compress(data, each, axis=0)) for each in flags)
+    outputs = [g.Add(g.Relu(x), data), g.Sub(a, b), g.Where(g.Less(a, b), data, a)]
+    outputs.append(g.Mul(g.ReduceMax(x, axes=[1]), b))
+    outputs.append(g.MatMul(g.Unsqueeze(a, [1]), g.normal(3, 3, 4)))
+    one, three = np.array([False, True, False]), np.ones(3, bool)
+    feeds = (
+        {x: g.normal(n, m), flags[0]: first, flags[1]: second}
+        for n, m, first, second in itertools.product((1, 3), (1, 3), *[(one, three)] * 2)
+    )
+    g.check_each(outputs, feeds, dims={"n": (1, 3), "m": (1, 3)}, optimize=optimize)
+    with g.compile(outputs[1], dims={"n": 3, "m": 3}) as model:
+        for first, second in ((one, ~three), (~three, one), (~three, ~three)):
+            (empty,) = model.run(g.feeds | {flags[0]: first, flags[1]: second}).values()
+            assert empty.shape == (0, 3)
+        for first, second in ((~one, three), (three, ~one), (~three, three)):
+            with refused("fit together"):
+                model.run(g.feeds | {flags[0]: first, flags[1]: second})
+
+
 def test_slices_whose_ends_are_data():
     g = Graph()
     x, starts, ends = g.input(5, 7, declared=["n", 7]), g.input(value=[0, 0]), g.input(value=[1, 1])

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from tests.support import random_control  # noqa: F401  It adds to MOVES.
 from tests.support.graphs import Graph
 from tests.support.random_nodes import MOVES
 from tests.support.random_values import RUNS, Builder, Extent
@@ -41,7 +42,7 @@ def _random_graph(b):
         space = [extent(1, 2, 5, 6, 9, 12) for _ in range(b.pick([1, 2, 2, 2, 2, 3]))]
         shape = [extent(1, 1, 2), channels, *space]
     else:
-        shape = [*(extent(1, 2, 3, 7, 13) for _ in range(b.pick([0, 1, 1, 2, 2, 3]))), channels]
+        shape = [*(extent(1, 2, 3, 7, 13, 24) for _ in range(b.pick([0, 1, 1, 2, 2, 3]))), channels]
     b.values.append(b.input(shape))
     b.grow(b.between(3, 14))
     # Outputs that later nodes also read keep those from fusing or working in place.

@@ -131,10 +131,34 @@ def convolution(b, x):
     return with_epilogue(b, b.node("Conv", shape, *inputs, group=groups, **attributes))
 
 
-@move(3)
+@move(2)
+def padded_convolution(b, x):
+    """As Keras spells it."""
+    if x.rank < 3:
+        return None
+    amounts = np.array([[0, 0, *(b.between(0, 2) for _ in x.shape[2:])] for _ in range(2)])
+    shape = [Extent((n + total).tolist()) for n, total in zip(x.shape, amounts.sum(0), strict=True)]
+    return convolution(b, b.node("Pad", shape, x, amounts.ravel()))
+
+
+@move(1)
+def transposed_convolution(b, x):
+    if x.rank not in (3, 4) or not (channels := x.shape[1].fixed):
+        return None
+    side, stride, filters = b.between(1, 3), b.between(1, 2), b.pick([1, 4, 6])
+    weights = b.normal(channels, filters, *[side] * (x.rank - 2), scale=channels**-0.5)
+    space = [extent.map(lambda n: (n - 1) * stride + side) for extent in x.shape[2:]]
+    shape, strides = (x.shape[0], Extent(filters), *space), [stride] * (x.rank - 2)
+    return with_epilogue(b, b.node("ConvTranspose", shape, x, weights, strides=strides))
+
+
+@move(4)
 def pooling(b, x):
     if not 3 <= x.rank <= 5:
         return None
+    if (channels := x.shape[1].fixed) and b.chance(0.3):
+        weights = b.normal(8, channels, *[1] * (x.rank - 2), scale=channels**-0.5)
+        x = b.node("Conv", x.resized(1, Extent(8)), x, weights, b.normal(8))
     attributes, space = window(b, x, dilates=False)
     name = b.pick(["MaxPool", "AveragePool"])
     if name == "AveragePool":
@@ -167,6 +191,8 @@ def attention(b, x):
     scores = b.node("Mul", shape, b.raw("MatMul", x, keys), F32(1 / max(x.shape[-1])))
     if b.chance(0.3):
         return scores
+    if b.chance(0.5):
+        scores = arithmetic(b, scores)
     return with_epilogue(b, b.node("MatMul", x.shape, b.raw("Softmax", scores), x))
 
 
@@ -179,9 +205,11 @@ def reduction(b, x):
     return b.node(name, shape, x, axes=axes, keepdims=int(keeps))
 
 
-@move(2)
+@move(4)
 def normalisation(b, x):
-    axis = b.between(0, x.rank - 1)
+    axis = b.pick([b.between(0, x.rank - 1), x.rank - 1])
+    if (length := x.shape[-1].fixed) and b.chance(0.25):
+        return b.node("LayerNormalization", x.shape, x, *b.normal(2, length), epsilon=0.1)
     if b.chance(0.5):
         return b.node(b.pick(["Softmax", "LogSoftmax"]), x.shape, x, axis=axis)
     centred = b.raw("Sub", x, b.raw("ReduceMean", x, axes=[axis]))
@@ -301,63 +329,3 @@ def compress(b, x):
     if not b.depth:
         b.dead_ends.append(kept)
     return b.node("ReduceMax", x.resized(axis, ONE), kept, axes=[axis])
-
-
-def nested(b, starts, like):
-    """Grows a subgraph from `starts`. Gives a value shaped as each of `like`, and its last."""
-    outer, b.values = b.values, b.values + starts
-    b.depth += 1
-    b.grow(b.between(0, 3))
-    last, results = b.values[-1], []
-    for wanted in like:
-        y = b.pick([value for value in b.values if value.shape == wanted.shape][-2:])
-        if b.chance(0.4):
-            y = b.node("Add", y.shape, y, b.raw("ReduceMean", last, keepdims=0))
-        results.append(y)
-    b.depth -= 1
-    b.values = outer
-    return results, last
-
-
-@move(2)
-def branch(b, x):
-    if b.depth > 1:
-        return None
-    like = [x, b.pick(b.values)][: b.between(1, 2)]
-
-    def side():
-        results, last = nested(b, [x], like)
-        return [*(y.name for y in results), b.raw("Reshape", last, [-1])]
-
-    then, otherwise = b.g.subgraph(side), b.g.subgraph(side)
-    condition = b.fed(b.shuffled([True, False, b.chance(0.5)]))
-    *names, flat = b.raw(
-        "If", condition, then_branch=then, else_branch=otherwise, outputs=len(like) + 1
-    )
-    if not b.depth and b.chance(0.5):
-        b.dead_ends.append(b.raw("Sigmoid", flat))
-    return [Value(name, y.shape) for name, y in zip(names, like, strict=True)]
-
-
-@move(2)
-def loop(b, x):
-    if b.depth > 1:
-        return None
-    state, rows = [x, b.pick([x, b.pick(b.values)])][: b.between(1, 2)], []
-
-    def body(_, going, *names):
-        current = [Value(name, y.shape) for name, y in zip(names, state, strict=True)]
-        results, last = nested(b, current, state)
-        rows.append(last)
-        # What feeds on itself would soon overflow.
-        kept = [y.name if y in current else b.raw("Clip", y, F32(-3), F32(3)) for y in results]
-        return [going, *kept, last.name]
-
-    graph = b.g.subgraph(body, np.int64, bool, *[F32] * len(state), scalars=2)
-    turns = b.pick([Extent(1), Extent(2), Extent(3), *(n for n in x.shape if max(n) <= 4)])
-    count = np.array(turns.fixed)
-    if not turns.fixed:
-        count = b.raw("Gather", b.raw("Shape", x), np.array(x.shape.index(turns)))
-    names = b.raw("Loop", count, np.array(True), *state, body=graph, outputs=len(state) + 1)
-    shapes = [*(y.shape for y in state), (turns, *rows[0].shape)]
-    return [Value(*pair) for pair in zip(names, shapes, strict=True)]

@@ -1,0 +1,127 @@
+"""The moves that add branches and loops to a random graph."""
+
+import numpy as np
+
+from tests.support.random_nodes import F32, move
+from tests.support.random_values import ONE, RUNS, Extent, Value
+
+
+def nested(b, starts, like):
+    """Grows a subgraph from `starts`. Gives a value shaped as each of `like`, and its last."""
+    outer, b.values = b.values, b.values + starts
+    b.depth += 1
+    b.grow(b.between(0, 3))
+    last, results = b.values[-1], []
+    for wanted in like:
+        y = b.pick([value for value in b.values if value.shape == wanted.shape][-2:])
+        if b.chance(0.4):
+            y = b.node("Add", y.shape, y, b.raw("ReduceMean", last, keepdims=0))
+        results.append(y)
+    b.depth -= 1
+    b.values = outer
+    return results, last
+
+
+@move(2)
+def branch(b, x):
+    if b.depth > 1:
+        return None
+    like = [x, b.pick(b.values)][: b.between(1, 2)]
+
+    def side():
+        results, last = nested(b, [x], like)
+        return [*(y.name for y in results), b.raw("Reshape", last, [-1])]
+
+    then, otherwise = b.g.subgraph(side), b.g.subgraph(side)
+    condition = b.fed(b.shuffled([True, False, b.chance(0.5)]))
+    *names, flat = b.raw(
+        "If", condition, then_branch=then, else_branch=otherwise, outputs=len(like) + 1
+    )
+    if not b.depth and b.chance(0.5):
+        b.dead_ends.append(b.raw("Sigmoid", flat))
+    return [Value(name, y.shape) for name, y in zip(names, like, strict=True)]
+
+
+@move(2)
+def loop(b, x):
+    if b.depth > 1:
+        return None
+    state, rows = [x, b.pick([x, b.pick(b.values)])][: b.between(1, 2)], []
+
+    def body(_, going, *names):
+        current = [Value(name, y.shape) for name, y in zip(names, state, strict=True)]
+        results, last = nested(b, current, state)
+        rows.append(last)
+        # What feeds on itself would soon overflow.
+        kept = [y.name if y in current else b.raw("Clip", y, F32(-3), F32(3)) for y in results]
+        return [going, *kept, last.name]
+
+    graph = b.g.subgraph(body, np.int64, bool, *[F32] * len(state), scalars=2)
+    turns = b.pick([Extent(1), Extent(2), Extent(3), *(n for n in x.shape if max(n) <= 4)])
+    count = np.array(turns.fixed)
+    if not turns.fixed:
+        count = b.raw("Gather", b.raw("Shape", x), np.array(x.shape.index(turns)))
+    names = b.raw("Loop", count, np.array(True), *state, body=graph, outputs=len(state) + 1)
+    shapes = [*(y.shape for y in state), (turns, *rows[0].shape)]
+    return [Value(*pair) for pair in zip(names, shapes, strict=True)]
+
+
+@move(1)
+def scan(b, x):
+    if b.depth > 1 or x.rank < 2:
+        return None
+    axis, backwards = b.between(0, x.rank - 1), b.between(0, 1)
+    shape = (*x.shape[:axis], *x.shape[axis + 1 :])
+
+    def body(state, row):
+        mixed = b.node("Tanh", shape, b.raw("Add", state, row))
+        (following, given), _ = nested(b, [Value(row, shape), mixed], [mixed, mixed])
+        return [b.raw("Clip", following, F32(-3), F32(3)), given.name]
+
+    last, rows = b.raw(
+        "Scan",
+        *(b.raw("ReduceMean", x, axes=[axis], keepdims=0), x),
+        body=b.g.subgraph(body, F32, F32),
+        num_scan_inputs=1,
+        scan_input_axes=[axis],
+        scan_input_directions=[backwards],
+        scan_output_axes=[axis],
+        outputs=2,
+    )
+    return [Value(last, shape), Value(rows, x.shape)]
+
+
+@move(1)
+def appending_loop(b, x):
+    """State that grows in each turn, for as long as an input says."""
+    if b.depth:
+        return None
+    axis, turns = b.between(0, x.rank - 1), Extent([b.between(1, 3) for _ in range(RUNS)])
+    last_turn = b.fed([count - 1 for count in turns])
+
+    def body(index, _, cache):
+        mean = b.node("ReduceMean", x.resized(axis, ONE), cache, axes=[axis])
+        (row,), _ = nested(b, [mean], [mean])
+        grown = b.raw("Concat", *b.shuffled([cache, b.raw("Tanh", row)]), axis=axis)
+        return [b.raw("Less", index, last_turn), grown]
+
+    graph = b.g.subgraph(body, np.int64, bool, F32, scalars=2)
+    cache = b.raw("Loop", np.array(4), np.array(True), x, body=graph)
+    b.dead_ends.append(b.raw("Softmax", cache, axis=b.between(0, x.rank - 1)))
+    return b.node("ReduceMax", x.resized(axis, ONE), cache, axes=[axis])
+
+
+@move(2)
+def recurrent(b, x):
+    if x.rank != 3 or not (inputs := x.shape[2].fixed):
+        return None
+    name, gates = b.pick([("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+    direction, hidden = b.pick(["forward", "reverse", "bidirectional"]), b.pick([1, 4, 6])
+    count = 1 + (direction == "bidirectional")
+    weights = [b.normal(count, gates * hidden, n, scale=0.5 / n**0.5) for n in (inputs, hidden)]
+    attributes = {"direction": direction, "hidden_size": hidden}
+    if name == "GRU":
+        attributes["linear_before_reset"] = b.between(0, 1)
+    y, h = b.raw(name, x, *weights, b.normal(count, 2 * gates * hidden), outputs=2, **attributes)
+    state = (Extent(count), x.shape[1], Extent(hidden))
+    return b.shuffled([Value(y, (x.shape[0], *state)), Value(h, state)])
