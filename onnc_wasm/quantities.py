@@ -1,6 +1,10 @@
 """Amounts as people read them: three figures, in powers of ten."""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def bytes_text(count: float) -> str:
     return _scaled(count, "B")
 

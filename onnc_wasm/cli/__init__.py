@@ -14,6 +14,7 @@ COMMANDS: tuple[str, ...] = (
     "verify",
     "inspect",
     "profile",
+    "bench",
     "quantize",
     "detect",
     "edit",

@@ -8,15 +8,12 @@ from onnc_wasm.atomic import write_file
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.codegen.emit import describe
-from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.profile import report
 from onnc_wasm.profile.calls import time_calls
 from onnc_wasm.profile.engines import ENGINES
+from onnc_wasm.profile.workload import workload
 from onnc_wasm.reader import Bindings
-from onnc_wasm.running.inputs import read_inputs
-from onnc_wasm.running.slots import compiled_slots
 from onnc_wasm.variants import VARIANTS
-from onnc_wasm.verify.seeded import seeded_inputs
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -38,8 +35,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 def _profile(options: argparse.Namespace) -> int:
     program = compiler.plan(options.model, **flags.bindings(options), **flags.tuning(options))
     manifest = describe(program, "model")
-    given = read_inputs(options.inputs, compiled_slots(manifest, Bindings()), Preprocessing())
-    inputs = given | seeded_inputs(manifest, given, seed=0, run=0)
+    inputs = workload(manifest, options.inputs, Bindings())
     times = time_calls(
         program, inputs, engine=options.engine, variant=options.variant, seconds=options.seconds
     )

@@ -10,6 +10,7 @@ from onnc_wasm.inspection.records import Node, Value
 from onnc_wasm.inspection.values import Values
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.lower.translate import is_supported
+from onnc_wasm.quantities import counted
 from onnc_wasm.reader import model as onnx_model
 
 _ITEMS_SHOWN = 12
@@ -87,7 +88,7 @@ def _of_array(name: str, array: Array) -> Value:
 def _text(attribute: object) -> str:
     match attribute:
         case onnx_model.Graph():
-            return f"a graph of {len(attribute.nodes)} node(s)"
+            return f"a graph of {counted(len(attribute.nodes), 'node')}"
         case np.ndarray() if attribute.size > _ITEMS_SHOWN:
             return _of_array("", attribute).type_text
         case np.ndarray():

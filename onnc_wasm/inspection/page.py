@@ -16,6 +16,7 @@ from onnc_wasm.tables import printable
 _TEMPLATES = Path(__file__).with_name("templates")
 # The colours of the page, by a word in a call's label. The first that matches counts.
 _FAMILIES = {
+    "map ": "elementwise",
     "winograd": "convolution",
     "conv": "convolution",
     "depthwise": "convolution",
@@ -23,7 +24,8 @@ _FAMILIES = {
     "attention": "product",
     "pool": "reduction",
     "reduce": "reduction",
-    "map": "elementwise",
+    "normalization": "reduction",
+    "softmax": "reduction",
 }
 
 
@@ -41,7 +43,7 @@ def as_html(report: Report) -> str:
             figures=figures(report),
             rows=rows,
             lanes=1 + max(lane for row in rows for lane in (row.lane, *row.passing)),
-            most_flops=max(sum(calls[number].flops for number in row.calls) for row in rows),
+            most_flops=max(row.flops for row in rows),
             writers={buffer: n for n in reversed(range(len(calls))) for buffer in calls[n].writes},
             style=(_TEMPLATES / "page.css").read_text("utf-8"),
             script=script,

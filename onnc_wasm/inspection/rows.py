@@ -18,6 +18,8 @@ class Row:
     value: Value | None
     nodes: list[int] = field(default_factory=list)
     calls: list[int] = field(default_factory=list)
+    flops: int = 0
+    chief_label: str = ""  # Of the call with the most work.
     lane: int = 0
     arriving: list[int] = field(default_factory=list)  # Lanes that it reads.
     passing: list[int] = field(default_factory=list)  # Lanes that go on below it.
@@ -33,17 +35,22 @@ def rows_of(report: Report) -> list[Row]:
     if report.plan and outputs:
         outputs[0].calls = [n for n, call in enumerate(report.plan.calls) if not call.nodes]
     rows += outputs
+    for row in rows:
+        if report.plan and (calls := [report.plan.calls[number] for number in row.calls]):
+            row.flops = sum(call.flops for call in calls)
+            row.chief_label = max(calls, key=lambda call: call.flops).label
     _assign_lanes(rows, _sources(report, rows))
     return rows
 
 
 def _computing_rows(report: Report) -> list[Row]:
-    """A call belongs to the last of its nodes."""
+    """A call belongs to the row in which the work of its last node ends."""
     calls = report.plan.calls if report.plan else ()
     ending_at: dict[int, list[int]] = defaultdict(list)
     for number, call in enumerate(calls):
         if call.nodes:
-            ending_at[call.nodes[-1]].append(number)
+            finishing = calls[report.nodes[call.nodes[-1]].calls[-1]]
+            ending_at[finishing.nodes[-1]].append(number)
     rows = []
     for index, node in enumerate(report.nodes):
         own = ending_at[index]

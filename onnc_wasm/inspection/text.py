@@ -4,7 +4,7 @@ import dataclasses
 import json
 
 from onnc_wasm.inspection.records import Report
-from onnc_wasm.quantities import bytes_text, flops_text
+from onnc_wasm.quantities import bytes_text, counted, flops_text
 from onnc_wasm.tables import printable, table
 
 
@@ -41,13 +41,13 @@ def provenance(report: Report) -> str:
 def figures(report: Report) -> list[tuple[str, str, str]]:
     """The headline figures: what each is, its amount, and a remark."""
     rows = [
-        ("nodes", f"{len(report.nodes):,}", f"of {len(report.operators)} operator(s)"),
-        ("weights", bytes_text(report.weight_bytes), f"{report.parameters:,} values"),
+        ("nodes", f"{len(report.nodes):,}", f"of {counted(len(report.operators), 'operator')}"),
+        ("weights", bytes_text(report.weight_bytes), counted(report.parameters, "value")),
     ]
     if plan := report.plan:
-        largest = " at the largest sizes" if report.ranges else ""
+        largest = ", at the largest sizes" if report.ranges else ""
         rows += [
-            ("work", flops_text(plan.flops), f"in {len(plan.calls):,} kernel call(s){largest}"),
+            ("work", flops_text(plan.flops), counted(len(plan.calls), "kernel call") + largest),
             (
                 "arena",
                 bytes_text(plan.arena_bytes),

@@ -1,0 +1,59 @@
+"""`onnc-wasm bench`."""
+
+import argparse
+import dataclasses
+import json
+import tempfile
+from pathlib import Path
+
+from onnc_wasm.building import build
+from onnc_wasm.cli import options as flags
+from onnc_wasm.cli.numbers import number, positive_integer
+from onnc_wasm.cli.printing import show
+from onnc_wasm.cli.status import status_line
+from onnc_wasm.errors import Error
+from onnc_wasm.profile import bench
+from onnc_wasm.profile.engines import ENGINES
+from onnc_wasm.profile.workload import workload
+from onnc_wasm.reader import Bindings
+from onnc_wasm.running.compiling import BUILT_SUFFIXES
+
+
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    summary = "time a model or a build: its runs, its first result and its memory"
+    parser = commands.add_parser("bench", help=summary, description=summary)
+    flag = parser.add_argument
+    flag("model", type=Path, metavar="DIR|MODEL.onnx")
+    flag("inputs", nargs="*", metavar="INPUT", help="as for run; seeded values stand in for others")
+    flag("--engine", choices=ENGINES, default=ENGINES[0])
+    flag("--threads", type=positive_integer, default=1, metavar="N")
+    flag("--seconds", type=number, default=2.0, help="how long to measure (default 2)")
+    flag("--json", action="store_true", help="print the figures for scripts")
+    flags.add_binding_flags(parser)
+    flags.add_tuning_flags(parser)
+    parser.set_defaults(handler=_bench, usual_tuning=flags.tuning(parser.parse_args(["."])))
+
+
+def _bench(options: argparse.Namespace) -> int:
+    bindings, tuning = flags.bindings(options), flags.tuning(options)
+    with status_line(), tempfile.TemporaryDirectory(prefix="onnc-wasm-") as temporary:
+        if options.model.is_dir() or options.model.suffix in BUILT_SUFFIXES:
+            if tuning != options.usual_tuning:
+                raise Error("optimisations are chosen when a model is built, and this one has been")
+            folder, sizes = options.model, Bindings(**bindings)
+            manifest = bench.manifest_of(folder, options.engine)
+        else:
+            built = build(
+                options.model, temporary, threads=options.threads > 1, **bindings, **tuning
+            )
+            folder, sizes, manifest = built.folder, Bindings(), built.manifest
+        timing = bench.time_build(
+            folder,
+            manifest,
+            workload(manifest, options.inputs, sizes),
+            engine=options.engine,
+            threads=options.threads,
+            seconds=options.seconds,
+        )
+    show(json.dumps(dataclasses.asdict(timing)) if options.json else bench.as_text(timing))
+    return 0

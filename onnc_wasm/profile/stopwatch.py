@@ -1,0 +1,61 @@
+"""Loads a build and times it, in a new process. bench.py writes the request and reads the reply."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from onnc_wasm.errors import Error
+from onnc_wasm.host import load
+
+
+def measure(request: dict[str, Any]) -> dict[str, Any]:
+    inputs = {
+        port["name"]: np.fromfile(port["file"], port["dtype"]).reshape(port["shape"])
+        for port in request["inputs"]
+    }
+    idle, start = _peak_bytes(), perf_counter()
+    with load(request["build"], request["threads"]) as model:
+        model.run(inputs)
+        reply: dict[str, Any] = {"first": perf_counter() - start, "threads": model.threads}
+        reply |= {"idle": idle, "peak": _peak_bytes()}
+        if "seconds" in request:
+            most = request["mostRuns"]
+            _repeat(lambda: model.run(inputs), request["warmUp"], 1, most)
+            reply["times"] = _repeat(
+                lambda: model.run(inputs), request["seconds"], request["fewestRuns"], most
+            )
+    return reply
+
+
+def _repeat(run: Callable[[], object], seconds: float, fewest: int, most: int) -> list[float]:
+    times: list[float] = []
+    deadline = perf_counter() + seconds
+    while len(times) < fewest or (len(times) < most and perf_counter() < deadline):
+        start = perf_counter()
+        run()
+        times.append(perf_counter() - start)
+    return times
+
+
+def _peak_bytes() -> int | None:
+    if sys.platform == "linux":  # There getrusage also counts what the parent process held.
+        found = re.search(rb"VmHWM:\s*(\d+)", Path("/proc/self/status").read_bytes())
+        return 1024 * int(found[1]) if found else None
+    if sys.platform == "darwin":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return None
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(measure(json.loads(sys.argv[1]))))
+    except Error as error:
+        sys.exit(str(error))
