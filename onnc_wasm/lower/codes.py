@@ -1,11 +1,19 @@
 """Numbers of fewer than 8 bits, and 8-bit floats: types that are only stored, a byte for each."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, SMALL_FLOATS, SMALL_INTEGERS, UINT8, DType
 from onnc_wasm.lower.indexing import take
 from onnc_wasm.lower.tensor import Tensor, apply, constant, where
+
+
+def limits_of(dtype: DType) -> Any:
+    """numpy's `finfo` or `iinfo`, for these types too."""
+    kind: Any = ml_dtypes.finfo if dtype in SMALL_FLOATS else ml_dtypes.iinfo
+    return kind(dtype)
 
 
 def decode(values: Tensor) -> Tensor:
@@ -15,9 +23,9 @@ def decode(values: Tensor) -> Tensor:
         meanings = np.arange(256, dtype=UINT8).view(dtype).astype(FLOAT32)
         return take(constant(meanings, FLOAT32), values.bitcast(UINT8), 0)
     if dtype in SMALL_INTEGERS:
-        limits = ml_dtypes.iinfo(dtype)
+        limits = limits_of(dtype)
         biased = values.bitcast(UINT8).cast(INT32) - int(limits.min)
-        return (biased & (1 << limits.bits) - 1) + int(limits.min)
+        return (biased & (1 << int(limits.bits)) - 1) + int(limits.min)
     return values.cast(FLOAT32 if dtype in FLOATS else INT32)
 
 
@@ -26,7 +34,7 @@ def encode(numbers: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
     if dtype in SMALL_FLOATS:
         return _float_bits(numbers, dtype, saturate).cast(UINT8).bitcast(dtype)
     if dtype in SMALL_INTEGERS:
-        return (numbers & (1 << ml_dtypes.iinfo(dtype).bits) - 1).cast(UINT8).bitcast(dtype)
+        return (numbers & (1 << int(limits_of(dtype).bits)) - 1).cast(UINT8).bitcast(dtype)
     return numbers.cast(dtype)
 
 
@@ -40,7 +48,7 @@ def _float_bits(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
     def bits_of(value: float) -> int:
         return int(np.float32(value).view(INT32))
 
-    limits, size = ml_dtypes.finfo(dtype), apply("abs", x)
+    limits, size = limits_of(dtype), apply("abs", x)
     dropped, bits = 23 - limits.nmant, size.bitcast(INT32)
     rounder = float(limits.smallest_subnormal) * 2**23
     subnormal = (size + rounder).bitcast(INT32) - bits_of(rounder)

@@ -42,10 +42,10 @@ class Loss:
         self.squared_error += float(error @ error)
         self.squared_size += float(wanted @ wanted)
         self.largest = max(self.largest, float(error.max(initial=0)))
-        if is_float(expected.dtype) and expected.ndim > 1 and set(expected.shape[2:]) <= {1}:
-            if expected.shape[1] > 1:
-                self.rows += len(expected)
-                self.same_best += int((actual.argmax(1) == expected.argmax(1)).sum())
+        has_rows = expected.ndim > 1 and expected.shape[1] > 1 and set(expected.shape[2:]) <= {1}
+        if has_rows and is_float(expected.dtype):
+            self.rows += len(expected)
+            self.same_best += int((actual.argmax(1) == expected.argmax(1)).sum())
 
     @property
     def relative(self) -> float:

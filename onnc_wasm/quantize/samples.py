@@ -73,10 +73,10 @@ def sized_for(model: onnx.ModelProto, samples: Samples, given: Bindings) -> Bind
 
 def _samples_in(folder: Path) -> Iterator[list[Path]]:
     suffixes = _TENSOR_SUFFIXES | set(Image.registered_extensions()) - {".pdf"}
-    if inputs := sorted(folder.glob("input_*.pb"), key=lambda path: (len(path.name), path)):
-        if folder.name.startswith("test_data_set"):
-            yield inputs
-            return
+    inputs = sorted(folder.glob("input_*.pb"), key=lambda path: (len(path.name), path))
+    if inputs and folder.name.startswith("test_data_set"):
+        yield inputs
+        return
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             continue

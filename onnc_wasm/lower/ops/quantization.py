@@ -35,7 +35,6 @@ _QUANTIZED = {*BYTES, INT16, UINT16, *CODES}
 
 
 @operator("QuantizeLinear", since=10)
-@operator("QuantizeLinear", domain="com.microsoft")
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -62,7 +61,6 @@ def quantize_linear(
 
 
 @operator("DequantizeLinear", since=10)
-@operator("DequantizeLinear", domain="com.microsoft")
 def dequantize_linear(
     x: Tensor,
     scale: Tensor,

@@ -3,7 +3,10 @@
 Most are a standard operator between a dequantisation and a quantisation, and are lowered as that.
 """
 
+import functools
+import inspect
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +14,16 @@ import ml_dtypes
 import numpy as np
 
 from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DType
 from onnc_wasm.lower import quantized, registry, schema
 from onnc_wasm.lower.known import known_array
 from onnc_wasm.lower.ops.quantization import (
     by_columns,
     by_rows,
+    dequantize_linear,
     dynamic_quantize_linear,
+    quantize_linear,
     requantized,
     single,
 )
@@ -29,6 +35,32 @@ from onnc_wasm.reader.model import Node
 
 DOMAIN = "com.microsoft"
 _OPSET = 17
+
+
+def contributed(name: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """Registers an operator. onnx has no schemas for these, so their annotations stand in."""
+
+    def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def checked(*inputs: Tensor | None, **attributes: Any) -> Tensor:
+            for key, value in signature.bind(*inputs, **attributes).arguments.items():
+                kind = signature.parameters[key].annotation
+                if kind is Tensor and not isinstance(value, Tensor):
+                    raise Error(f"its input {key!r} is missing")
+                if kind in (int, float) and not isinstance(value, kind):
+                    raise Error(f"attribute {key!r} must be {kind.__name__}")
+            return function(*inputs, **attributes)
+
+        registry.operator(name, domain=DOMAIN)(checked)
+        return function
+
+    return register
+
+
+contributed("QuantizeLinear")(quantize_linear)
+contributed("DequantizeLinear")(dequantize_linear)
 
 
 def standard(
@@ -51,7 +83,7 @@ def _real(values: Tensor | None, scale: Tensor | None, zero: Tensor | None) -> T
 
 
 def _unary(name: str) -> None:
-    @registry.operator(f"QLinear{name}", domain=DOMAIN)
+    @contributed(f"QLinear{name}")
     def lower(
         x: Tensor,
         x_scale: Tensor,
@@ -70,7 +102,7 @@ def _unary(name: str) -> None:
 
 
 def _binary(name: str) -> None:
-    @registry.operator(f"QLinear{name}", domain=DOMAIN)
+    @contributed(f"QLinear{name}")
     def lower(
         a: Tensor,
         a_scale: Tensor,
@@ -93,7 +125,7 @@ _binary("Add")
 _binary("Mul")
 
 
-@registry.operator("QLinearConcat", domain=DOMAIN)
+@contributed("QLinearConcat")
 def qlinear_concat(
     y_scale: Tensor, y_zero: Tensor, *triples: Tensor | None, axis: int, node: Node
 ) -> Tensor:
@@ -103,7 +135,7 @@ def qlinear_concat(
     return requantized(standard(node, "Concat", *parts, axis=axis), y_scale, y_zero)
 
 
-@registry.operator("QLinearWhere", domain=DOMAIN)
+@contributed("QLinearWhere")
 def qlinear_where(
     condition: Tensor,
     x: Tensor,
@@ -121,14 +153,14 @@ def qlinear_where(
     return requantized(real, z_scale, z_zero)
 
 
-@registry.operator("QGemm", domain=DOMAIN)
+@contributed("QGemm")
 def qgemm(
     a: Tensor,
     a_scale: Tensor,
-    a_zero: Tensor,
+    a_zero: Tensor | None,
     b: Tensor,
     b_scale: Tensor,
-    b_zero: Tensor,
+    b_zero: Tensor | None = None,
     bias: Tensor | None = None,
     y_scale: Tensor | None = None,
     y_zero: Tensor | None = None,
@@ -145,7 +177,7 @@ def qgemm(
     return real if y_scale is None else requantized(real, y_scale, y_zero)
 
 
-@registry.operator("MatMulIntegerToFloat", domain=DOMAIN)
+@contributed("MatMulIntegerToFloat")
 def matmul_integer_to_float(
     a: Tensor,
     b: Tensor,
@@ -159,7 +191,7 @@ def matmul_integer_to_float(
     return y if bias is None else y + stretch(bias, y.shape)
 
 
-@registry.operator("DynamicQuantizeMatMul", domain=DOMAIN)
+@contributed("DynamicQuantizeMatMul")
 def dynamic_quantize_matmul(
     a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
@@ -167,7 +199,7 @@ def dynamic_quantize_matmul(
     return matmul_integer_to_float(values, b, scale, b_scale, zero, b_zero, bias)
 
 
-@registry.operator("MatMulNBits", domain=DOMAIN)
+@contributed("MatMulNBits")
 def matmul_n_bits(
     a: Tensor,
     packed: Tensor,
@@ -206,6 +238,41 @@ def matmul_n_bits(
     weights = Stored(Tensor.of(codes.view(dtype)), Grid(dtype, scale, zero, 1, block_size))
     y = standard(node, "MatMul", a, weights.permute([1, 0]).real())
     return y if bias is None else y + stretch(bias, y.shape)
+
+
+@contributed("GatherBlockQuantized")
+def gather_block_quantized(
+    data: Tensor,
+    indices: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    node: Node,
+) -> Tensor:
+    """As for Gather, an index out of range is a fault. onnxruntime gives zeros for it."""
+    if data.dtype == UINT8:
+        if bits not in (2, 4, 8):
+            raise Error(f"attribute 'bits' cannot be {bits}")
+        dtype = np.dtype(f"uint{bits}")
+
+        def unpacked(tensor: Tensor) -> Tensor:
+            if tensor.dtype != UINT8 or tensor.rank == 0 or tensor.size == 0:
+                raise Error(f"{tensor.dtype.name}{list(tensor.shape)} holds no packed numbers")
+            array = known_array(tensor)
+            fields = _fields(array.reshape(-1, array.shape[-1]), bits)
+            return Tensor.of(fields.reshape(*array.shape[:-1], -1).view(dtype))
+
+        data = unpacked(data)
+        if zeros is None:
+            zeros = constant(1 << bits - 1, dtype)
+        elif (zeros := unpacked(zeros)).rank == scales.rank:
+            zeros = zeros.narrow(-1, 0, sizes.minimum(zeros.shape[-1], scales.shape[-1]))
+    table = dequantize_linear(data, scales, zeros, axis=quantize_axis, block_size=block_size)
+    return standard(node, "Gather", table, indices, axis=gather_axis)
 
 
 def _rows(name: str, tensor: Tensor, dtype: DType, *shape: int) -> Array:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from onnc_wasm.errors import Error
@@ -142,7 +141,7 @@ def zero_points(dtype: DType, zero: Tensor | None) -> Tensor:
 
 def nearest(steps: Tensor, zero: Tensor, dtype: DType) -> Tensor:
     """`saturate(round(steps) + zero)`. NaN gives the least value."""
-    limits, shift = ml_dtypes.iinfo(dtype), zero.cast(FLOAT32)
+    limits, shift = codes.limits_of(dtype), zero.cast(FLOAT32)
     steps = apply("at_least", int(limits.min) - shift, steps)
     steps = apply("at_most", steps, int(limits.max) - shift)
     return codes.encode((steps + _ROUNDER).bitcast(INT32) + zero, dtype)

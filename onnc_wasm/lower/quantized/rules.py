@@ -49,7 +49,8 @@ class _Use:
         return windows.slide(x.values.shape[2:], kernel, **given)
 
 
-_Rule: TypeAlias = Callable[[_Use], Tensor | list[Tensor] | None]
+_Outcome: TypeAlias = Tensor | list[Tensor] | None
+_Rule: TypeAlias = Callable[[_Use], _Outcome]
 _rules: dict[str, _Rule] = {}
 
 
@@ -137,7 +138,7 @@ def _clamp(use: _Use) -> Tensor | None:
 
 @_rule("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Expand", "Tile")
 @_rule("DepthToSpace", "SpaceToDepth")
-def _move(use: _Use) -> list[Tensor] | None:
+def _move(use: _Use) -> _Outcome:
     x = stored_form(use.inputs[0])
     if x is None or not x.grid.is_single:
         return None
@@ -146,7 +147,7 @@ def _move(use: _Use) -> list[Tensor] | None:
 
 
 @_rule("Resize")
-def _resize(use: _Use) -> list[Tensor] | None:
+def _resize(use: _Use) -> _Outcome:
     extrapolates = use.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
     return (
         _move(use) if use.attribute("mode", "nearest") == "nearest" and not extrapolates else None
@@ -205,7 +206,7 @@ def _concat(use: _Use) -> Tensor:
 
 
 @_rule("MaxPool", "GlobalMaxPool")
-def _max_pool(use: _Use) -> list[Tensor] | None:
+def _max_pool(use: _Use) -> _Outcome:
     x = stored_form(use.inputs[0])
     return _move(use) if x and x.grid.numbers and len(use.results) == 1 else None
 

@@ -1,6 +1,5 @@
 """Products of floats with quantised weights."""
 
-import ml_dtypes
 import numpy as np
 
 from onnc_wasm.ir import sizes
@@ -8,6 +7,7 @@ from onnc_wasm.ir.dtypes import FLOAT32, INT16, INT32, SMALL_INTEGERS, UINT8, Ar
 from onnc_wasm.ir.integer import PackedMatMul
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.arrange import copy, reshape
+from onnc_wasm.lower.codes import limits_of
 from onnc_wasm.lower.quantized.stored import Stored
 from onnc_wasm.lower.tensor import Tensor
 
@@ -32,7 +32,7 @@ def matmul(left: Tensor, weights: Stored, shape: sizes.Shape) -> Tensor | None:
         return None
 
     def unsigned(array: Array) -> Tensor:
-        is_signed = ml_dtypes.iinfo(values.dtype).min < 0
+        is_signed = limits_of(values.dtype).min < 0
         return Tensor.of((array.astype(INT16) + (is_signed << bits - 1)).astype(UINT8))
 
     blocks = (-(-depth // block), columns)

@@ -1,0 +1,194 @@
+"""The integer kernels give exactly what numpy gives, whatever the engine and the threads."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from onnc_wasm.lower.kernels import policy
+from tests.support import plain
+from tests.support.graphs import Graph, assert_close
+from tests.support.integers import BYTES, Grid, check_everywhere, saturated, steps
+
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
+
+
+@pytest.fixture(autouse=True)
+def _spread_every_call(monkeypatch):
+    monkeypatch.setattr(policy, "SPREAD_FLOPS", 0)
+    monkeypatch.setattr(policy, "SPREAD_ELEMENTS", 0)
+
+
+def pick(random, *choices):
+    return choices[random.integers(len(choices))]
+
+
+def random_window(random, rank):
+    """A kernel, the attributes that go with it, and a space that it fits in."""
+    kernel = random.integers(1, 5 if rank < 3 else 3, rank)
+    dilations = random.choice([1, 1, 2], rank)
+    window = {
+        "strides": random.choice([1, 1, 2, 3], rank).tolist(),
+        "dilations": dilations.tolist(),
+        "pads": random.integers(0, np.tile(kernel, 2)).tolist(),
+    }
+    space = (kernel - 1) * dilations + random.integers(1, 8, rank)
+    return kernel.tolist(), window, space.tolist()
+
+
+def add_convolution(g, x, w, *, w_zero=None, x_zero=None, constant=True, **window):
+    """As ConvInteger and as QLinearConv. Returns the outputs with their right values."""
+    random, filters = g.random, len(w)
+    x_zero = steps(random, x.dtype)[()] if x_zero is None else x_zero
+    w_zero = np.zeros(filters, w.dtype) if w_zero is None else w_zero
+    along = (-1, *[1] * (w.ndim - 2))
+    centred = w.astype(np.int32) - w_zero.reshape(*along, 1)
+    sums = plain.conv(x.astype(np.int32) - x_zero, centred, **window).astype(np.int32)
+
+    spread = max(float(np.abs(sums).max()), 1)
+    bias = random.integers(-spread, spread, filters).astype(np.int32) // 4
+    x_scale, w_scale = np.float32(0.02), random.uniform(0.01, 0.03, filters).astype(np.float32)
+    y = Grid.random(random, pick(random, *BYTES), 4e-4 * spread / 200)
+    multipliers = (x_scale * w_scale / y.scale).reshape(along)
+    result = saturated((sums + bias.reshape(along)).astype(np.float32) * multipliers, y.zero)
+
+    x, w = g.input(value=x), w if constant else g.input(value=w)
+    return {
+        g.ConvInteger(x, w, x_zero, w_zero, **window): sums,
+        g.QLinearConv(x, x_scale, x_zero, w, w_scale, w_zero, *y, bias, **window): result,
+    }
+
+
+def kinds(labels):
+    return {label.split()[1] for label in labels if label.startswith("int8")}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_convolutions(seed):
+    g, cases = Graph(seed=seed), {}
+    random = g.random
+    for index in range(48):
+        kernel, window, space = random_window(random, pick(random, 1, 2, 2, 2, 3))
+        if index % 3 == 0:
+            groups, inputs, outputs = pick(random, 2, 7, 8, 16, 24, 37), 1, pick(random, 1, 1, 2)
+        else:
+            groups = pick(random, 1, 1, 2, 3)
+            inputs, outputs = int(random.integers(1, 20)), int(random.integers(1, 36))
+        x = steps(random, pick(random, *BYTES), pick(random, 1, 2), groups * inputs, *space)
+        w = steps(random, pick(random, *BYTES), groups * outputs, inputs, *kernel)
+        zero = steps(random, w.dtype, len(w)) if index % 2 else None
+        constant = index % 5 != 0
+        cases |= add_convolution(g, x, w, w_zero=zero, constant=constant, group=groups, **window)
+    assert kinds(check_everywhere(g, cases)) >= {"conv", "depthwise", "pack"}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_winograd_is_exact_up_to_the_largest_sums_that_it_is_given(seed):
+    g, cases = Graph(seed=seed), {}
+    random = g.random
+    window = {"strides": [1, 1], "dilations": [1, 1], "group": 1}
+    for inputs, outputs in ((16, 1), (24, 17), (32, 40), (40, 16), (16, 9), (64, 32)):
+        space = random.integers(12, 24, 2)
+        x = steps(random, pick(random, *BYTES), pick(random, 1, 2), inputs, *space)
+        w = steps(random, np.int8, outputs, inputs, 3, 3)
+        cases |= add_convolution(g, x, w, pads=random.integers(0, 3, 4).tolist(), **window)
+    # Stripes and checks make the transformed inputs greatest; one value throughout, the sums.
+    # With 112 inputs those are just under 2^25, and with 120 they are past it.
+    rows, columns = np.indices((12, 12)) // 2
+    patterns = np.stack(
+        [np.ones((12, 12)), rows % 2, (rows + columns) % 2, (rows + columns + 1) % 2]
+    )
+    for inputs, zero in itertools.product((112, 120), (0, 255)):
+        x = np.repeat(np.abs(255 * patterns[:, None] - zero), inputs, 1).astype(np.uint8)
+        w = np.stack([np.full((inputs, 3, 3), value, np.int8) for value in (-128, 127)])
+        cases |= add_convolution(g, x, w, x_zero=np.uint8(zero), pads=[1] * 4, **window)
+    labels = check_everywhere(g, cases)
+    assert sum(label.startswith("int8 winograd F") for label in labels) == 2 * (6 + 2)
+    assert sum(label.startswith("int8 conv") for label in labels) == 2 * 2
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_matrix_products(seed):
+    g, cases = Graph(seed=seed), {}
+    random = g.random
+    batches = [((), ()), ((), ()), ((3,), ()), ((2,), (2,)), ((2, 1), (3,)), ((), (2,))]
+    for index, (left, right) in enumerate(batches * 7):
+        rows = pick(random, 1, 2, 3, 7, 101)
+        depth, columns = pick(random, 1, 2, 5, 8, 17, 64, 701), pick(random, 1, 3, 8, 16, 29, 48)
+        a = steps(random, pick(random, *BYTES), *left, rows, depth)
+        b = steps(random, pick(random, *BYTES), *right, depth, columns)
+        a_zero = steps(random, a.dtype, *([rows] if index % 7 == 0 else []))
+        b_zero = steps(random, b.dtype, *([columns] if index % 2 else [])) * (index % 4 != 0)
+        sums = (a.astype(np.int32) - a_zero[..., None]) @ (b.astype(np.int32) - b_zero)
+        turned = g.Transpose(
+            g.input(value=a.swapaxes(-1, -2).copy()),
+            perm=[*range(a.ndim - 2), a.ndim - 1, a.ndim - 2],
+        )
+        x, w = turned if index % 5 == 0 else g.input(value=a), b if index % 3 else g.input(value=b)
+        cases[g.MatMulInteger(x, w, g.input(value=a_zero), b_zero)] = sums
+
+        a_scale = np.full(a_zero.shape, 0.03, np.float32)
+        b_scale = random.uniform(0.01, 0.02, b_zero.shape).astype(np.float32)
+        y = Grid.random(random, pick(random, *BYTES), 0.04 * depth**0.5)
+        scaled = sums.astype(np.float32) * (a_scale[..., None] * b_scale / y.scale)
+        product = g.QLinearMatMul(x, a_scale, a_zero, w, b_scale, b_zero, *y)
+        cases[product] = saturated(scaled, y.zero)
+    assert kinds(check_everywhere(g, cases)) == {"matmul", "pack"}
+
+
+def test_vectors_empty_sums_and_sizes_that_vary():
+    g = Graph()
+    a, b = steps(g.random, np.uint8, 2, 5, 9), steps(g.random, np.int8, 2, 9, 20)
+    image, w = steps(g.random, np.uint8, 1, 16, 9, 13), steps(g.random, np.int8, 16, 16, 3, 3)
+    wide = a.astype(np.int32) - 7
+    window = {"strides": [1, 1], "dilations": [1, 1], "pads": [1] * 4, "group": 1}
+    x, zero = g.input(value=a, declared=["batch", "rows", 9]), np.uint8(7)
+    pixels = g.input(value=image, declared=[1, 16, "height", "width"])
+    cases = {
+        g.MatMulInteger(x, b[0], zero): wide @ b[0],
+        g.MatMulInteger(x, g.input(value=b, declared=["batch", 9, "columns"]), zero): wide @ b,
+        g.MatMulInteger(x, b[0, :, 0], zero): wide @ b[0, :, 0],
+        g.MatMulInteger(g.input(value=a[0, 0]), b, zero): wide[0, 0] @ b,
+        g.MatMulInteger(g.input(value=a[0, 0]), b[0], zero): wide[0, 0] @ b[0],
+        g.MatMulInteger(g.input(value=a[..., :0]), b[0, :0]): np.zeros((2, 5, 20), np.int32),
+        g.ConvInteger(pixels, w, **window): plain.conv(image, w, **window).astype(np.int32),
+    }
+    dims = dict.fromkeys(("batch", "rows", "columns", "height", "width"), (1, 40))
+    assert_close(g.run(*cases, dims=dims), cases.values())
+
+
+def test_requantisation_rounds_ties_to_even_and_saturates():
+    g, cases = Graph(), {}
+    sums = np.arange(-128, 128, dtype=np.int8)[:, None]
+    one, none = np.float32(1), np.int8(0)
+    for scale, zero in itertools.product((2, 1e-3, 1e-9, 1e-25), (np.int8(-3), np.uint8(5))):
+        operands = g.input(value=sums), one, none, np.ones((1, 2), np.int8), one, none
+        product = g.QLinearMatMul(*operands, np.float32(scale), zero)
+        cases[product] = saturated(np.tile(sums, 2) / scale, zero)
+    assert_close(g.run(*cases), cases.values())
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_pools(seed):
+    g, cases = Graph(opset=19, seed=seed), {}
+    random = g.random
+    for index in range(30):
+        kernel, window, space = random_window(random, pick(random, 1, 2, 2, 3))
+        window["kernel_shape"] = kernel
+        grid, target = (Grid.random(random, pick(random, *BYTES)) for _ in range(2))
+        x = steps(random, grid.zero.dtype, 2, pick(random, 1, 5, 8, 16, 27, 64, 83), *space)
+        values = g.input(value=x)
+        cases[g.MaxPool(values, **window)] = plain.pool(x, "max", **window).astype(x.dtype)
+
+        centred = x.astype(np.int32) - grid.zero
+        taps = plain.windows(
+            centred, kernel, window["strides"], window["pads"], window["dilations"], np.nan
+        )
+        seen = np.array([each for _, each in taps])
+        counts = np.float32(len(seen)) if index % 2 else (seen == seen).sum(0, np.float32)
+        scaled = np.nansum(seen, 0).astype(np.float32) * (grid.scale / target.scale / counts)
+        mean = g.AveragePool(
+            g.DequantizeLinear(values, *grid), count_include_pad=index % 2, **window
+        )
+        cases[g.QuantizeLinear(mean, *target)] = saturated(scaled, target.zero)
+    assert kinds(check_everywhere(g, cases)) == {"max", "sum", "average"}

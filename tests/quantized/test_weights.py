@@ -1,0 +1,158 @@
+"""Weights that stay packed in memory, and weights that are only downloaded small."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+import onnc_wasm
+from onnc_wasm import compiler
+from tests.support.commands import succeed
+from tests.support.graphs import Graph, assert_close
+from tests.support.integers import check_everywhere
+from tests.support.refusals import refused
+
+TYPES = (np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4)
+
+
+def dequantized(g, dtype, shape, axis=0, block=0, zeros=True):
+    """A constant behind a DequantizeLinear, and its real values."""
+    limits = ml_dtypes.iinfo(dtype)
+    grid = [shape[axis]]
+    if block:
+        grid = [-(-n // block) if a == axis else n for a, n in enumerate(shape)]
+    codes, zero = (g.random.integers(limits.min, limits.max + 1, s) for s in (shape, grid))
+    scale, zero = g.normal(*grid, scale=0.1), zero * zeros
+
+    def spread(part):
+        if block:
+            return np.repeat(part, block, axis).take(range(shape[axis]), axis)
+        return np.expand_dims(part, [a for a in range(len(shape)) if a != axis])
+
+    node = g.DequantizeLinear(
+        codes.astype(dtype), scale, zero.astype(dtype), axis=axis, block_size=block
+    )
+    return node, ((codes - spread(zero)) * spread(scale)).astype(np.float32)
+
+
+def test_products_with_packed_weights(monkeypatch):
+    monkeypatch.setattr("onnc_wasm.lower.kernels.policy.SPREAD_FLOPS", 0)
+    g, cases = Graph(opset=21), {}
+    shapes = itertools.cycle([(64, 72), (77, 61), (131, 34), (700, 53), (9, 501)])
+    for dtype, block, rows in itertools.product(TYPES, (0, 16, 32), (1, 7)):
+        depth, columns = next(shapes)
+        x = g.normal(rows, depth)
+        if block == 32:
+            node, weights = dequantized(g, dtype, (columns, depth), 1, block, zeros=rows == 1)
+            bias = g.normal(columns)
+            cases[g.Gemm(g.input(value=x), node, bias, transB=1, alpha=0.5)] = (
+                0.5 * x @ weights.T + bias
+            )
+        else:
+            node, weights = dequantized(g, dtype, (depth, columns), 0 if block else 1, block)
+            cases[g.MatMul(g.input(value=x[None]), node)] = x[None] @ weights
+    labels = check_everywhere(g, cases, tolerance=1e-5)
+    assert sum("-bit weights" in label for label in labels) == len(cases)
+
+
+def test_other_uses_of_packed_weights():
+    g, cases = Graph(opset=21), {}
+    indices, x = np.array([[3, -1, 40], [0, 3, 7]]), g.normal(3, 90)
+    for dtype in TYPES:
+        for axis, block in ((0, 0), (1, 0), (1, 16), (0, 10)):
+            node, table = dequantized(g, dtype, (90, 51), axis, block)
+            cases[g.Gather(node, g.input(value=indices))] = table[indices]
+            cases[g.Gather(node, g.input(value=indices), axis=1)] = table[:, indices]
+            cases[g.MatMul(g.input(value=x), node)] = x @ table
+        node, filters = dequantized(g, dtype, (33, 15, 3, 3))
+        image = g.normal(1, 15, 3, 3)
+        sums = np.einsum("nchw,ochw->no", image, filters)
+        cases[g.Conv(g.input(value=image), node)] = sums[..., None, None]
+    assert_close(g.run(*cases), cases.values())
+
+
+def test_matmul_n_bits():
+    g, outputs = Graph(opset=21), []
+    for bits, zeros, rows in itertools.product((2, 4, 8), ("none", "packed", "float"), (1, 5)):
+        if zeros == "float" and bits != 4:
+            continue  # onnxruntime has no such kernel.
+        depth, columns, block = (100, 45, 32) if rows == 1 else (144, 37, 16)
+        blocks = -(-depth // block)
+        packed = g.random.integers(0, 256, (columns, blocks, block * bits // 8), np.uint8)
+        zero = {
+            "none": None,
+            "packed": g.random.integers(0, 256, (columns, -(-blocks * bits // 8)), np.uint8),
+            "float": g.normal(columns, blocks) + 8,
+        }[zeros]
+        operands = g.input(2, rows, depth), packed, g.normal(columns, blocks), zero
+        sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+        outputs.append(
+            g.MatMulNBits(*operands, None, g.normal(columns), **sizes, domain="com.microsoft")
+        )
+    g.check(*outputs)
+
+
+def test_gather_block_quantized():
+    g, outputs = Graph(opset=21), []
+    indices, scales = g.input(value=np.array([[5, -2], [0, 79]])), g.normal(80, 3)
+    common = {"block_size": 32, "domain": "com.microsoft"}
+    for bits, zero_bytes in ((4, 2), (8, 3)):
+        data, zeros = (
+            g.random.integers(0, 256, (80, n), np.uint8) for n in (12 * bits, zero_bytes)
+        )
+        outputs.append(g.GatherBlockQuantized(data, indices, scales, bits=bits, **common))
+        outputs.append(g.GatherBlockQuantized(data, indices, scales, zeros, bits=bits, **common))
+    data, zeros = (g.random.integers(-8, 8, (80, n)).astype(ml_dtypes.int4) for n in (96, 3))
+    g.check(*outputs, g.GatherBlockQuantized(data, indices, scales, zeros, **common))
+
+
+@pytest.mark.parametrize(("dtype", "share"), [(np.int8, 0.32), (ml_dtypes.int4, 0.19)])
+def test_packed_weights_stay_small_in_memory(dtype, share):
+    g = Graph(opset=21)
+    table, _ = dequantized(g, dtype, (1024, 512), 1, 32)
+    matrix, _ = dequantized(g, dtype, (512, 1024), 0, 32)
+    program = compiler.plan(g.model(g.MatMul(g.Gather(table, g.input(value=[5, 9])), matrix)))
+    assert program.memory_bytes + program.scratch_bytes < share * 4 * 2 * 512 * 1024 * 1.1
+
+
+def float_network(g):
+    """Its channels differ in size by a factor of 10,000, which one scale could not serve."""
+    sizes = np.logspace(-2, 2, 32, dtype=np.float32)
+    x = g.Conv(g.input(1, 16, 20, 20), g.normal(32, 16, 3, 3) * sizes[:, None, None, None])
+    x = g.Conv(g.Relu(x), g.normal(32, 1, 3, 3) / sizes[:, None, None, None], group=32)
+    words = g.Gather(g.normal(500, 64), g.input(value=np.array([1, 0, 499])))
+    return x, g.MatMul(words, g.normal(64, 2000))
+
+
+@pytest.mark.parametrize(("kind", "share", "error"), [("fp16", 0.51, 1e-3), ("int8", 0.27, 2e-2)])
+def test_narrow_weights_shrink_the_download(kind, share, error, tmp_path):
+    g = Graph()
+    outputs = float_network(g)
+    plain = onnc_wasm.build(g.model(*outputs), tmp_path / "plain")
+    small = onnc_wasm.build(g.model(*outputs), tmp_path / "small", weights=kind)
+    assert small.files["model.weight"] <= share * plain.files["model.weight"]
+    assert small.memory_bytes <= 1.3 * plain.memory_bytes
+    assert f"weights stored as {kind} are off by" in small.notes[0]
+    with onnc_wasm.load(small.folder) as model:
+        assert_close(model.run(g.feeds).values(), g.run(*outputs), error)
+
+
+def test_only_weights_that_fit_are_narrowed():
+    g = Graph()
+    x = g.input(4, 64)
+    huge, exact = g.normal(64, 64, scale=1e6), g.normal(4, 64)
+    outputs = g.MatMul(x, huge), g.Add(x, exact)
+    assert_close(g.run(*outputs, weights="fp16"), g.run(*outputs), tolerance=0)
+    with refused("fp16 or int8", "'int4'"):
+        g.run(*outputs, weights="int4")
+
+
+def test_the_command_reports_the_error(tmp_path):
+    g = Graph()
+    outputs = float_network(g)
+    onnx.save(g.model(*outputs), tmp_path / "net.onnx")
+    text = succeed("build", tmp_path / "net.onnx", "-o", tmp_path / "out", "--weights", "int8")
+    assert "note: weights stored as int8 are off by 0." in text
+    assert f"note: output {outputs[1]!r} on random inputs: error 0." in text

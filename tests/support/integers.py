@@ -1,0 +1,84 @@
+"""Quantised tensors for tests, and their arithmetic as ONNX defines it, in numpy."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import onnc_wasm
+from onnc_wasm import compiler, host, targets
+from onnc_wasm.codegen.emit import emit
+from tests.support import node
+from tests.support.graphs import assert_close
+
+BYTES = (np.int8, np.uint8)
+
+
+def steps(random, dtype, *shape):
+    """Any values of the type, a third of them its least or its greatest."""
+    limits = np.iinfo(dtype)
+    values = random.integers(limits.min, limits.max + 1, shape)
+    extremes = random.choice([limits.min, limits.max], shape)
+    return np.where(random.random(shape) < 1 / 3, extremes, values).astype(dtype)
+
+
+def saturated(values, zero):
+    limits = np.iinfo(zero.dtype)
+    return np.clip(np.rint(values).astype(np.float64) + zero, limits.min, limits.max).astype(
+        zero.dtype
+    )
+
+
+@dataclass(frozen=True)
+class Grid:
+    scale: np.float32
+    zero: np.integer
+
+    @classmethod
+    def random(cls, random, dtype, scale=0.05):
+        return cls(np.float32(scale * random.uniform(0.5, 2)), steps(random, dtype)[()])
+
+    def __iter__(self):
+        return iter((self.scale, self.zero))
+
+    def real(self, values):
+        return (values.astype(np.int32) - self.zero).astype(np.float32) * self.scale
+
+    def quantize(self, real):
+        return saturated(real / self.scale, self.zero)
+
+
+def check_everywhere(graph, cases, tolerance=0, **options):
+    """Every module, in wasmtime and in Node, and native code. Returns the calls' labels."""
+    model, expected = graph.model(*cases), list(cases.values())
+    program = compiler.plan(model, **options)
+    source = emit(program, "model")
+    soil = {name: np.flip(value).copy() for name, value in graph.feeds.items()}
+    for variant, threads in (("cranelift", 1), ("simd", 3)):
+        module = targets.module(source, variant=variant, threads=threads > 1)
+        with host.from_bytes(module, source.weights, threads) as built:
+            built.run(soil)
+            assert_close(built.run(graph.feeds).values(), expected, tolerance)
+    with tempfile.TemporaryDirectory() as name:
+        wasm, native = Path(name, "wasm"), Path(name, "native")
+        onnc_wasm.build(model, wasm, **options)
+        for file in ("model.wasm", "model.relaxed.wasm"):
+            assert_close(
+                node.run(wasm, graph.feeds, wasm=wasm / file).values(), expected, tolerance
+            )
+        onnc_wasm.build(model, native, target="native", **options)
+        with onnc_wasm.load(native) as built:
+            assert_close(built.run(graph.feeds).values(), expected, tolerance)
+    return [call.label for _, call in program.calls]
+
+
+def onnxruntime_session(model, *, exact=True):
+    """With its integer kernels. Unless `exact`, their sums saturate at 16 bits on some CPUs."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, options)
