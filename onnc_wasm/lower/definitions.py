@@ -1,6 +1,7 @@
 """The operators that ONNX defines as functions of others. Those without a lowering expand."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
@@ -29,8 +30,7 @@ def exists(domain: str, operator: str, opset: int) -> bool:
 
 def expand(node: Node, inputs: Sequence[Tensor | None]) -> Graph:
     """The newest definition of the node's version, which tends to be the most accurate."""
-    found = schema.find(node.domain, node.operator, node.opset)
-    assert found is not None
+    found: Any = schema.find(node.domain, node.operator, node.opset)  # Its stub lacks functions.
     if not node.subgraphs:
         _validate(node, found, inputs)
     version = max(_versions(found))
@@ -62,11 +62,11 @@ def _validate(node: Node, found: OpSchema, inputs: Sequence[Tensor | None]) -> N
     opsets = [onnx.helper.make_opsetid(*entry) for entry in node.scope.opsets.items()]
     try:
         onnx.shape_inference.infer_node_outputs(found, node.proto, types, opset_imports=opsets)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         raise Error(str(error).strip().splitlines()[0]) from None
 
 
-def _versions(found: OpSchema) -> list[int]:
+def _versions(found: Any) -> list[int]:
     return [*found.function_opset_versions, *found.context_dependent_function_opset_versions]
 
 

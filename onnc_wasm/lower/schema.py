@@ -31,9 +31,16 @@ def find(domain: str, operator: str, opset: int) -> OpSchema | None:
         return None
 
 
+@functools.cache
+def _earliest(domain: str, operator: str) -> OpSchema | None:
+    """onnxruntime's tools write some operators into models of an opset that predates them."""
+    versions = range(1, onnx.defs.onnx_opset_version() + 1)
+    return next(filter(None, (find(domain, operator, opset) for opset in versions)), None)
+
+
 def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
     """Lets lowerings take the count of inputs and the types of attributes for granted."""
-    schema = find(node.domain, node.operator, node.opset)
+    schema = find(node.domain, node.operator, node.opset) or _earliest(node.domain, node.operator)
     if schema is None:
         return
     if not schema.min_input <= len(inputs) <= schema.max_input:
@@ -50,7 +57,7 @@ def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
     for name, value in node.attributes.items():
         if name not in definitions:
             raise Error(f"it has no attribute {name!r} at opset {node.opset}")
-        kind = onnx.AttributeProto.AttributeType.Name(int(definitions[name].type))
+        kind = definitions[name].type.name
         if not _has_type(value, kind):
             raise Error(f"attribute {name!r} must be {kind.lower()}")
     for name, definition in definitions.items():

@@ -1,8 +1,8 @@
 /* Samples each bin of each box on a regular grid, between pixels. */
 #include "kernels.h"
 
-/* Far beyond any image, and still an exact count. */
-#define ALIGN_MOST_SAMPLES 0x1p24f
+/* Along one side of a bin. A box far larger than any image must not stall the run. */
+#define ALIGN_MOST_SAMPLES 0x1p16f
 
 typedef struct {
   float start, bin;

@@ -91,14 +91,14 @@ def mel_weight_matrix(
     if min(bands, length, rate) < 1 or not 0 <= edges[0] <= edges[1] <= rate / 2:
         raise Error("its counts must be positive, and its edges within half the sample rate")
     # The mel scale's factor cancels out.
-    mels = np.linspace(*np.log1p(np.divide(edges, 700)), bands + 2, endpoint=False)
+    lowest, highest = (math.log1p(edge / 700) for edge in edges)
+    mels = np.linspace(lowest, highest, bands + 2, endpoint=False)
     corners = (length + 1) * (700 * np.expm1(mels)) // rate
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
     bins = np.arange(length // 2 + 1)[:, None]
     rising, falling = (bins - peak) / (peak - left).clip(1), (peak - bins) / (right - peak).clip(1)
-    return constant((1 + np.minimum(rising, falling)).clip(0), FLOAT64).cast(
-        dtype_of(output_datatype)
-    )
+    triangles = (1 + np.minimum(rising, falling)).clip(0)
+    return constant(triangles, FLOAT64).cast(dtype_of(output_datatype))
 
 
 def _length(scalar: Tensor) -> Size:

@@ -1,0 +1,63 @@
+"""onnc_wasm.backend, as a user of onnx.backend would call it."""
+
+import numpy as np
+import onnx
+import pytest
+
+from onnc_wasm import backend, compiler
+from tests.support.refusals import refused
+
+MODEL = onnx.parser.parse_model("""
+    <ir_version: 10, opset_import: ["" : 18]>
+    main (float[n] x, int64[1] rows, float[1] scale) => (y, total)
+    <float[1] scale = {2}, int64[1] rest = {-1}> {
+        shape = Concat<axis = 0>(rows, rest)
+        matrix = Reshape(x, shape)
+        y = Mul(matrix, scale)
+        total = ReduceSum<keepdims = 0>(x)
+    }
+""")
+X = np.arange(6, dtype=np.float32)
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """Those that the backend has loaded."""
+    loaded, instantiate = [], compiler.instantiate
+    monkeypatch.setattr(compiler, "instantiate", lambda p: loaded.append(p) or instantiate(p))
+    return loaded
+
+
+def test_only_what_decides_a_shape_is_bound(programs):
+    prepared = backend.prepare(MODEL)
+    assert not programs
+    for x, rows in ((X, 2), (X + 1, 2), (X, 3), (X[:4], 2), (X, 2)):
+        outputs = prepared.run([x, np.array([rows])])
+        np.testing.assert_array_equal(outputs[0], 2 * x.reshape(rows, -1))
+        assert outputs["total"] == x.sum()
+    assert [list(program.graph.inputs) for program in programs] == [["x"]] * 3
+
+
+def test_a_dict_may_override_an_initializer():
+    y, _ = backend.run_model(MODEL, {"x": X, "rows": np.array([1]), "scale": np.float32([3])})
+    np.testing.assert_array_equal(y, 3 * X[None])
+
+
+def test_run_node():
+    node, x = onnx.helper.make_node("Softmax", ["x"], ["y"], axis=0), X.reshape(2, 3)
+    powers = np.exp(x)
+    np.testing.assert_allclose(backend.run_node(node, [x])[0], powers / powers.sum(0), 1e-5)
+    (old,) = backend.run_node(node, [x], opset_version=11)
+    np.testing.assert_allclose(old, powers / powers.sum(), 1e-5)
+
+
+def test_refusals():
+    assert backend.supports_device("CPU") and not backend.supports_device("CUDA")
+    with refused("'CUDA'"):
+        backend.prepare(MODEL, "CUDA")
+    with refused("['x', 'rows']"):
+        backend.run_model(MODEL, [X])
+    with refused("'rows' is missing"):
+        backend.run_model(MODEL, {"x": X})
+    with refused("'x'", "float64"):
+        backend.run_model(MODEL, [X.astype(float), np.array([2])])
