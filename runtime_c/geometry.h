@@ -22,6 +22,8 @@ ONNC_INLINE onnc_taps onnc_taps_at(const onnc_geometry *g, int axis, int32_t pla
   const int32_t origin = place * g->stride[axis] - g->pad[axis];
   const int32_t kernel = g->kernel[axis], dilation = g->dilation[axis];
   int32_t begin = 0, end = kernel;
+  /* Left to itself, clang turns this short search into hundreds of vector instructions. */
+#pragma clang loop vectorize(disable) unroll(disable)
   while (begin < end && origin + begin * dilation < 0) begin++;
   while (begin < end && origin + (end - 1) * dilation >= g->input[axis]) end--;
   return (onnc_taps){origin, begin, end};

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
-from onnc_wasm.quantize.network import LAYERS, Network, is_standard
+from onnc_wasm.quantize.network import LAYERS, Network, attribute, is_standard
 
-# The result holds values of the first input, so it keeps that input's grid.
 _MOVING = {
     *("MaxPool", "GlobalMaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"),
     *("Slice", "Split", "Identity", "Dropout", "DepthToSpace", "SpaceToDepth"),
 }
 _CLAMPING = {"Relu", "Clip"}
-_OF_ONE_INPUT = {*_MOVING, *_CLAMPING, "AveragePool", "GlobalAveragePool", "BatchNormalization"}
+_OF_ONE_INPUT = {*_CLAMPING, "AveragePool", "GlobalAveragePool", "BatchNormalization"}
 _ARITHMETIC = {*LAYERS, "Add", "Sum", "Mul", "BatchNormalization"}
 _OF_ALL_INPUTS = {"Add", "Sum", "Mul", "Concat"}
 
@@ -40,7 +39,7 @@ def place(network: Network, layers: Sequence[NodeProto]) -> Placement:
             reader = network.sole_reader(name)
             if reader and _fuses(network, node, reader):
                 grids.pop(name, None)
-            elif name in grids and node.op_type in _MOVING:
+            elif name in grids and _moves(network, node):
                 grids[name] = grids[node.input[0]]
     for concat in (node for node in nodes if node.op_type == "Concat"):
         # A part that goes nowhere else is rounded once, straight to the grid of the whole.
@@ -73,11 +72,26 @@ def _between(network: Network, layers: Sequence[NodeProto]) -> list[NodeProto]:
 
 def _operands(network: Network, node: NodeProto) -> list[str]:
     """The inputs that would be 8-bit. An operator that needs floats has none."""
-    if network.is_layer(node) or (is_standard(node) and node.op_type in _OF_ONE_INPUT):
+    if network.is_layer(node) or _moves(network, node):
+        return [node.input[0]]
+    if is_standard(node) and node.op_type in _OF_ONE_INPUT:
         return [node.input[0]]
     if is_standard(node) and node.op_type in _OF_ALL_INPUTS:
         return [name for name in node.input if name not in network.constants]
     return []
+
+
+def _moves(network: Network, node: NodeProto) -> bool:
+    """Whether the result holds only 0 and values of the first input, and so keeps its grid."""
+    if not is_standard(node):
+        return False
+    if node.op_type == "Pad":
+        value = node.input[2] if len(node.input) > 2 else ""
+        return not value or (value in network.constants and not network.constant(value).any())
+    if node.op_type == "Resize":
+        places = attribute(node, "coordinate_transformation_mode", b"")
+        return attribute(node, "mode", b"nearest") == b"nearest" and places != b"tf_crop_and_resize"
+    return node.op_type in _MOVING
 
 
 def _fuses(network: Network, node: NodeProto, reader: NodeProto) -> bool:

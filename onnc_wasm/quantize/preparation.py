@@ -12,6 +12,7 @@ from onnc_wasm.quantize.probing import Prober
 
 # The first whose DequantizeLinear takes a scale for each channel.
 OPSET = 13
+_NEED_CONSTANTS = {*LAYERS, "BatchNormalization", "Add", "Mul", "Pad"}
 _QUANTIZED = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulNBits"}
 
 
@@ -41,7 +42,7 @@ def _compute_weights(model: onnx.ModelProto, prober: Prober) -> None:
     for node in graph.node:
         if graphs.reads(node) <= constant:
             constant.update(node.output)
-    readers = (n for n in graph.node if n.op_type in {*LAYERS, "BatchNormalization", "Add", "Mul"})
+    readers = (n for n in graph.node if n.op_type in _NEED_CONSTANTS)
     wanted = {name for n in readers if n.output[0] not in constant for name in n.input}
     lone = {node.output[0] for node in graph.node if len(node.output) == 1}
     wanted = (wanted & constant & lone) - stored - {port.name for port in graph.output}

@@ -7,19 +7,35 @@ enum { PATCH_LANES = 8 };
 typedef struct {
   const onnc_geometry *geometry;
   int32_t inputs, row_values;
+  /* The columns whose windows lie inside the image, with each row of their taps in one run. */
+  onnc_range plain;
   int16_t flip, zero;
 } patch_format;
 
-ONNC_INLINE void patch_copy(int16_t *to, const uint8_t *from, int32_t count, onnc_shorts flip,
-                            onnc_shorts zero) {
-  if (count < PATCH_LANES) {
-    ONNC_ROLLED for (int32_t i = 0; i < count; i++) to[i] = (from[i] ^ flip[0]) - zero[0];
-    return;
-  }
-  const uint8_t *last = from + count - PATCH_LANES;
-  *(onnc_shorts *)(to + count - PATCH_LANES) = (onnc_widen(last) ^ flip) - zero;
-  ONNC_ROLLED for (; from < last; from += PATCH_LANES, to += PATCH_LANES) {
-    *(onnc_shorts *)to = (onnc_widen(from) ^ flip) - zero;
+/* Widens `count` runs of `run` bytes that lie `step` apart, into runs that lie `to_step` apart. */
+ONNC_NOINLINE void patch_copy(const patch_format *format, int16_t *to, int32_t to_step,
+                              const uint8_t *from, int32_t step, int32_t count, int32_t run) {
+  const onnc_shorts flip = (onnc_shorts){0} + format->flip, zero = (onnc_shorts){0} + format->zero;
+  const int32_t last = run - PATCH_LANES;
+  if (run < PATCH_LANES) {
+    ONNC_ROLLED for (; count > 0; count--, from += step, to += to_step) {
+      ONNC_ROLLED for (int32_t i = 0; i < run; i++) to[i] = (from[i] ^ flip[0]) - zero[0];
+    }
+  } else if (run <= 3 * PATCH_LANES) {
+    /* Three vectors that overlap cost less than a loop, and serve the first layer of a network. */
+    const int32_t middle = last / 2;
+    ONNC_ROLLED for (; count > 0; count--, from += step, to += to_step) {
+      *(onnc_shorts *)to = (onnc_widen(from) ^ flip) - zero;
+      *(onnc_shorts *)(to + middle) = (onnc_widen(from + middle) ^ flip) - zero;
+      *(onnc_shorts *)(to + last) = (onnc_widen(from + last) ^ flip) - zero;
+    }
+  } else {
+    ONNC_ROLLED for (; count > 0; count--, from += step, to += to_step) {
+      ONNC_ROLLED for (int32_t i = 0; i < last; i += PATCH_LANES) {
+        *(onnc_shorts *)(to + i) = (onnc_widen(from + i) ^ flip) - zero;
+      }
+      *(onnc_shorts *)(to + last) = (onnc_widen(from + last) ^ flip) - zero;
+    }
   }
 }
 
@@ -35,28 +51,33 @@ ONNC_INLINE void patch_clear(int16_t *to, int32_t count) {
 }
 
 /* The same row of taps for several pixels of one line. */
-ONNC_NOINLINE void patch_gather_row(const patch_format *format, int16_t *to, const uint8_t *row,
-                                    int32_t column, int32_t end) {
+static void patch_gather_row(const patch_format *format, int16_t *to, const uint8_t *row,
+                             int32_t column, int32_t end) {
   const onnc_geometry *g = format->geometry;
-  const onnc_shorts flip = (onnc_shorts){0} + format->flip, zero = (onnc_shorts){0} + format->zero;
-  const int32_t inputs = format->inputs, wide = g->kernel[ONNC_WIDTH], run = wide * inputs;
+  const int32_t inputs = format->inputs, run = g->kernel[ONNC_WIDTH] * inputs;
   const int32_t step = g->step[ONNC_WIDTH], tap_step = onnc_tap_step(g, ONNC_WIDTH);
-  const int32_t stride = g->stride[ONNC_WIDTH], row_values = format->row_values;
-  /* Where the taps of a window lie side by side and inside the image, they are one run. */
-  const bool joined = wide == 1 || (tap_step == inputs && g->dilation[ONNC_WIDTH] == 1);
-  const uint32_t origins = joined ? onnc_max(g->input[ONNC_WIDTH] - wide + 1, 0) : 0;
-  int32_t origin = column * stride - g->pad[ONNC_WIDTH];
-  ONNC_ROLLED for (; column < end; column++, origin += stride, to += row_values) {
-    if ((uint32_t)origin < origins) {
-      patch_copy(to, row + origin * step, run, flip, zero);
-      continue;
-    }
+  for (int32_t count; column < end; column += count, to += count * format->row_values) {
     const onnc_taps taps = onnc_taps_at(g, ONNC_WIDTH, column);
-    patch_clear(to, run);
-    ONNC_ROLLED for (int32_t tap = taps.begin; tap < taps.end; tap++) {
-      patch_copy(to + tap * inputs, row + (origin * step + tap * tap_step), inputs, flip, zero);
+    const uint8_t *from = row + (taps.origin * step + taps.begin * tap_step);
+    if (column >= format->plain.begin && column < format->plain.end) {
+      count = onnc_min(end, format->plain.end) - column;
+      patch_copy(format, to, format->row_values, from, g->stride[ONNC_WIDTH] * step, count, run);
+    } else {
+      count = 1;
+      patch_clear(to, taps.begin * inputs);
+      patch_copy(format, to + taps.begin * inputs, inputs, from, tap_step, taps.end - taps.begin,
+                 inputs);
+      patch_clear(to + taps.end * inputs, run - taps.end * inputs);
     }
   }
+}
+
+ONNC_INLINE onnc_range patch_plain_columns(const onnc_geometry *g, int32_t inputs) {
+  const int32_t wide = g->kernel[ONNC_WIDTH], stride = g->stride[ONNC_WIDTH];
+  const int32_t pad = g->pad[ONNC_WIDTH], origins = g->input[ONNC_WIDTH] - wide + 1;
+  const bool joined = g->step[ONNC_WIDTH] == inputs && g->dilation[ONNC_WIDTH] == 1;
+  if (origins < 1 || (wide > 1 && !joined)) return (onnc_range){0, 0};
+  return (onnc_range){onnc_ceil_div(pad, stride), onnc_ceil_div(pad + origins, stride)};
 }
 
 static void patch_gather(const patch_format *format, int16_t *to, const uint8_t *source,
@@ -89,8 +110,14 @@ ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_sh
   const int32_t pairs = (g->kernel[0] * g->kernel[1] * g->kernel[2] * layer->inputs + 1) / 2;
   const int32_t panel_bytes = pairs * ONNC_PANEL_PAIR * (layer->wide ? 2 : 1);
   const int32_t panels = onnc_ceil_div(layer->outputs, ONNC_PANEL);
-  const patch_format format = {g, layer->inputs, 2 * pairs, onnc_flip(layer->source.is_signed),
-                               onnc_unsigned_zero(&layer->source)};
+  const patch_format format = {
+      .geometry = g,
+      .inputs = layer->inputs,
+      .row_values = 2 * pairs,
+      .plain = patch_plain_columns(g, layer->inputs),
+      .flip = onnc_flip(layer->source.is_signed),
+      .zero = onnc_unsigned_zero(&layer->source),
+  };
   const int32_t pixels = onnc_line_count(g) * g->output[ONNC_WIDTH];
   const onnc_portion mine =
       onnc_portion_in(share, layer->groups, pixels, layer->outputs, ONNC_PANEL);

@@ -10,6 +10,8 @@ from tests.support import plain
 from tests.support.graphs import Graph, assert_close
 from tests.support.integers import BYTES, Grid, check_everywhere, saturated, steps
 
+pytestmark = pytest.mark.usefixtures("sanitizing")
+
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
 
 

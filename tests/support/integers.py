@@ -11,7 +11,7 @@ import onnxruntime
 import onnc_wasm
 from onnc_wasm import compiler, host, targets
 from onnc_wasm.codegen.emit import emit
-from tests.support import node
+from tests.support import node, sanitized
 from tests.support.graphs import assert_close
 
 BYTES = (np.int8, np.uint8)
@@ -55,6 +55,12 @@ def check_everywhere(graph, cases, tolerance=0, **options):
     """Every module, in wasmtime and in Node, and native code. Returns the calls' labels."""
     model, expected = graph.model(*cases), list(cases.values())
     program = compiler.plan(model, **options)
+    labels = [call.label for _, call in program.calls]
+    if sanitized.is_on():
+        for shares in (1, sanitized.SHARES):
+            with sanitized.instantiate(program, shares=shares) as built:
+                assert_close(built.run(graph.feeds).values(), expected, tolerance)
+        return labels
     source = emit(program, "model")
     soil = {name: np.flip(value).copy() for name, value in graph.feeds.items()}
     for variant, threads in (("cranelift", 1), ("simd", 3)):
@@ -72,7 +78,7 @@ def check_everywhere(graph, cases, tolerance=0, **options):
         onnc_wasm.build(model, native, target="native", **options)
         with onnc_wasm.load(native) as built:
             assert_close(built.run(graph.feeds).values(), expected, tolerance)
-    return [call.label for _, call in program.calls]
+    return labels
 
 
 def onnxruntime_session(model, *, exact=True):

@@ -17,6 +17,7 @@ BYTES = (INT8, UINT8)
 
 # Adding this rounds a float to an integer, ties to even, and leaves that in the low 22 bits.
 _ROUNDER = 1.5 * 2**23
+_ROUNDER_BITS = int(np.float32(_ROUNDER).view(INT32))
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,9 @@ class Grid:
 
     def dequantize(self, values: Tensor) -> Tensor:
         def compute(numbers: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+            if zero.dtype == INT32 and self.dtype != INT32:
+                # clang would convert narrow integers lane by lane, at a third of this speed.
+                return ((numbers + (_ROUNDER_BITS - zero)).bitcast(FLOAT32) - _ROUNDER) * scale
             if not _is_zero(zero):
                 numbers = numbers.cast(zero.dtype) - zero
             return numbers.cast(FLOAT32) * scale
