@@ -5,6 +5,15 @@
 
 #include "elementary.h"
 
+/* NaN wins, and -0 is below 0. clang has had these as single operations since version 20. */
+#if __has_builtin(__builtin_elementwise_minimum)
+#define ONNC_MINIMUM(a, b) __builtin_elementwise_minimum(a, b)
+#define ONNC_MAXIMUM(a, b) __builtin_elementwise_maximum(a, b)
+#else
+#define ONNC_MINIMUM(a, b) (a != a || a < b || (a == b && __builtin_signbit(a)) ? a : b)
+#define ONNC_MAXIMUM(a, b) (a != a || a > b || (a == b && __builtin_signbit(b)) ? a : b)
+#endif
+
 #define ONNC_ORDERED(T, t)                                                                         \
   ONNC_INLINE T at_least_##t(T x, T bound) { return x < bound ? bound : x; }                       \
   ONNC_INLINE T at_most_##t(T x, T bound) { return bound < x ? bound : x; }
@@ -15,8 +24,8 @@
 
 #define ONNC_REAL(T, t, f)                                                                         \
   ONNC_ORDERED(T, t)                                                                               \
-  ONNC_INLINE T min_##t(T a, T b) { return __builtin_elementwise_minimum(a, b); }                              \
-  ONNC_INLINE T max_##t(T a, T b) { return __builtin_elementwise_maximum(a, b); }                              \
+  ONNC_INLINE T min_##t(T a, T b) { return ONNC_MINIMUM(a, b); }                                   \
+  ONNC_INLINE T max_##t(T a, T b) { return ONNC_MAXIMUM(a, b); }                                   \
   ONNC_INLINE T abs_##t(T x) { return __builtin_fabs##f(x); }                                      \
   ONNC_INLINE T div_##t(T a, T b) { return a / b; }                                                \
   ONNC_INLINE T round_##t(T x) { return __builtin_rint##f(x); }                                    \

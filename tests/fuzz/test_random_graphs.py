@@ -38,6 +38,7 @@ def agree(got, want):
     return got.shape == want.shape and np.allclose(got, want, 0, allowed)
 
 
+@pytest.mark.usefixtures("sanitizing")
 @pytest.mark.parametrize("first", range(0, 32, GRAPHS_PER_MODULE))
 def test_random_graphs_agree_with_onnxruntime(first):
     assert differences(range(first, first + GRAPHS_PER_MODULE)) == []

@@ -5,6 +5,7 @@ import numpy as np
 from onnc_wasm import compiler, host, targets
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.variants import VARIANTS
+from tests.support import sanitized
 from tests.support.graphs import assert_close
 
 
@@ -15,6 +16,9 @@ def check_every_variant(graph, cases, tolerance=1e-5, **options):
     expected = [np.asarray(value, np.float32) for value in cases.values()]
 
     def results(variant, threads):
+        if sanitized.is_on():
+            with sanitized.instantiate(program, variant, threads) as model:
+                return list(model.run(graph.feeds).values())
         module = targets.module(source, variant=variant, threads=threads > 1)
         with host.from_bytes(module, source.weights, threads) as model:
             model.run({name: value + 1 for name, value in graph.feeds.items()})  # Soils memory.
