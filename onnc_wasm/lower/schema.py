@@ -21,6 +21,13 @@ _ATTRIBUTE_TYPES: dict[str, type] = {
     "SPARSE_TENSOR": np.ndarray,
     "GRAPH": Graph,
 }
+# Runtimes disagree on what any value but 0 or 1 means for these.
+_FLAGS = {
+    *("align_corners", "allowzero", "antialias", "ceil_mode", "count_include_pad", "exclusive"),
+    *("exclude_outside", "fmod", "interleaved", "inverse", "is_causal", "keepdims", "largest"),
+    *("new_axis", "noop_with_empty_axes", "onesided", "periodic", "reverse", "saturate", "sorted"),
+    *("select_last_index", "storage_order", "training_mode", "upper"),
+}
 
 
 @functools.cache
@@ -60,6 +67,8 @@ def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
         kind = definitions[name].type.name
         if not _has_type(value, kind):
             raise Error(f"attribute {name!r} must be {kind.lower()}")
+        if name in _FLAGS and value not in (0, 1):
+            raise Error(f"attribute {name!r} must be 0 or 1, not {value}")
     for name, definition in definitions.items():
         if definition.required and name not in node.attributes:
             raise Error(f"attribute {name!r} is missing")

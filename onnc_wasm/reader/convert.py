@@ -66,6 +66,8 @@ def read_graph(
     if len(set(inputs)) < len(inputs):
         raise Error(f"two inputs have the same name, among {list(inputs)}")
     outputs = tuple(outputs or (value.name for value in proto.output))
+    if "" in (*inputs, *outputs):
+        raise Error("a graph has an input or an output with no name")
     return _graph(inputs, outputs, constants, list(_read_nodes(proto.node, scope)))
 
 

@@ -12,6 +12,8 @@ from onnc_wasm.lower.registry import operator
 from onnc_wasm.lower.tensor import Tensor, apply, constant, stretch, where
 from onnc_wasm.reader.tensors import dtype_of
 
+WIDEST_LRN = 255  # Each channel of its window is a term in the code. Real models have 5.
+
 
 @operator("BatchNormalization")
 def batch_normalization(
@@ -130,8 +132,8 @@ def _statistics(x: Tensor, axes: range, epsilon: float) -> tuple[Tensor, Tensor]
 def local_response_normalization(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    if size < 1:
-        raise Error(f"attribute 'size' must be positive, not {size}")
+    if not 1 <= size <= WIDEST_LRN:
+        raise Error(f"attribute 'size' must be positive and at most {WIDEST_LRN}, not {size}")
     channels, others = x.shape[x.axis(1)], [0] * (x.rank - 2)
     before, after = (0, (size - 1) // 2, *others), (0, size // 2, *others)
     squares = pad(x * x, before, after, constant(0, x.dtype))

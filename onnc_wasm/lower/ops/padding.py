@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
@@ -33,6 +34,7 @@ def pad(
     for axis, lead, trail in zip(padded, amounts, amounts[len(padded) :], strict=False):
         extent, start = x.shape[axis], sizes.maximum(-lead, 0)
         length = lead + extent + trail
+        limits.check_shape("a padded axis", [sizes.low(length)])
         trace.require(0, length, sizes.LARGEST, f"'pads' crop more than the shape {list(x.shape)}")
         kept = sizes.maximum(extent - start - sizes.maximum(-trail, 0), 0)
         x = x.narrow(axis, 0 if kept == 0 else start, kept)
