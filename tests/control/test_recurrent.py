@@ -80,6 +80,14 @@ def test_batch_first_layout_in_float64_with_weights_as_inputs(kind):
     assert_close(g.run(*outputs), [array.astype(np.float64) for array in expected])
 
 
+@pytest.mark.parametrize("time", [0, (0, 3)])
+def test_an_empty_sequence_keeps_its_state(time):
+    g = Graph()
+    x, h = g.input(0, 2, 3, declared=["time", 2, 3]), g.normal(1, 2, HIDDEN)
+    outputs = layer(g, "GRU", x, *weights(g, "GRU"), None, h, direction="reverse")
+    assert_close(g.run(*outputs, dims={"time": time}), [np.zeros((0, 1, 2, HIDDEN), "f"), h])
+
+
 def test_the_input_is_projected_once_before_the_loop():
     g = Graph()
     y, *_ = layer(g, "LSTM", g.input(6, 2, 3), *weights(g, "LSTM"))

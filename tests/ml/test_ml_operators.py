@@ -1,8 +1,10 @@
 """The operators of ai.onnx.ml, in the forms that scikit-learn's exporter does not reach."""
 
 import numpy as np
+import pytest
 
-from tests.support.graphs import Graph, reference
+import onnc_wasm
+from tests.support.graphs import Graph, assert_close, reference
 from tests.support.refusals import refused
 
 ML = {"domain": "ai.onnx.ml"}
@@ -57,6 +59,37 @@ def test_trees_with_every_comparison_aggregate_and_transform():
         attributes = {"classlabels_int64s": labels, "base_values": floats(g, targets), "outputs": 2}
         outputs += g.TreeEnsembleClassifier(x, **random_trees(g, "class", targets), **attributes)
     g.check(*outputs)
+
+
+def test_a_tree_that_is_one_leaf():
+    g = graph()
+    leaf = {name: values[7:8] for name, values in random_trees(g, "target", 1, 1).items()}
+    leaf |= {"target_treeids": [0], "target_nodeids": [7], "target_weights": [2.5], **ML}
+    y = g.TreeEnsembleRegressor(g.input(3, 4), n_targets=1, **leaf)
+    assert_close(g.run(y), [np.full((3, 1), 2.5, np.float32)])
+
+
+@pytest.mark.parametrize(("target", "threads"), [("wasm", 2), ("native", 1)])
+def test_the_kernels_in_c_with_threads_and_natively(target, threads, tmp_path):
+    g = graph()
+    x = g.input(701, 4)
+    scores = g.TreeEnsembleRegressor(x, n_targets=3, **random_trees(g, "target", 3))
+    machine = {"support_vectors": floats(g, 12), "coefficients": floats(g, 6), "rho": [0.1] * 3}
+    machine |= {"prob_a": [-1.0] * 3, "prob_b": [0.1] * 3, "kernel_params": [0.0] * 3, **ML}
+    lists = g.Transpose(g.Tile(x, [1, 2]))
+    outputs = [
+        scores,
+        *g.SVMClassifier(
+            x, vectors_per_class=[1] * 3, classlabels_ints=[0, 1, 2], outputs=2, **machine
+        ),
+        *g.TopK(lists, [9], outputs=2),
+        g.CumSum(lists, np.array(1)),
+        g.NonZero(g.Relu(x)),
+        g.NonMaxSuppression(g.Unsqueeze(x, [0]), g.Unsqueeze(lists, [0]), [20], np.float32([0.2])),
+    ]
+    onnc_wasm.build(g.model(*outputs), tmp_path, target=target, threads=threads > 1)
+    with onnc_wasm.load(tmp_path, threads=threads) as model:
+        assert_close(model.run(g.feeds).values(), reference(g.model(*outputs), g.feeds), 1e-4)
 
 
 def test_damaged_trees_are_refused():

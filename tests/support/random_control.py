@@ -1,6 +1,7 @@
 """The moves that add branches and loops to a random graph."""
 
 import numpy as np
+import onnx
 
 from tests.support.random_nodes import F32, move
 from tests.support.random_values import ONE, RUNS, Extent, Value
@@ -52,6 +53,8 @@ def loop(b, x):
         current = [Value(name, y.shape) for name, y in zip(names, state, strict=True)]
         results, last = nested(b, current, state)
         rows.append(last)
+        if len({y.shape for y in current}) == 1 and b.chance(0.5):
+            results[-1] = current[0]  # The state of the turn before, which is about to change.
         # What feeds on itself would soon overflow.
         kept = [y.name if y in current else b.raw("Clip", y, F32(-3), F32(3)) for y in results]
         return [going, *kept, last.name]
@@ -78,10 +81,13 @@ def scan(b, x):
         (following, given), _ = nested(b, [Value(row, shape), mixed], [mixed, mixed])
         return [b.raw("Clip", following, F32(-3), F32(3)), given.name]
 
+    graph = b.g.subgraph(body, F32, F32)
+    for output in graph.output:  # onnxruntime needs their ranks.
+        output.type.CopyFrom(onnx.helper.make_tensor_type_proto(1, [None] * len(shape)))
     last, rows = b.raw(
         "Scan",
         *(b.raw("ReduceMean", x, axes=[axis], keepdims=0), x),
-        body=b.g.subgraph(body, F32, F32),
+        body=graph,
         num_scan_inputs=1,
         scan_input_axes=[axis],
         scan_input_directions=[backwards],

@@ -131,6 +131,24 @@ def convolution(b, x):
     return with_epilogue(b, b.node("Conv", shape, *inputs, group=groups, **attributes))
 
 
+@move(4)
+def residual_block(b, x):
+    """Wide enough for Winograd's method."""
+    if x.rank != 4 or not x.shape[1].fixed or x.shape[1].fixed > 64:
+        return None
+    width = b.pick([16, 24, 32])
+    shape = x.resized(1, Extent(width))
+
+    def layer(source, side):
+        inputs = source.shape[1].fixed
+        weights = b.normal(width, inputs, side, side, scale=inputs**-0.5 / side)
+        return b.node("Conv", shape, source, weights, b.normal(width), pads=[side // 2] * 4)
+
+    skip = activation(b, layer(x, 1))
+    inner = layer(with_prologue(b, skip), b.pick([1, 3, 3, 3, 5]))
+    return with_epilogue(b, b.node("Add", shape, *b.shuffled([inner, skip])))
+
+
 @move(2)
 def padded_convolution(b, x):
     """As Keras spells it."""
@@ -181,7 +199,7 @@ def product(b, x):
     return with_epilogue(b, y)
 
 
-@move(3)
+@move(5)
 def attention(b, x):
     if x.rank < 2 or max(x.shape[-2]) > 40:
         return None
