@@ -1,0 +1,198 @@
+"""`inspect` tells what a model holds and compiles to, even where it cannot be built."""
+
+import itertools
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import onnx
+import pytest
+
+import onnc_wasm
+from onnc_wasm import inspection
+from onnc_wasm.inspection import Value
+from onnc_wasm.inspection.rows import rows_of
+from tests.support import web
+from tests.support.cases import ints
+from tests.support.commands import succeed
+from tests.support.graphs import Graph
+from tests.support.random_graphs import random_model
+from tests.support.shared import CHECKOUT
+
+HOSTILE = """"'><script>document.title = "run"</script></title></svg><img src=x>\x1b[2J"""
+
+
+def residual(declared=None):
+    g = Graph()
+    x = g.input(4, 8, declared=declared)
+    hidden = g.Relu(g.MatMul(x, g.Transpose(g.normal(16, 8))))
+    return g.model(g.Reshape(g.Add(g.MatMul(hidden, g.normal(16, 8)), x), ints(-1)))
+
+
+def unbuildable():
+    g = Graph()
+    x = g.Relu(g.input(1, 3, declared=["batch", "width"]))
+    return g.model(g.Neg(g.Mystery(x, domain="example", power=1.5)))
+
+
+def hostile():
+    """Each kind of name is markup, and a control sequence."""
+    model = residual([HOSTILE, 8])
+    model.producer_name = HOSTILE
+    for port in (*model.graph.input, *model.graph.output, *model.graph.initializer):
+        port.name += HOSTILE
+    for node in model.graph.node:
+        node.name = HOSTILE + node.output[0]
+        for names in (node.input, node.output):
+            names[:] = [name + HOSTILE for name in names]
+    return model
+
+
+def fused(report):
+    return [[report.nodes[index].operator for index in call.nodes] for call in report.plan.calls]
+
+
+def test_the_graph_and_what_was_fused():
+    report = inspection.inspect(residual())
+    assert report.inputs == (Value("v0", "float32", (4, 8)),)
+    assert [value.shape for value in report.outputs] == [(32,)]
+    assert report.operators[0] == inspection.Operator("MatMul", 2, True)
+    assert (report.parameters, report.weight_bytes) == (257, 1032)
+    assert [node.sources for node in report.nodes] == [(), (0,), (1,), (2,), (3,), (4,)]
+    assert [node.constant for node in report.nodes] == [True, *[False] * 5]
+    assert report.nodes[1].outputs[0].shape == (4, 16)
+    assert fused(report) == [["MatMul", "Relu"], ["MatMul", "Add"]]
+    assert [node.calls for node in report.nodes] == [(), (0,), (0,), (1,), (1,), ()]
+    assert report.plan.flops == 2 * (2 * 4 * 8 * 16)
+    assert not report.problems
+
+
+def test_the_figures_are_the_builds(tmp_path):
+    options = {"dims": {"rows": (1, 9)}}
+    report = inspection.inspect(residual(["rows", 8]), **options)
+    built = onnc_wasm.build(residual(["rows", 8]), tmp_path, **options)
+    assert (report.ranges, report.outputs[0].shape) == ({"rows": (1, 9)}, ("8*rows",))
+    assert report.plan.memory_bytes == built.memory_bytes
+    assert report.plan.arena_bytes == built.manifest.arena_bytes
+    assert report.plan.weight_file_bytes == built.files["model.weight"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_plan_holds_together(seed):
+    case = random_model([seed])
+    report = inspection.inspect(case.model, dims=case.dims)
+    plan = report.plan
+    for number, call in enumerate(plan.calls):
+        for buffer in (plan.buffers[index] for index in (*call.reads, *call.writes)):
+            assert buffer.first <= number <= buffer.last
+            assert buffer.offset + buffer.size <= plan.arena_bytes
+    for a, b in itertools.combinations(plan.buffers, 2):
+        meet = max(a.offset, b.offset) < min(a.offset + a.size, b.offset + b.size)
+        assert not meet or max(a.first, b.first) >= min(a.last, b.last)
+    shown = [number for row in rows_of(report) for number in row.calls]
+    assert sorted(shown) == list(range(len(plan.calls)))
+
+
+def test_subgraphs_and_operators_that_expand():
+    g = Graph(opset=18)
+    x, flag = g.input(2, 4), g.input(value=True)
+    then, otherwise = g.subgraph(lambda: g.Neg(x)), g.subgraph(lambda: g.Abs(x))
+    chosen = g.If(flag, then_branch=then, else_branch=otherwise)
+    report = inspection.inspect(g.model(g.CenterCropPad(chosen, ints(4, 2))))
+    by_operator = {node.operator: node for node in report.nodes}
+    assert report.nodes[by_operator["Neg"].parent] is by_operator["If"]
+    assert by_operator["Neg"].calls
+    assert by_operator["CenterCropPad"].calls
+
+
+def test_a_model_that_cannot_be_built():
+    report = inspection.inspect(unbuildable())
+    assert (report.plan, report.unbound) == (None, ("width",))
+    assert [each.name for each in report.operators if not each.supported] == ["example.Mystery"]
+    assert report.nodes[0].outputs[0].shape == ("batch", "width")
+    assert report.nodes[1].attributes == {"power": "1.5"}
+    for shown in (inspection.as_text(report), inspection.as_html(report)):
+        assert "--dim width=N" in shown
+        assert "example.Mystery at opset 1" in shown
+
+
+def test_a_refusal_midway_leaves_the_shapes_up_to_it():
+    g = Graph()
+    report = inspection.inspect(g.model(g.Reshape(g.Transpose(g.input(2, 3)), ints(5))))
+    assert report.nodes[0].outputs[0].shape == (3, 2)
+    assert "cannot become [5]" in report.problems[0]
+
+
+def test_lanes_follow_the_edges():
+    rows = rows_of(inspection.inspect(residual()))
+    assert [(row.kind, row.lane, row.arriving, row.passing) for row in rows] == [
+        ("input", 0, [], []),
+        ("work", 1, [0], [0]),
+        ("work", 0, [0, 1], []),
+        ("free", 0, [0], []),
+        ("output", 0, [0], []),
+    ]
+
+
+def test_the_command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(residual(["rows", 8]), "net.onnx")
+    text = succeed("inspect", "net.onnx", "--html")
+    for line in (r"v0 +float32 \[1, 8\]", "2  MatMul", "work +512 FLOP", "'rows' is taken as 1"):
+        assert re.search(line, text)
+    assert "Buffer plan" in (tmp_path / "net.html").read_text("utf-8")
+    data = json.loads(
+        succeed("inspect", "net.onnx", "--json", "--dim", "rows=2", "--html", "a.html")
+    )
+    assert (data["inputs"][0]["shape"], data["plan"]["flops"]) == ([2, 8], 1024)
+    assert (tmp_path / "a.html").exists()
+
+
+def tags_of(page):
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, *dict(attributes)))
+    parser.feed(page)
+    return tags
+
+
+def test_names_stay_text_and_nothing_is_fetched():
+    report = inspection.inspect(hostile(), dims={HOSTILE: (1, 4)})
+    plain = inspection.inspect(residual(["rows", 8]), dims={"rows": (1, 4)})
+    tags = tags_of(inspection.as_html(report))
+    assert tags == tags_of(inspection.as_html(plain))
+    assert not {"src", "href"} & set(itertools.chain(*tags))
+    assert "\x1b" not in inspection.as_text(report) + inspection.as_json(report)
+
+
+@pytest.mark.slow
+def test_the_page_in_a_browser(tmp_path):
+    page = inspection.as_html(inspection.inspect(hostile()))
+    (tmp_path / "index.html").write_text(page, "utf-8")
+    script = """
+        const visible = () => document.querySelectorAll(".row:not(.titles, [hidden])").length;
+        const before = visible();
+        document.querySelector("[data-find=Relu]").click();
+        const found = visible();
+        document.querySelector("[data-call='1']").dispatchEvent(new Event("click"));
+        const opened = document.querySelector("details[open] .chips").textContent.match(/\\w+/g);
+        return [before, found, visible(), opened, document.title];
+    """
+    with web.serve(tmp_path) as site:
+        seen = web.in_chromium(site.url, script)
+    assert seen == [5, 1, 5, ["MatMul", "Add"], "model · onnc-wasm inspect"]
+
+
+def test_the_examples_of_the_python_page(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    g = Graph()
+    x = g.input(1, 4, declared=["batch", "seq"])
+    model = g.model(g.Relu(g.Add(x, np.float32(1))))
+    model.graph.input[0].name = model.graph.node[0].input[0] = "x"
+    onnx.save(model, "model.onnx")
+    page, names = (CHECKOUT / "docs" / "python.md").read_text("utf-8"), {}
+    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(example, names)
+    assert "['Add', 'Relu']" in capsys.readouterr().out
+    for name in (*onnc_wasm.__all__, *inspection.__all__):
+        assert re.search(rf"`[\w.]*\b{name}\b", page), name
