@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import CODES, FLOATS, STORABLE, Array, DType
+from onnc_wasm.ir.dtypes import CODES, FLOATS, SMALL_FLOATS, STORABLE, Array, DType
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.reader.model import Input
 from onnc_wasm.reader.tensors import dtype_of
@@ -69,7 +69,9 @@ def bind_constant(value: onnx.ValueInfoProto, given: ArrayLike) -> Array:
         converted = array.astype(dtype)
     except (ValueError, TypeError, OverflowError):
         converted = None
-    if converted is None or (dtype not in FLOATS and not np.array_equal(converted, array)):
+    if converted is None or (
+        dtype not in FLOATS | SMALL_FLOATS and not np.array_equal(converted, array)
+    ):
         raise Error(f"input {value.name!r} is {dtype}, which cannot hold {given!r}")
     declared = declared_shape(value)
     if declared is None:

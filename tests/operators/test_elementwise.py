@@ -21,6 +21,7 @@ def test_activations_agree_with_onnxruntime(varies):
         g.add(g.node(name, x))
     for name in ("LeakyRelu", "Elu", "Celu", "ThresholdedRelu", "HardSigmoid"):
         g.add(g.node(name, x), g.node(name, x, alpha=0.3))
+    g.add(g.Celu(x, alpha=-4.0))
     g.add(g.Gelu(x), g.Gelu(x, approximate="tanh"), g.Selu(x, alpha=2.0, gamma=3.0))
     g.add(g.Shrink(x, bias=0.5, lambd=1.5), g.PRelu(x, g.sized(37)), g.Sign(x), g.Round(x))
     g.add(g.Clip(x, None, np.float32(1)), g.Clip(x, np.float32(2), np.float32(1)))

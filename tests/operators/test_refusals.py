@@ -48,6 +48,7 @@ MISTAKES = [
     ("Range", [*ints(0, 5, 0)], {}, "'delta'"),
     ("Range", [*ints(0, 2**40, 1)], {}, "too many"),
     ("OneHot", [ints(0), np.int64(0), floats(0, 1)], {}, "'depth'"),
+    ("ReduceSum", [(2,)], {"keepdims": 2}, "'keepdims' must be 0 or 1"),
     ("ArgMax", [(0,)], {}, "empty"),
     ("MatMul", [(2, 3), (4, 5)], {}, "cannot be multiplied"),
     ("Gemm", [(2, 3), (3, 4), (3,)], {}, "does not broadcast"),

@@ -132,7 +132,7 @@ def _call(
         (contiguous or not COSTLY.isdisjoint(operations))
         and indices_stay
         and extents[-1] is None
-        and not scatters
+        and (not scatters or target.strides[-1] == 1)
     )
     # Two threads must never combine into the same element.
     divisible = not scatters and (combine is None or target.strides[0] != 0)

@@ -58,8 +58,18 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @operator("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    # e^x - 1 in a form that does not cancel near 0, and vectorises as libm's expm1 would not.
-    return where(x < 0, apply("tanh", x * 0.5) * (apply("exp", x) + 1) * alpha, x)
+    return where(x < 0, _exp_minus_one(x) * alpha, x)
+
+
+@operator("Celu", since=12)
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """ONNX's definition of it departs from its formula where `alpha` is negative."""
+    return where(x < 0, _exp_minus_one(x / alpha) * alpha, x)
+
+
+def _exp_minus_one(x: Tensor) -> Tensor:
+    """In a form that does not cancel near 0, and vectorises as libm's expm1 would not."""
+    return apply("tanh", x * 0.5) * (apply("exp", x) + 1)
 
 
 @operator("Selu", since=6)
@@ -86,6 +96,14 @@ def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
 @operator("Softplus")
 def softplus(x: Tensor) -> Tensor:
     return apply("at_least", x, 0) + log_of_one_plus(apply("exp", -apply("abs", x)))
+
+
+@operator("Mish", since=18)
+def mish(x: Tensor) -> Tensor:
+    """tanh(softplus(x)) is n / (n + 2) with n = e^x (e^x + 2), and rounds to 1 from 20 on."""
+    grown = apply("exp", apply("at_most", x, 20))
+    n = grown * (grown + 2)
+    return x * (n / (n + 2))
 
 
 def log_of_one_plus(x: Tensor) -> Tensor:

@@ -52,8 +52,6 @@ def mean(*terms: Tensor) -> Tensor:
 
 @operator("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    if fmod not in (0, 1):
-        raise Error(f"attribute 'fmod' cannot be {fmod}")
     return apply("fmod" if fmod else "mod", a, b)
 
 

@@ -60,7 +60,7 @@ def average_pool(
     if not count_include_pad:
         return windows.pool(x, sliding, "average")
     total = windows.pool(x, sliding, "sum")
-    if all(map(sizes.at_most, sliding.overhang(space), sliding.pads_after)):
+    if not ceil_mode or all(map(sizes.at_most, sliding.overhang(space), sliding.pads_after)):
         return total / math.prod(kernel_shape)
     if max(sliding.window.dilations) > 1:
         raise Error(
