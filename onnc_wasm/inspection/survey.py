@@ -18,7 +18,7 @@ from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.view import View
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower import Options, lower
-from onnc_wasm.lower.translate import refuse_unsupported
+from onnc_wasm.lower.translate import observed_by, refuse_unsupported
 from onnc_wasm.reader import Bindings, ModelSource, read_proto
 from onnc_wasm.reader.bindings import Extent, Unbound
 from onnc_wasm.reader.convert import bind, main_graph
@@ -36,26 +36,26 @@ def inspect(
     loop_limit: int = LOOP_LIMIT,
     winograd: bool = True,
     optimize: bool = True,
+    weights: str | None = None,
 ) -> Report:
     """Takes `build`'s options. A model that cannot be built has `problems` and no `plan`."""
     bindings, values = Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()), Values()
-    options = Options(
-        optimize=optimize, winograd=winograd, loop_limit=loop_limit, observe=values.observe
-    )
+    options = Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit, weights=weights)
     progress.report("reading the model")
     proto = read_proto(model)
     with naming(model):
         graph = main_graph(proto, bindings)
     progress.report("choosing kernels and planning memory")
     attempt = _Attempt()
-    attempt.make(proto, graph, bindings, options)
+    with observed_by(values.observe):
+        attempt.make(proto, graph, bindings, options)
     program = attempt.program
     if program is None:
         values.infer(proto)
 
     inputs = {name: attempt.inputs.get(name) or values.declared(name) for name in graph.inputs}
     listing = Listing(graph, inputs, values)
-    plan = program and plans.describe(program, listing.nodes)
+    plan = None if program is None else plans.describe(program, listing.nodes)
     return Report(
         name=name_of(model),
         producer=f"{proto.producer_name} {proto.producer_version}".strip(),

@@ -1,13 +1,11 @@
 """What a user may choose about the lowering."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.view import View
 from onnc_wasm.limits import LOOP_LIMIT
-from onnc_wasm.reader.model import Node
+
 WEIGHT_TYPES = ("fp16", "int8")
 
 
@@ -16,7 +14,6 @@ class Options:
     optimize: bool = True
     winograd: bool = True
     loop_limit: int = LOOP_LIMIT  # The most turns of a loop that needs memory for each.
-    observe: Callable[[Node, Sequence[View]], None] | None = None  # Sees each node's results.
     weights: str | None = None  # The type to which float32 weights are rounded for the download.
 
     def __post_init__(self) -> None:

@@ -1,9 +1,12 @@
 """Walks a model's nodes and lowers each into primitives."""
 
+import contextlib
 import functools
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
+from typing import TypeAlias
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
@@ -17,6 +20,19 @@ from onnc_wasm.lower.tensor import Tensor, assign, constant
 from onnc_wasm.reader import model as onnx_model
 
 __all__ = ["ops", "translate"]
+
+Observer: TypeAlias = Callable[[onnx_model.Node, Sequence[Tensor]], None]
+_observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
+
+
+@contextlib.contextmanager
+def observed_by(observer: Observer) -> Iterator[None]:
+    """Shows `observer` the results of each node that is lowered meanwhile."""
+    token = _observer.set(observer)
+    try:
+        yield
+    finally:
+        _observer.reset(token)
 
 
 def translate(model: onnx_model.Model, options: Options) -> Graph:
@@ -62,7 +78,7 @@ def lower_graph(
     for node in graph.nodes:
         results = _lower_node(node, values)
         local.update(zip(node.outputs, results, strict=False))
-        if observe := trace.options().observe:
+        if observe := _observer.get():
             observe(node, results)
     return [values[name] for name in graph.outputs]
 
