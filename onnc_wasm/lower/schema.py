@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -41,6 +42,8 @@ def find(domain: str, operator: str, opset: int) -> OpSchema | None:
 @functools.cache
 def _earliest(domain: str, operator: str) -> OpSchema | None:
     """onnxruntime's tools write some operators into models of an opset that predates them."""
+    if operator == "MeanVarianceNormalization":
+        return None  # The name was then that of an experimental operator, with other attributes.
     versions = range(1, onnx.defs.onnx_opset_version() + 1)
     return next(filter(None, (find(domain, operator, opset) for opset in versions)), None)
 
@@ -60,7 +63,7 @@ def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
             raise Error(f"its input {formal.name!r} is missing")
     if not node.domain:
         _check_types(node, schema, inputs)
-    definitions = schema.attributes
+    definitions: dict[str, Any] = schema.attributes  # The stub of their type is no enum.
     for name, value in node.attributes.items():
         if name not in definitions:
             raise Error(f"it has no attribute {name!r} at opset {node.opset}")

@@ -2,8 +2,6 @@
 
 import math
 
-import ml_dtypes
-
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import dtypes
 from onnc_wasm.ir.dtypes import BOOL, CODES, FLOAT32, FLOAT64, INT32, INT64, STORABLE, UINT8, DType
@@ -52,7 +50,7 @@ def _converted(x: Tensor, dtype: DType, saturate: bool, round_mode: str, opset: 
     if dtype in STORABLE:
         return x.cast(dtype)
     if dtype in dtypes.SMALL_INTEGERS:
-        whole, limits = x.cast(INT32), ml_dtypes.iinfo(dtype)
+        whole, limits = x.cast(INT32), codes.limits_of(dtype)
         if x.dtype in dtypes.FLOATS:
             # A float out of range has no defined result. ONNX's reference gives 0.
             whole = where((whole >= int(limits.min)) & (whole <= int(limits.max)), whole, 0)
