@@ -45,7 +45,8 @@ def emit(program: Program, name: str) -> Source:
     files = tuple(dict.fromkeys(file for routine in routines for file in routine.files))
     needs_libm = any(map(expressions.needs_libm, formulas)) or any(r.needs_libm for r in routines)
     room = program.memory_bytes, program.scratch_bytes
-    return Source(describe(program, name), code, files, needs_libm, weights, *room)
+    manifest, reproducible = describe(program, name), program.graph.reproducible
+    return Source(manifest, code, files, needs_libm, weights, *room, reproducible)
 
 
 def describe(program: Program, name: str) -> Manifest:

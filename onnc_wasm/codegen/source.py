@@ -17,3 +17,4 @@ class Source:
     # What `code` takes for its own from ONNC_MEMORY_ADDRESS on, where a target defines that.
     memory_bytes: int = 0
     scratch_bytes: int = 0  # And this much more for each thread.
+    reproducible: bool = False  # Every variant must give the same bits.

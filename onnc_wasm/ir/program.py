@@ -17,6 +17,8 @@ class Graph:
     steps: Block
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By output.
     notes: tuple[str, ...] = ()  # What was assumed, for the user to see.
+    # It rounds floats to 8 bits, where a last bit can become a whole step. So no engine may fuse.
+    reproducible: bool = False
 
     @property
     def ports(self) -> set[Buffer]:

@@ -45,6 +45,7 @@ def translate(model: onnx_model.Model, options: Options) -> Graph:
             if (strings := labels.as_labelled(result)) is not None:
                 result, graph.labels[name] = strings, strings.labels
             graph.outputs[name] = _output(name, result)
+        graph.reproducible = quantized.rounds_floats()
         return replace(graph, notes=trace.notes() + quantized.notes())
 
 

@@ -10,6 +10,7 @@ from onnc_wasm.edit import graphs
 from onnc_wasm.formats.arrays import Array
 
 LAYERS = ("Conv", "Gemm", "MatMul")
+_LEAST_TABLE_SIDE = 64
 
 
 class Network:
@@ -48,6 +49,15 @@ class Network:
         weights = self.constants[node.input[1]]
         is_matrix = node.op_type == "Conv" or len(weights.dims) == 2
         return weights.data_type == TensorProto.FLOAT and is_matrix and 0 not in weights.dims
+
+    def is_embedding(self, node: NodeProto) -> bool:
+        """Whether it picks rows out of a large table of float32."""
+        if not is_standard(node) or node.op_type != "Gather" or attribute(node, "axis", 0) != 0:
+            return False
+        table = self.constants.get(node.input[0])
+        if table is None or table.data_type != TensorProto.FLOAT or len(table.dims) != 2:
+            return False
+        return min(table.dims) >= _LEAST_TABLE_SIDE
 
 
 def is_standard(node: NodeProto) -> bool:

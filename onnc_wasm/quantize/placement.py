@@ -13,7 +13,7 @@ from onnc_wasm.quantize.network import LAYERS, Network, attribute, is_standard
 
 _MOVING = {
     *("MaxPool", "GlobalMaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"),
-    *("Slice", "Split", "Identity", "Dropout", "DepthToSpace", "SpaceToDepth"),
+    *("Slice", "Split", "Gather", "Identity", "Dropout", "DepthToSpace", "SpaceToDepth"),
 }
 _CLAMPING = {"Relu", "Clip"}
 _OF_ONE_INPUT = {*_CLAMPING, "AveragePool", "GlobalAveragePool", "BatchNormalization"}

@@ -4,7 +4,7 @@ Values are uint8 with a zero point. Weights are int8, symmetric, with a scale fo
 channel, and biases are int32 at the scale of the sums.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,12 +53,8 @@ class Writer:
     def layer_inputs(self, layer: NodeProto) -> list[str]:
         """The inputs that the layer has once it is quantised."""
         source, weights_name, bias_name, *_ = *layer.input, ""
-        weights = self._network.constant(weights_name)
-        if not np.isfinite(weights).all():
-            raise Error(f"layer {layer.name!r} has weights that are not finite; keep it in float")
         axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB", 0) else 1
-        others = tuple(set(range(weights.ndim)) - {axis})
-        scales = np.maximum(np.abs(weights).max(others) / np.float32(127), np.float32(_LEAST_SCALE))
+        scales = self._weight_scales(layer, weights_name, axis)
         source_scale = self._grid(source)[0]
 
         bias = self._network.constant(bias_name) if bias_name else None
@@ -69,11 +65,13 @@ class Writer:
             steps = np.rint(bias.astype(np.float64) / (source_scale * scales)).astype(np.int32)
             bias_name = self._dequantized(bias_name, steps, source_scale * scales, 0)
 
-        key = (weights_name, axis, scales.tobytes())
-        if key not in self._weights:
-            steps = np.rint(weights / np.expand_dims(scales, others)).astype(np.int8)
-            self._weights[key] = self._dequantized(weights_name, steps, scales, axis)
-        return [self.rounded(source), self._weights[key], *([bias_name] if bias_name else [])]
+        weights = self._rounded_weights(weights_name, axis, scales)
+        return [self.rounded(source), weights, *([bias_name] if bias_name else [])]
+
+    def table(self, gather: NodeProto) -> str:
+        """The embeddings that a Gather reads, with a scale for each."""
+        name = gather.input[0]
+        return self._rounded_weights(name, 0, self._weight_scales(gather, name, 0))
 
     def finish(self) -> None:
         self._network.graph.node.extend(self._nodes)
@@ -95,6 +93,21 @@ class Writer:
         self.add("QuantizeLinear", [source, *parameters], steps)
         self._rounded[value] = self.add("DequantizeLinear", [steps, *parameters], result)
 
+    def _weight_scales(self, reader: NodeProto, name: str, axis: int) -> Array:
+        weights = np.moveaxis(self._network.constant(name), axis, 0)
+        if not np.isfinite(weights).all():
+            raise Error(f"layer {reader.name!r} has weights that are not finite; keep it in float")
+        greatest = np.abs(weights).reshape(len(weights), -1).max(axis=1)
+        return np.asarray(np.maximum(greatest / 127, _LEAST_SCALE), np.float32)
+
+    def _rounded_weights(self, name: str, axis: int, scales: Array) -> str:
+        key = (name, axis, scales.tobytes())
+        if key not in self._weights:
+            weights = self._network.constant(name)
+            steps = np.rint(np.moveaxis(np.moveaxis(weights, axis, -1) / scales, -1, axis))
+            self._weights[key] = self._dequantized(name, steps.astype(np.int8), scales, axis)
+        return self._weights[key]
+
     def _dequantized(self, name: str, steps: Array, scales: Array, axis: int) -> str:
         parts = {
             steps.dtype.name: steps,
@@ -106,9 +119,16 @@ class Writer:
         return self.add("DequantizeLinear", inputs, result, axis=axis)
 
 
-def rewrite(network: Network, placement: Placement, ranges: Mapping[str, Range]) -> None:
+def rewrite(
+    network: Network,
+    placement: Placement,
+    embeddings: Sequence[NodeProto],
+    ranges: Mapping[str, Range],
+) -> None:
     graph, writer = network.graph, Writer(network, placement.grids, ranges)
     layers = {layer.output[0] for layer in placement.layers}
+    for gather in embeddings:
+        gather.input[0] = writer.table(gather)
     for node in graph.node:
         if node.output[0] not in placement.integer_nodes:
             continue

@@ -53,8 +53,9 @@ def quantize(
     _check_unchanged(result, original, prober)
     network = Network(result.graph)
     layers = [node for node in result.graph.node if network.is_layer(node)]
+    embeddings = [node for node in result.graph.node if network.is_embedding(node)]
     for name in keep_float:
-        if name not in (names := {layer.name for layer in layers}):
+        if name not in (names := {node.name for node in (*layers, *embeddings)}):
             raise graphs.not_found("layer", name, names)
     candidates = [layer for layer in layers if layer.name not in keep_float]
     if not layers:
@@ -71,7 +72,9 @@ def quantize(
         *(Layer(n.name, n.op_type, e, rank >= keep_worst) for rank, (e, n) in enumerate(ranked)),
         *(Layer(n.name, n.op_type, None, False) for n in layers if n.name in keep_float),
     ]
-    qdq.rewrite(network, place(network, [layer for _, layer in ranked[keep_worst:]]), ranges)
+    described += (Layer(n.name, n.op_type, None, n.name not in keep_float) for n in embeddings)
+    placement = place(network, [layer for _, layer in ranked[keep_worst:]])
+    qdq.rewrite(network, placement, [n for n in embeddings if n.name not in keep_float], ranges)
 
     outputs = losses.at_outputs(result, original, prober)
     sizes = original.ByteSize(), len(files.serialised(result))

@@ -11,7 +11,7 @@ _LAYERS_SHOWN = 5
 class Layer:
     name: str
     operator: str
-    error: float | None  # Relative, when it alone is quantised. None if the user kept it in float.
+    error: float | None  # Relative, when it alone is quantised. None if that was not measured.
     quantized: bool
 
 
@@ -36,6 +36,7 @@ class Report:
             *(
                 f"{layer.error:8.2%}  {layer.operator} {layer.name!r}"
                 for layer in quantized[:_LAYERS_SHOWN]
+                if layer.error is not None
             ),
         ]
         return "\n".join(lines)

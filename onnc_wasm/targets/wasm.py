@@ -43,9 +43,10 @@ def modules(source: Source, options: Options, kinds: Sequence[tuple[str, bool]])
 
 def _recipe(source: Source, options: Options, variant: str, threads: bool) -> wasm.Recipe:
     most_threads = abi.MAX_THREADS if threads else 1
+    flags = (*VARIANTS[variant].flags, *(["-DONNC_UNFUSED"] if source.reproducible else []))
     return wasm.Recipe(
         units=(source.code, *map(sources.including, c_files.runtime(source, threads=threads))),
-        flags=(*VARIANTS[variant].flags, f"-DONNC_THREADS={most_threads}", *options.define_flags),
+        flags=(*flags, f"-DONNC_THREADS={most_threads}", *options.define_flags),
         reserved_bytes=source.memory_bytes + most_threads * source.scratch_bytes,
         needs_libm=source.needs_libm,
         shared_memory=threads,

@@ -20,7 +20,7 @@
 #endif
 
 /* Cranelift puts a register move around each fused multiply-add, so two operations are faster. */
-#if defined(__wasm_relaxed_simd__) && !defined(ONNC_CRANELIFT)
+#if defined(__wasm_relaxed_simd__) && !defined(ONNC_CRANELIFT) && !defined(ONNC_UNFUSED)
 #define ONNC_FUSED 1
 #else
 #define ONNC_FUSED 0

@@ -5,6 +5,7 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm import compiler
+from tests.support import node
 from tests.support.graphs import Graph, assert_close, reference
 from tests.support.integers import BYTES, Grid, check_everywhere, steps
 
@@ -61,7 +62,7 @@ def network(g, dtype=np.uint8):
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-def test_no_float_lies_between_the_layers(dtype, tmp_path):
+def test_no_float_lies_between_the_layers(dtype):
     g = Qdq()
     output = network(g, dtype)
     program = compiler.plan(g.model(output))
@@ -157,6 +158,14 @@ def test_other_operators_fall_back_to_float_and_the_build_says_so(tmp_path):
         "Sigmoid computes in float on quantised values: 'gate'",
         "Conv computes in float on quantised values: 'float weights', 'scales by input'",
     )
+
+
+def test_floats_that_are_then_rounded_are_the_same_on_every_engine(tmp_path):
+    g = Graph()
+    x = g.Softmax(g.MatMul(g.Conv(g.input(1, 16, 12, 12), g.normal(16, 16, 3, 3)), g.input(10, 40)))
+    outputs = x, g.DynamicQuantizeLinear(x, outputs=3)[0]
+    onnc_wasm.build(g.model(*outputs), tmp_path)
+    assert_close(node.run(tmp_path, g.feeds).values(), g.run(*outputs), tolerance=0)
 
 
 def test_quantised_values_cross_into_branches_and_loops():

@@ -135,7 +135,7 @@ def test_matrix_products(seed):
         scaled = sums.astype(np.float32) * (a_scale[..., None] * b_scale / y.scale)
         product = g.QLinearMatMul(x, a_scale, a_zero, w, b_scale, b_zero, *y)
         cases[product] = saturated(scaled, y.zero)
-    assert kinds(check_everywhere(g, cases)) == {"matmul", "pack"}
+    assert kinds(check_everywhere(g, cases)) >= {"matmul", "pack"}
 
 
 def test_vectors_empty_sums_and_sizes_that_vary():

@@ -117,6 +117,16 @@ def test_onnxruntimes_own_operators(dtype):
         np.testing.assert_allclose(got.astype("f8"), want, 1e-5, 1 if got.dtype == dtype else 1e-4)
 
 
+def test_qlinear_reduce_mean():
+    """onnxruntime defines it, and has no kernel for it."""
+    g = Graph()
+    x, (grid, target) = steps(g.random, np.int8, 3, 4, 5), (Grid.random(g.random, t) for t in BYTES)
+    mean = g.QLinearReduceMean(
+        g.input(value=x), *grid, *target, axes=[0, 2], keepdims=0, **MICROSOFT
+    )
+    assert_close(g.run(mean), [target.quantize(grid.real(x).mean((0, 2)))])
+
+
 ONE, BYTE = np.float32(1), np.zeros((2, 4), np.uint8)
 PACKED = np.zeros((4, 1, 8), np.uint8), np.ones(4, np.float32)
 N_BITS = {"K": 4, "N": 4, "block_size": 16, **MICROSOFT}

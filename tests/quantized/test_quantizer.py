@@ -120,6 +120,17 @@ def test_awkward_layers():
     assert not results[-1].any()
 
 
+def test_embeddings_become_int8_too():
+    g = Graph()
+    words = g.Gather(g.normal(2000, 64), g.input(value=np.array([3, 1999, 0])), name="words")
+    original = g.model(g.MatMul(words, g.normal(64, 64)))
+    model, report = quantize(original, [g.feeds])
+    assert report.quantized_bytes < 0.28 * report.float_bytes
+    assert compiler.plan(model).memory_bytes < 0.28 * report.float_bytes
+    assert relative_error(run(model, g.feeds)[0], reference(original, g.feeds)[0]) < 0.03
+    assert quantize(original, [g.feeds], keep_float=["words"])[1].quantized_bytes > 4 * 2000 * 64
+
+
 def test_refusals():
     model, samples = classifier()
     with refused("no layer named 'stem2'", "'stem'"):

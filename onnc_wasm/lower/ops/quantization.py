@@ -53,11 +53,8 @@ def quantize_linear(
     if precision and division not in {FLOAT32, *HALVES}:
         raise Error(f"attribute 'precision' cannot be {division.name}")
     grid = Grid.over(x, dtype, scale, zero, axis, block_size)
-    x = halves.widen(x).cast(FLOAT32)
-    if division in HALVES or not saturate:
-        division = division if division in HALVES else FLOAT32
-        return grid.quantize(x, precision=division, saturate=bool(saturate))
-    return ledger.quantize(x, grid)
+    grid = replace(grid, precision=division if division in HALVES else FLOAT32)
+    return ledger.quantize(halves.widen(x).cast(FLOAT32), replace(grid, saturates=bool(saturate)))
 
 
 @operator("DequantizeLinear", since=10)
@@ -94,7 +91,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     high, low = greatest_bits(INT32, 0), greatest_bits(UINT32, 1 << 31)
     scale = where(high.equal(low), 1, (high - low) / 255)
     zero = nearest(-low / scale, constant(0, INT32), UINT8)
-    return Grid.single(UINT8, scale, zero).quantize(x), scale, zero
+    return ledger.quantize(x, Grid.single(UINT8, scale, zero)), scale, zero
 
 
 def convolution(

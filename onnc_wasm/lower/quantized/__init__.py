@@ -5,7 +5,7 @@ for: their form. An operator that meets such floats works on the integers where 
 QuantizeLinear asks the form for its result. The float steps that nothing then reads are pruned.
 """
 
-from onnc_wasm.lower.quantized.ledger import bookkeeping, notes
+from onnc_wasm.lower.quantized.ledger import bookkeeping, notes, rounds_floats
 from onnc_wasm.lower.quantized.rules import lower
 
-__all__ = ["bookkeeping", "lower", "notes"]
+__all__ = ["bookkeeping", "lower", "notes", "rounds_floats"]

@@ -33,6 +33,8 @@ class Grid:
     zero: Tensor
     axis: int = 0
     block: int = 1
+    precision: DType = FLOAT32  # Of the division by the scale.
+    saturates: bool = True  # Integers always do.
 
     @classmethod
     def single(cls, dtype: DType, scale: Tensor, zero: Tensor | None) -> Grid:
@@ -99,15 +101,16 @@ class Grid:
 
         return self._by_blocks(compute, codes.decode(values))
 
-    def quantize(
-        self, real: Tensor, *, precision: DType = FLOAT32, saturate: bool = True
-    ) -> Tensor:
+    def quantize(self, real: Tensor) -> Tensor:
+        def narrowed(x: Tensor) -> Tensor:
+            return x.cast(self.precision).cast(FLOAT32)
+
         def compute(real: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-            dividend, divisor = (part.cast(precision).cast(FLOAT32) for part in (real, scale))
-            steps = (dividend / divisor).cast(precision).cast(FLOAT32)
+            steps = narrowed(narrowed(real) / narrowed(scale))
             if zero.dtype == INT32:
                 return nearest(steps, zero, self.dtype)
-            return codes.encode(steps if _is_zero(zero) else steps + zero, self.dtype, saturate)
+            steps = steps if _is_zero(zero) else steps + zero
+            return codes.encode(steps, self.dtype, self.saturates)
 
         return self._by_blocks(compute, real)
 
@@ -140,7 +143,9 @@ def scale_factors(scale: Tensor) -> Tensor:
 def zero_points(dtype: DType, zero: Tensor | None) -> Tensor:
     if zero is not None and zero.dtype != dtype:
         raise Error(f"the zero point is {zero.dtype.name}, and the values are {dtype.name}")
-    return codes.decode(constant(0, dtype) if zero is None else zero)
+    numbers = codes.decode(constant(0, dtype) if zero is None else zero)
+    # Symmetric weights come with a list of zeros, which need not be stored.
+    return constant(0, numbers.dtype).expand(numbers.shape) if _is_zero(numbers) else numbers
 
 
 def nearest(steps: Tensor, zero: Tensor, dtype: DType) -> Tensor:

@@ -25,6 +25,7 @@ class Form(Protocol):
 class _Ledger:
     forms: dict[Tensor, Form] = field(default_factory=dict)
     fallbacks: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    rounds_floats: bool = False
 
 
 _current: ContextVar[_Ledger] = ContextVar("ledger")
@@ -51,9 +52,15 @@ def form_of(real: object) -> Form | None:
 
 
 def quantize(real: Tensor, grid: Grid) -> Tensor:
+    _current.get().rounds_floats |= not real.is_constant
     form = form_of(real)
     values = None if form is None else form.quantize(grid)
     return grid.quantize(real) if values is None else values
+
+
+def rounds_floats() -> bool:
+    """Whether anything is quantised at run time."""
+    return _current.get().rounds_floats
 
 
 def fell_back(node: Node) -> None:

@@ -66,8 +66,8 @@ def lower(lowering: Lowering, node: Node, inputs: Sequence[Tensor | None]) -> li
     rule = None if node.domain else _rules.get(node.operator)
     if rule and (better := rule(_Use(lowering, node, inputs, results))) is not None:
         return better if isinstance(better, list) else [better]
-    only_weights = all(isinstance(f, Stored) and f.values.is_constant for f in forms if f)
-    if not only_weights and node.operator not in _FUSING | _NOT_COMPUTING:
+    widens = any(isinstance(form, Stored) and not form.values.is_constant for form in forms)
+    if widens and node.operator not in _FUSING | _NOT_COMPUTING:
         ledger.fell_back(node)
     return results
 
