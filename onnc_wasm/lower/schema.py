@@ -10,6 +10,7 @@ from onnx.defs import OpSchema
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import DType
+from onnc_wasm.lower import signatures
 from onnc_wasm.lower.containers import Container
 from onnc_wasm.lower.tensor import Tensor
 from onnc_wasm.reader.model import Graph, Node
@@ -52,6 +53,7 @@ def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
     """Lets lowerings take the count of inputs and the types of attributes for granted."""
     schema = find(node.domain, node.operator, node.opset) or _earliest(node.domain, node.operator)
     if schema is None:
+        signatures.check(node, inputs)
         return
     if not schema.min_input <= len(inputs) <= schema.max_input:
         raise Error(f"it cannot have {len(inputs)} input(s) at opset {node.opset}")

@@ -11,9 +11,10 @@ from onnc_wasm import abi, compiler, inspection
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.verify.seeded import seeded_inputs
 from tests.conformance import node_tests
+from tests.support.graphs import Graph
 from tests.support.mutants import mutant, with_settings_fixed
 from tests.support.random_graphs import random_model
-from tests.support.refusals import mutations
+from tests.support.refusals import mutations, refused
 
 MODEL = onnx.parser.parse_model("""
     <ir_version: 10, opset_import: ["": 18, "local": 1]>
@@ -106,6 +107,22 @@ def test_damaged_random_graphs(graph):
     case = random_model([graph])
     mutants = (mutant(case.model, seed) for seed in range(30))
     assert_some_work(survivors(mutants, dims=case.dims), 1)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda g, x: g.Affine(x, alpha="two"), "'alpha' must be float"),
+        (lambda g, x: g.ImageScaler(x, bias=["a"]), "'bias' must be Sequence[float]"),
+        (lambda g, x: g.QGemm(None, x, domain="com.microsoft"), "input 'a' is missing"),
+        (lambda g, x: g.ScatterElements(x, None, x), "input 'indices' is missing"),
+        (lambda g, x: g.LRN(x, size=10**9), "at most 255"),
+    ],
+)
+def test_what_mutants_have_found(make, cause):
+    g = Graph(opset=7)
+    with refused(cause):
+        compiler.plan(g.model(make(g, g.input(1, 2, 3, 4))))
 
 
 def test_inspect_reports_on_whatever_can_be_read():

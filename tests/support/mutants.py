@@ -106,10 +106,12 @@ def _change_tensor(rng, tensor):
 def _input_shape(rng, _model, graph):
     if graph.input:
         shape = rng.choice(graph.input).type.tensor_type.shape
-        extents = _edited(rng, [axis.dim_value for axis in shape.dim], [*INTEGERS, *range(6)] * 2)
+        extents = [axis.dim_param or axis.dim_value for axis in shape.dim]
+        named = [extent for extent in extents if isinstance(extent, str)]
+        extents = _edited(rng, extents, [*INTEGERS, *[*range(6), *named] * 3])
         del shape.dim[:]
         for extent in extents:
-            shape.dim.add(dim_value=extent)
+            shape.dim.add(**{"dim_param" if extent in named else "dim_value": extent})
 
 
 def _input_type(rng, _model, graph):

@@ -4,14 +4,13 @@ Most are a standard operator between a dequantisation and a quantisation, and ar
 """
 
 import functools
-import inspect
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+import onnx
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
@@ -37,26 +36,7 @@ DOMAIN = "com.microsoft"
 _OPSET = 17
 
 
-def contributed(name: str) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
-    """Registers an operator. onnx has no schemas for these, so their annotations stand in."""
-
-    def register(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        signature = inspect.signature(function)
-
-        @functools.wraps(function)
-        def checked(*inputs: Tensor | None, **attributes: Any) -> Tensor:
-            for key, value in signature.bind(*inputs, **attributes).arguments.items():
-                kind = signature.parameters[key].annotation
-                if kind is Tensor and not isinstance(value, Tensor):
-                    raise Error(f"its input {key!r} is missing")
-                if kind in (int, float) and not isinstance(value, kind):
-                    raise Error(f"attribute {key!r} must be {kind.__name__}")
-            return function(*inputs, **attributes)
-
-        registry.operator(name, domain=DOMAIN)(checked)
-        return function
-
-    return register
+contributed = functools.partial(registry.operator, domain=DOMAIN)
 
 
 contributed("QuantizeLinear")(quantize_linear)
@@ -67,6 +47,8 @@ def standard(
     node: Node, name: str, *inputs: Tensor, opset: int = _OPSET, **attributes: Any
 ) -> Tensor:
     """Lowers an operator of ONNX's own, as a part of `node`."""
+    if not isinstance(opset, int) or not 0 < opset <= onnx.defs.onnx_opset_version():
+        raise Error(f"attribute 'opset' cannot be {opset!r}")
     node = replace(node, domain="", operator=name, opset=opset, attributes=attributes)
     lowering = registry.find(node)
     assert lowering is not None
