@@ -90,7 +90,8 @@ def _moves(network: Network, node: NodeProto) -> bool:
         return not value or (value in network.constants and not network.constant(value).any())
     if node.op_type == "Resize":
         places = attribute(node, "coordinate_transformation_mode", b"")
-        return attribute(node, "mode", b"nearest") == b"nearest" and places != b"tf_crop_and_resize"
+        is_nearest: bool = attribute(node, "mode", b"nearest") == b"nearest"
+        return is_nearest and places != b"tf_crop_and_resize"
     return node.op_type in _MOVING
 
 
