@@ -22,6 +22,10 @@ MOST_NODES = 250_000
 MOST_NESTING = 24
 # All sparse tensors together, once they are dense.
 MOST_SPARSE_BYTES = 1 << 28
+# One list of strings, at the four bytes a letter and the one width for all that numpy gives it.
+MOST_TEXT_BYTES = 1 << 29
+# A sequence's tensors are each lowered by themselves.
+LONGEST_SEQUENCE = 65_536
 # The constants computed at compile time may take this much, plus a multiple of the model's own.
 FOLDED_BYTES = 1 << 29
 FOLDED_PER_STORED_BYTE = 16
@@ -46,6 +50,15 @@ def check_shape(subject: str, shape: Sequence[int]) -> None:
 def check_memory(subject: str, size: int) -> None:
     if size > MOST_MEMORY:
         raise Error(f"{subject} needs {size / 2**30:,.1f} GiB of memory; WebAssembly has 4 GiB")
+
+
+def check_text(subject: str, strings: Sequence[bytes]) -> None:
+    longest = max(map(len, strings), default=0)
+    if 4 * longest * len(strings) > MOST_TEXT_BYTES:
+        raise Error(
+            f"{subject} has {len(strings):,} strings of up to {longest:,} bytes;"
+            f" at one width they take over {MOST_TEXT_BYTES >> 20} MiB"
+        )
 
 
 def check_nodes(count: int) -> None:

@@ -16,8 +16,8 @@ from onnc_wasm.ir.sizes import Size, Varying
 GROWTH_LIMIT = 1 << 16
 # Joining a constant to itself doubles it at each node. Operands count together only up to this.
 JOINED_LIMIT = 1 << 24
-# The most elements of a constant that only repeats a smaller one.
-REPEATED_LIMIT = 1 << 22
+# Bounding a product of sizes takes twice as long with each factor that varies.
+MOST_FACTORS = 6
 
 
 def is_worth_folding(result_size: int, operands: Sequence[Array]) -> bool:
@@ -57,6 +57,11 @@ def _equal(a: Size, b: Size) -> bool | None:
     return True if a == b else False if _less(a, b) or _less(b, a) else None
 
 
+def _product(a: Size, b: Size) -> Size | None:
+    factors = sum(len(size.terms[0][0]) for size in (a, b) if isinstance(size, Varying))
+    return a * b if factors <= MOST_FACTORS else None
+
+
 def _if_counts(operation: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size | None]:
     """Truncating and flooring agree where nothing is negative."""
     return lambda a, b: operation(a, b) if sizes.low(a) >= 0 and sizes.low(b) > 0 else None
@@ -65,7 +70,7 @@ def _if_counts(operation: Callable[[Size, Size], Size]) -> Callable[[Size, Size]
 _ON_SIZES: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "sub": operator.sub,
-    "mul": operator.mul,
+    "mul": _product,
     "neg": operator.neg,
     "abs": lambda a: sizes.maximum(a, -a),
     "div": _if_counts(operator.floordiv),

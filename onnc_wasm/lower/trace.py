@@ -100,9 +100,10 @@ def notes() -> tuple[str, ...]:
 def emit(primitive: Primitive) -> None:
     if primitive.writes and all(view.size == 0 for view in primitive.writes):
         return
-    if any(map(_holds_sizes, primitive.reads)):
+    trace, reads = _current.get(), primitive.reads
+    trace.budget.charge_constants(reads)
+    if any(map(_holds_sizes, reads)):
         primitive = primitive.replace_views(_stored)
-    trace = _current.get()
     trace.block.append(Step(primitive, trace.origins))
     trace.history.append(primitive)
 

@@ -9,11 +9,9 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir import sizes
 from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.lower import definitions, halves, labels, ops, quantized, registry, schema, trace
-from onnc_wasm.lower.fold import REPEATED_LIMIT
 from onnc_wasm.lower.known import NeedsConstants, NotKnown
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.tensor import Tensor, assign, constant
@@ -143,7 +141,7 @@ def _settled(tensor: Tensor) -> Tensor:
     """
     if not tensor.is_known:
         return tensor
-    if sizes.high(tensor.size) > max(REPEATED_LIMIT, sizes.high(tensor.buffer.size)):
+    if not trace.budget().admits_repetition(tensor):
         memory = Tensor.empty(tensor.dtype, [tensor.buffer.size])
         assign(memory, replace(memory, buffer=tensor.buffer))
         memory.buffer.mutable = True  # Keeps the passes from undoing the copy.

@@ -87,6 +87,7 @@ class _Census:
         total = _Bulk()
         for each in attributes:
             _check_names([each.name, each.ref_attr_name])
+            limits.check_text(f"attribute {each.name!r}", each.strings)
             self._tensors(
                 [*each.tensors, each.t] if each.HasField("t") else each.tensors,
                 [*each.sparse_tensors, *[each.sparse_tensor] * each.HasField("sparse_tensor")],
@@ -100,6 +101,7 @@ class _Census:
     ) -> None:
         for tensor in dense:
             _check_shape(tensor.name, list(tensor.dims))
+            limits.check_text(f"tensor {tensor.name!r}", tensor.string_data)
             self.tensors.append(tensor)
         for each in sparse:
             _check_shape(each.values.name, list(each.dims))

@@ -51,6 +51,10 @@ def filled(g, *shape):
     return g.ConstantOfShape(ints(*shape), value=numpy_helper.from_array(floats(2)))
 
 
+def indices(g, count):
+    return [g.input(value=ints(1)) for _ in range(count)]
+
+
 VAST = {
     "input": (lambda g: g.Relu(declared(g, MEGA, MEGA)), TOO_LARGE),
     "empty input": (lambda g: g.Relu(declared(g, 0, 2**62)), TOO_LARGE),
@@ -76,6 +80,12 @@ VAST = {
     "EyeLike": (lambda g: g.EyeLike(declared(g, 1, 10**9)), NO_ROOM),
     "doubling": (lambda g: doubled(g, 40), TOO_LARGE),
     "many constants": (lambda g: repeatedly(g.Neg, doubled(g, 23), 100), "constants computed"),
+    "many tables": (
+        lambda g: g.Sum(*(g.OneHot(at, np.int64(MEGA), floats(0, 1)) for at in indices(g, 200))),
+        "constants computed",
+    ),
+    "strings": (lambda g: g.Constant(value_strings=["a" * MEGA, *[""] * 1000]), "at one width"),
+    "sequence": (lambda g: g.SequenceLength(g.SplitToSequence(declared(g, 10**9))), "65,536"),
     "sparse": (lambda g: g.Constant(sparse_value=sparse(MEGA, MEGA)), TOO_LARGE),
     "sparse in range": (lambda g: g.Constant(sparse_value=sparse(10**9)), "once they are dense"),
     "input rank": (lambda g: g.Relu(declared(g, *[1] * 33)), "33 axes"),
@@ -104,13 +114,25 @@ def test_sizes_count_at_the_top_of_their_range():
 
 def test_what_is_too_large_to_fold_is_computed_by_the_run():
     g, count = Graph(), LONGEST_CONSTANT_RANGE + 12_345
-    x = g.normal(1, 2100)
-    model = g.model(counting(g, count), g.MatMul(g.input(value=x), filled(g, 2100, 2100)))
+    x = g.normal(1, 4100)
+    model = g.model(counting(g, count), g.MatMul(g.input(value=x), filled(g, 4100, 4100)))
     program = compiler.plan(model)
     assert program.weight_bytes < 100_000
     with compiler.instantiate(program) as compiled:
-        expected = [np.arange(count), np.full((1, 2100), 2 * x.sum())]
+        expected = [np.arange(count), np.full((1, 4100), 2 * x.sum())]
         assert_close(compiled.run(g.feeds).values(), expected, 1e-4)
+
+
+def test_many_repeated_matrices_are_not_all_spelled_out():
+    g = Graph()
+    y = repeatedly(lambda x: g.MatMul(x, filled(g, 2000, 2000)), g.input(1, 2000), 400)
+    assert compiler.plan(g.model(y)).weight_bytes < 10**8
+
+
+def test_a_size_squared_again_and_again():
+    g = Graph()
+    shape = g.Shape(g.input(2, declared=["n"]))
+    g.check(repeatedly(lambda n: g.Mul(n, n), shape, 5), dims={"n": (1, 3)})
 
 
 def test_the_highest_rank_works():
@@ -196,4 +218,5 @@ def test_the_page_states_the_limits():
     stated = set(re.findall(r"\d[\d,]*\d(?: MiB)?", page))
     counts = (limits.MOST_ELEMENTS, limits.MOST_RANK, limits.MOST_NODES, limits.MOST_NESTING)
     assert {f"{count:,}" for count in (*counts, limits.LOOP_LIMIT)} <= stated
-    assert {f"{n >> 20} MiB" for n in (limits.MOST_SPARSE_BYTES, limits.FOLDED_BYTES)} <= stated
+    amounts = (limits.MOST_SPARSE_BYTES, limits.MOST_TEXT_BYTES, limits.FOLDED_BYTES)
+    assert {f"{limits.LONGEST_SEQUENCE:,}", *(f"{n >> 20} MiB" for n in amounts)} <= stated

@@ -7,6 +7,7 @@ import onnx
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT64
+from onnc_wasm.limits import LONGEST_SEQUENCE
 from onnc_wasm.lower.arrange import concat, reshape
 from onnc_wasm.lower.containers import Container, optional, sequence
 from onnc_wasm.lower.known import known_ints, known_sizes
@@ -65,6 +66,8 @@ def split_to_sequence(
     count = sizes.ceil_div(extent, length)
     if not isinstance(count, int):
         raise Error(f"the sequence's length would be {count}, and it must be static")
+    if count > LONGEST_SEQUENCE:
+        raise Error(f"the sequence would hold {count:,} tensors; the most is {LONGEST_SEQUENCE:,}")
     parts = split_into(x, axis, [sizes.minimum(length, extent - i * length) for i in range(count)])
     dropped = [axis] if split is None and not keepdims else []
     return sequence(x.dtype, (part.squeeze(dropped) for part in parts))
