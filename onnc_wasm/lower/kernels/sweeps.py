@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Call, InScratch, Slices
 from onnc_wasm.ir.primitives import Sweep
+from onnc_wasm.ir.view import Buffer
 from onnc_wasm.lower.kernels import policy
 from onnc_wasm.lower.memory.placement import Slot, aligned, place
 
 
 def call(sweep: Sweep, calls: Sequence[Call]) -> Call:
     lasting = {view.buffer for view in sweep.outputs}
-    slots = {}
+    slots: dict[Buffer, Slot] = {}
     for now, inner in enumerate(calls):
         for buffer in (view.buffer for view in inner.writes if view.buffer not in lasting):
             slots.setdefault(buffer, Slot(aligned(buffer.capacity), now, now)).last = now
