@@ -3,6 +3,8 @@
 import itertools
 import json
 import re
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -147,6 +149,15 @@ def test_the_command(tmp_path, monkeypatch):
     )
     assert (data["inputs"][0]["shape"], data["plan"]["flops"]) == ([2, 8], 1024)
     assert (tmp_path / "a.html").exists()
+
+
+def test_a_reader_that_stops_early_gets_no_complaint(tmp_path):
+    onnx.save(random_model(range(40)).model, tmp_path / "net.onnx")  # Its report fills a pipe.
+    command = [sys.executable, "-m", "onnc_wasm", "inspect", tmp_path / "net.onnx", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(1) == b"{"
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 def tags_of(page):
