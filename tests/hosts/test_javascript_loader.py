@@ -37,7 +37,7 @@ def node_20():
     for program in filter(None, (shutil.which("node", path=folder) for folder in folders)):
         if subprocess.check_output([program, "--version"], text=True).startswith("v20."):
             return program
-    pytest.skip("Node 20 is absent: run .ci/install-web-tools")
+    pytest.skip("Node 20 is absent: run .ci/install-test-tools")
 
 
 def test_sizes_change_from_run_to_run(scaler):

@@ -52,7 +52,7 @@ def serve(folder: Path, headers: Mapping[str, str] | None = None) -> Iterator[Si
 def package(name: str) -> Path:
     """The folder of an npm package. Skips the calling test where it is not installed."""
     if not (PACKAGES / name).is_dir():
-        pytest.skip(f"{name} is absent: run .ci/install-web-tools")
+        pytest.skip(f"{name} is absent: run .ci/install-test-tools")
     return PACKAGES / name
 
 
