@@ -79,8 +79,8 @@ class InScratch:
 # A view stands for the address of its first element; a dict, for a struct; a str, for a constant
 # that the kernel's header names.
 Argument: TypeAlias = (
-    "Size | float | str | View | InScratch | Activation | None"
-    "| tuple[Argument, ...] | dict[str, Argument]"
+    "Size | float | str | View | InScratch | Activation"
+    "| tuple[Argument, ...] | dict[str, Argument] | None"
 )
 
 

@@ -60,7 +60,7 @@ def _gigaflops(times: Sequence[CallTime]) -> float | None:
 
 def _kernel(time: CallTime) -> str:
     """A label without its sizes."""
-    return re.split(r" \S*[x>]\d| \d+ x | in |(?<=^map) ", time.label)[0]
+    return re.split(r" \S*[x>]\d| \d+ x | \(| in |(?<=^map) ", time.label)[0]
 
 
 def _nodes(time: CallTime) -> str:

@@ -11,7 +11,7 @@ from onnc_wasm.ir.dtypes import INT8, INT16, Array
 from onnc_wasm.ir.integer import IntegerConv, IntegerPool, Requantization
 from onnc_wasm.ir.primitives import pixel_stride
 from onnc_wasm.ir.view import View
-from onnc_wasm.lower.kernels import policy
+from onnc_wasm.lower.kernels import labels, policy
 from onnc_wasm.lower.kernels.arguments import geometry
 from onnc_wasm.lower.kernels.context import Context
 
@@ -171,7 +171,7 @@ def _call(
         "inputs": inputs,
         "outputs": outputs,
     }
-    label = f"int8 {name} {f'{groups} x ' if groups != 1 else ''}{pixels}x{depth}x{outputs}"
+    label = f"int8 {name} {labels.products(groups, pixels, depth, outputs)}"
     call = Call(kernel, {}, {"layer": layer, **tuning}, label, 2 * pixels * conv.weights.size)
     return _storing(call, conv.output, conv.requantization)
 

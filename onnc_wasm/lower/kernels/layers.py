@@ -5,7 +5,7 @@ from onnc_wasm.ir.call import Argument, Call, Routine
 from onnc_wasm.ir.dtypes import FLOAT32
 from onnc_wasm.ir.primitives import Conv, Map, pixel_stride
 from onnc_wasm.ir.view import View
-from onnc_wasm.lower.kernels import policy
+from onnc_wasm.lower.kernels import labels, policy
 from onnc_wasm.lower.kernels.arguments import finish, geometry, overwritable_residual
 from onnc_wasm.lower.kernels.nests import map_call
 
@@ -64,7 +64,7 @@ def flops(conv: Conv) -> sizes.Size:
 
 def describe(conv: Conv) -> str:
     def sides(extents: sizes.Shape) -> str:
-        return "x".join(map(str, extents[1:] if extents[0] == 1 else extents))
+        return labels.by(*(extents[1:] if extents[0] == 1 else extents))
 
     groups, outputs, *_, inputs = conv.weights.shape
     stride = max(conv.window.strides)

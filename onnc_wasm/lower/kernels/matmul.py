@@ -3,7 +3,7 @@
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Argument, Call
 from onnc_wasm.ir.primitives import MatMul
-from onnc_wasm.lower.kernels import policy
+from onnc_wasm.lower.kernels import labels, policy
 from onnc_wasm.lower.kernels.arguments import finish, float_routine, overwritable_residual
 from onnc_wasm.lower.kernels.context import Context
 from onnc_wasm.lower.kernels.packing import matrices, packed
@@ -32,12 +32,11 @@ def calls(product: MatMul, context: Context) -> list[Call]:
         scale, shift = matrices(prologue.scale), matrices(prologue.shift)
         arguments["prologue"] = {"scale": scale, "shift": shift, "low": prologue.low}
     flops = 2 * product.output.size * depth
-    batch = f"{outer * inner} x " if outer * inner != 1 else ""
     call = Call(
         float_routine("matmul", "gemm"),
         {"output": matrices(product.output)},
         arguments,
-        f"matmul {batch}{rows}x{depth}x{columns}",
+        f"matmul {labels.products(outer * inner, rows, depth, columns)}",
         flops,
         policy.spreads(flops),
         scratch_bytes=4 * staged_rows * sizes.high(depth),

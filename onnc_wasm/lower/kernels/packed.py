@@ -7,7 +7,7 @@ from onnc_wasm.ir.call import Argument, Call
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.ir.integer import PackedMatMul
 from onnc_wasm.ir.view import View
-from onnc_wasm.lower.kernels import policy
+from onnc_wasm.lower.kernels import labels, policy
 from onnc_wasm.lower.kernels.context import Context
 from onnc_wasm.lower.kernels.integer import routine
 from onnc_wasm.lower.kernels.packing import STRIP, strips
@@ -47,7 +47,7 @@ def call(product: PackedMatMul, context: Context) -> Call:
         routine("packed_matmul", "float/gemm"),
         {"output": product.output},
         arguments,
-        f"matmul {rows}x{depth}x{columns} with {product.bits}-bit weights",
+        f"matmul {labels.by(rows, depth, columns)} with {product.bits}-bit weights",
         flops,
         policy.spreads(flops),
         scratch_bytes=0 if rows == 1 else 4 * depth * staged_columns,
