@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from onnc_wasm.formats.arrays import Array
+from onnc_wasm.quantize.network import Network
 from onnc_wasm.quantize.probing import Prober
 
 Range: TypeAlias = tuple[float, float]
@@ -20,20 +21,39 @@ def calibrate(
 ) -> dict[str, Range]:
     """All that was seen, or all but the share beyond `percentile` at each end. 0 is always in."""
     ranges = dict.fromkeys(values, (0.0, 0.0))
+    partners = _partners(Network(model.graph), values)
+
+    def observed(name: str, results: dict[str, Array]) -> Array:
+        # Relu(a + b) is the same for every a below -b, so the grid need not reach further down.
+        seen = results[name]
+        return _finite(np.maximum(seen, -results[partners[name]]) if name in partners else seen)
+
     with prober.compiled(model, values) as built:
         for results in prober.results(built, "calibrating"):
             for name, (low, high) in ranges.items():
-                seen = _finite(results[name])
+                seen = observed(name, results)
                 ranges[name] = float(seen.min(initial=low)), float(seen.max(initial=high))
         if percentile is None:
             return ranges
         counts = {name: np.zeros(_BINS, np.int64) for name in ranges}
         for results in prober.results(built, "finding percentiles"):
             for name, (low, high) in ranges.items():
-                places = (_finite(results[name]).astype(np.float64) - low) / (high - low or 1)
+                places = (observed(name, results).astype(np.float64) - low) / (high - low or 1)
                 bins = np.minimum((places * _BINS).astype(np.intp), _BINS - 1)
                 counts[name] += np.bincount(bins, minlength=_BINS)
     return {name: _trimmed(counts[name], *ranges[name], percentile) for name in ranges}
+
+
+def _partners(network: Network, values: Collection[str]) -> dict[str, str]:
+    """For each value that serves only as the `a` of a `Relu(a + b)`, the `b`."""
+    partners = {}
+    for name in values:
+        add = network.sole_reader(name)
+        if add and add.op_type == "Add" and (after := network.sole_reader(add.output[0])):
+            others = [other for other in add.input if other != name and other in values]
+            if others and after.op_type == "Relu":
+                partners[name] = others[0]
+    return partners
 
 
 def _finite(values: Array) -> Array:

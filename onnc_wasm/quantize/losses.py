@@ -15,7 +15,7 @@ from onnc_wasm.quantize.probing import Prober
 from onnc_wasm.quantize.qdq import Writer
 
 # Each of these takes two builds' worth of time, and a few settle the figures.
-_LAYER_SAMPLES = 8
+_LAYER_SAMPLES = 32
 _OUTPUT_SAMPLES = 64
 
 
@@ -61,6 +61,25 @@ class Loss:
         return text + (f"; another shape in {self.misshapen} run(s)" if self.misshapen else "")
 
 
+@dataclass
+class LayerLoss(Loss):
+    """Also the mean error at each place along axis 1, where Conv and Gemm have their channels."""
+
+    total: Array | float = 0.0
+    count: int = 0
+
+    def add(self, actual: Array, expected: Array) -> None:
+        super().add(actual, expected)
+        if actual.ndim > 1 and actual.size and np.size(self.total) in (1, actual.shape[1]):
+            errors = np.moveaxis(actual - expected, 1, 0).reshape(actual.shape[1], -1)
+            self.total = self.total + errors.sum(axis=1, dtype=np.float64)
+            self.count += errors.shape[1]
+
+    @property
+    def drift(self) -> Array:
+        return np.nan_to_num(np.divide(self.total, max(self.count, 1)), posinf=0, neginf=0)
+
+
 def at_outputs(
     model: onnx.ModelProto, original: onnx.ModelProto, prober: Prober, most: int = _OUTPUT_SAMPLES
 ) -> dict[str, Loss]:
@@ -79,8 +98,8 @@ def in_layers(
     grids: Mapping[str, str],
     ranges: Mapping[str, Range],
     prober: Prober,
-) -> list[float]:
-    """Each layer's relative error, when it alone has its input and its weights rounded."""
+) -> list[LayerLoss]:
+    """For each layer, when it alone has its input and its weights rounded."""
     model = editable(model)
     network = Network(model.graph)
     writer, twins = Writer(network, grids, ranges), {}
@@ -89,9 +108,9 @@ def in_layers(
         name, inputs = network.new_name(f"{layer.output[0]}.twin"), writer.layer_inputs(layer)
         twins[layer.output[0]] = writer.add(layer.op_type, inputs, name, **attributes)
     writer.finish()
-    losses = {name: Loss() for name in twins}
+    losses = {name: LayerLoss() for name in twins}
     with prober.compiled(model, [*twins, *twins.values()]) as built:
         for results in prober.results(built, "ranking layers", _LAYER_SAMPLES):
             for name, twin in twins.items():
                 losses[name].add(results[twin], results[name])
-    return [loss.relative for loss in losses.values()]
+    return list(losses.values())

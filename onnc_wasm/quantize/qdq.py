@@ -119,6 +119,17 @@ class Writer:
         return self.add("DequantizeLinear", inputs, result, axis=axis)
 
 
+def correct_bias(network: Network, layer: NodeProto, drift: Array) -> None:
+    """Rounded weights err the same way at every pixel, by their errors times the mean input."""
+    beta = attribute(layer, "beta", 1)
+    if layer.op_type == "MatMul" or beta == 0 or drift.ndim == 0:
+        return
+    has_bias = len(layer.input) > 2 and layer.input[2]
+    bias = network.constant(layer.input[2]) if has_bias else 0
+    corrected = (bias - drift / beta).astype(np.float32)
+    layer.input[2:] = [network.add_constant(f"{layer.name}.bias", corrected)]
+
+
 def rewrite(
     network: Network,
     placement: Placement,

@@ -66,10 +66,15 @@ def quantize(
     everywhere = place(network, candidates)
     # Keeping a layer in float only takes values out of these.
     ranges = calibrate(result, everywhere.grids, prober, percentile)
-    errors = losses.in_layers(result, candidates, everywhere.grids, ranges, prober)
-    ranked = sorted(zip(errors, candidates, strict=True), key=lambda pair: -pair[0])
+    measured = losses.in_layers(result, candidates, everywhere.grids, ranges, prober)
+    ranked = sorted(zip(measured, candidates, strict=True), key=lambda pair: -pair[0].relative)
+    for loss, layer in ranked[keep_worst:]:
+        qdq.correct_bias(network, layer, loss.drift)
     described = [
-        *(Layer(n.name, n.op_type, e, rank >= keep_worst) for rank, (e, n) in enumerate(ranked)),
+        *(
+            Layer(n.name, n.op_type, e.relative, rank >= keep_worst)
+            for rank, (e, n) in enumerate(ranked)
+        ),
         *(Layer(n.name, n.op_type, None, False) for n in layers if n.name in keep_float),
     ]
     described += (Layer(n.name, n.op_type, None, n.name not in keep_float) for n in embeddings)

@@ -101,6 +101,26 @@ def test_a_percentile_ignores_outliers():
     assert input_scale(trimmed) == pytest.approx(np.percentile(x, 99) / 255, rel=0.01)
 
 
+def test_biases_make_up_for_the_rounding_of_weights():
+    g = Graph()
+    # Each small weight rounds to 0, which without a correction would lose their whole sum.
+    weights = np.full((200, 4), 0.003, np.float32)
+    weights[0] = 1
+    samples = [{"v0": g.random.uniform(0.9, 1, (16, 200)).astype(np.float32)} for _ in range(3)]
+    original = g.model(g.Gemm(g.input(16, 200), weights))
+    model, _ = quantize(original, samples[1:])
+    assert relative_error(run(model, samples[0])[0], reference(original, samples[0])[0]) < 0.01
+
+
+def test_no_steps_are_spent_on_what_a_relu_after_a_sum_discards():
+    g = Graph()
+    x = g.input(value=g.random.uniform(0, 1, (50, 2)).astype(np.float32))
+    branch = g.Gemm(x, np.array([[1, 0], [0, -1000]], np.float32))
+    original = g.model(g.Gemm(g.Relu(g.Add(branch, x)), np.eye(2, dtype=np.float32)))
+    model, _ = quantize(original, [g.feeds])
+    assert relative_error(run(model, g.feeds)[0], reference(original, g.feeds)[0]) < 0.02
+
+
 def test_awkward_layers():
     g = Graph()
     x, weights = g.input(4, 8, declared=["rows", 8]), g.normal(8, 8)
