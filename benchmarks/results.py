@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from onnc_wasm.atomic import write_file
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 
 # Keyed by quantity and subject, such as "ms.peer" or "size.wasm". Sizes are in bytes.

@@ -16,7 +16,7 @@ from onnc_wasm import compiler
 from onnc_wasm.errors import Error
 from onnc_wasm.host import Model
 from onnc_wasm.ir.dtypes import Array
-from onnc_wasm.lower.known import NeedsConstants
+from onnc_wasm.lower.algebra.known import NeedsConstants
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

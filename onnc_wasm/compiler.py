@@ -7,14 +7,15 @@ from typing import Any
 import onnx
 from numpy.typing import ArrayLike
 
-from onnc_wasm import host, progress, targets
+from onnc_wasm import host, targets
+from onnc_wasm.artifact.product import Product
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Program
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower import Options, lower
-from onnc_wasm.product import Product
 from onnc_wasm.reader import Bindings, ModelSource, read
 from onnc_wasm.reader.bindings import Extent
+from onnc_wasm.text import progress
 
 
 def compile_model(

@@ -11,14 +11,14 @@ from onnc_wasm.codegen.expressions import c_type
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.call import Argument, Call, Routine
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower import tensor, trace
-from onnc_wasm.lower.arrange import concat, contiguous, reshape
-from onnc_wasm.lower.indexing import take
-from onnc_wasm.lower.products import matmul
-from onnc_wasm.lower.reductions import mean, reduce
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, check_storable, where
-from onnc_wasm.lower.trace import require_equal
+from onnc_wasm.lower.algebra import tensor, trace
+from onnc_wasm.lower.algebra.arrange import concat, contiguous, reshape
+from onnc_wasm.lower.algebra.indexing import take
+from onnc_wasm.lower.algebra.products import matmul
+from onnc_wasm.lower.algebra.reductions import mean, reduce
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, check_storable, where
+from onnc_wasm.lower.algebra.trace import require_equal
+from onnc_wasm.lower.nodes.registry import operator
 
 __all__ = [
     "CFunction",

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnc_wasm import progress
+from onnc_wasm.artifact.manifest import Manifest
+from onnc_wasm.artifact.product import Product
 from onnc_wasm.building import memo
+from onnc_wasm.disk.publish import publish
 from onnc_wasm.limits import LOOP_LIMIT
-from onnc_wasm.manifest import Manifest
-from onnc_wasm.product import Product
-from onnc_wasm.publish import publish
+from onnc_wasm.text import progress
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

@@ -15,8 +15,10 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from onnc_wasm import abi, cache, limits
-from onnc_wasm.product import Product
+from onnc_wasm import limits
+from onnc_wasm.artifact import abi
+from onnc_wasm.artifact.product import Product
+from onnc_wasm.disk import cache
 from onnc_wasm.toolchain import sources, tools
 
 PACKAGE = Path(__file__).resolve().parents[1]

@@ -4,11 +4,11 @@ import json
 import shlex
 from pathlib import PurePosixPath
 
-from onnc_wasm import abi
+from onnc_wasm.artifact import abi
+from onnc_wasm.artifact.manifest import Manifest, Port
 from onnc_wasm.building.folder import Build
-from onnc_wasm.manifest import Manifest, Port
-from onnc_wasm.quantities import bytes_text
-from onnc_wasm.tables import table
+from onnc_wasm.text.quantities import bytes_text
+from onnc_wasm.text.tables import table
 
 _KEPT_C = "c"
 _PORTS_SHOWN = 8

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from onnc_wasm import inspection
-from onnc_wasm.atomic import write_file
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import status_line
+from onnc_wasm.disk.atomic import write_file
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

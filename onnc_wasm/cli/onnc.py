@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from onnc_wasm.atomic import write_file
 from onnc_wasm.cli.detect import add_decoder_flags, print_detections, settings
 from onnc_wasm.cli.image_flags import add_fit_flags, add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
 from onnc_wasm.cli.printing import show
 from onnc_wasm.detect import draw
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.array_files import read_pb
 from onnc_wasm.formats.images import read_image, write_image

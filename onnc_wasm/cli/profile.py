@@ -4,16 +4,16 @@ import argparse
 from pathlib import Path
 
 from onnc_wasm import compiler
-from onnc_wasm.atomic import write_file
+from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.codegen.emit import describe
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.profile import report
 from onnc_wasm.profile.calls import time_calls
 from onnc_wasm.profile.engines import ENGINES
 from onnc_wasm.profile.workload import workload
 from onnc_wasm.reader import Bindings
-from onnc_wasm.variants import VARIANTS
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

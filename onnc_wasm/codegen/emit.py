@@ -7,7 +7,8 @@ from pathlib import Path
 import jinja2
 import numpy as np
 
-from onnc_wasm import weight_file
+from onnc_wasm.artifact import weight_file
+from onnc_wasm.artifact.manifest import Dimension, Manifest, Port
 from onnc_wasm.codegen import expressions, nests
 from onnc_wasm.codegen.names import Names
 from onnc_wasm.codegen.source import Source
@@ -17,7 +18,6 @@ from onnc_wasm.ir.primitives import Step
 from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.sizes import Size, Symbol, Varying
 from onnc_wasm.ir.view import View
-from onnc_wasm.manifest import Dimension, Manifest, Port
 
 
 def emit(program: Program, name: str) -> Source:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from onnc_wasm.manifest import Manifest
+from onnc_wasm.artifact.manifest import Manifest
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from onnc_wasm import cache
-from onnc_wasm.atomic import write_file
+from onnc_wasm.disk import cache
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 
 _TIMEOUT_SECONDS = 30

@@ -5,7 +5,7 @@ import os
 import onnx
 from google.protobuf.message import EncodeError
 
-from onnc_wasm.atomic import write_file
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.edit.graphs import inputs_to_feed, keep_only
 from onnc_wasm.errors import Error
 from onnc_wasm.reader import ModelSource, read_proto

@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from onnc_wasm.atomic import write_file
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, dense, is_float, is_integer, is_text, shape_text
 from onnc_wasm.formats.files import read_file

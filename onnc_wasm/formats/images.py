@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from onnc_wasm.atomic import write_file
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.files import read_file
 

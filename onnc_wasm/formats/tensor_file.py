@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
-from onnc_wasm.atomic import write_file
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, raw_bytes
 from onnc_wasm.formats.files import read_file

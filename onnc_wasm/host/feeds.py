@@ -7,8 +7,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from onnc_wasm.artifact.manifest import Manifest, Port
 from onnc_wasm.errors import Error
-from onnc_wasm.manifest import Manifest, Port
 
 
 def dtype_of(port: Port) -> np.dtype[Any]:

@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from onnc_wasm.abi import Description
+from onnc_wasm.artifact.abi import Description
 
 
 class Instance(Protocol):

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onnc_wasm.abi import MESSAGES, Status
+from onnc_wasm.artifact.abi import MESSAGES, Status
+from onnc_wasm.artifact.manifest import Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.host.instance import Instance
-from onnc_wasm.manifest import Port
 
 
 class Model:

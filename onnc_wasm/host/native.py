@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnc_wasm import abi
+from onnc_wasm.artifact import abi
 from onnc_wasm.errors import Error
 from onnc_wasm.host.instance import bytes_at
 

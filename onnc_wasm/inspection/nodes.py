@@ -10,8 +10,8 @@ from onnc_wasm.inspection.records import Node, Value
 from onnc_wasm.inspection.values import Values
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.lower.translate import is_supported
-from onnc_wasm.quantities import counted
 from onnc_wasm.reader import model as onnx_model
+from onnc_wasm.text.quantities import counted
 
 _ITEMS_SHOWN = 12
 

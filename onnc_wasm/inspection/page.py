@@ -10,8 +10,8 @@ import jinja2
 from onnc_wasm.inspection.records import Report
 from onnc_wasm.inspection.rows import rows_of
 from onnc_wasm.inspection.text import figures, provenance
-from onnc_wasm.quantities import bytes_text, flops_text
-from onnc_wasm.tables import printable
+from onnc_wasm.text.quantities import bytes_text, flops_text
+from onnc_wasm.text.tables import printable
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # The colours of the page, by a word in a call's label. The first that matches counts.

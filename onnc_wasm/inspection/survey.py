@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 import onnx
 from numpy.typing import ArrayLike
 
-from onnc_wasm import progress
 from onnc_wasm.compiler import name_of
 from onnc_wasm.errors import Error
 from onnc_wasm.inspection import plans
@@ -24,6 +23,7 @@ from onnc_wasm.reader.bindings import Extent, Unbound
 from onnc_wasm.reader.convert import bind, main_graph
 from onnc_wasm.reader.files import naming
 from onnc_wasm.reader.model import Graph, domain_of
+from onnc_wasm.text import progress
 
 
 def inspect(

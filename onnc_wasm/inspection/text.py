@@ -4,8 +4,8 @@ import dataclasses
 import json
 
 from onnc_wasm.inspection.records import Report
-from onnc_wasm.quantities import bytes_text, counted, flops_text
-from onnc_wasm.tables import printable, table
+from onnc_wasm.text.quantities import bytes_text, counted, flops_text
+from onnc_wasm.text.tables import printable, table
 
 
 def as_json(report: Report) -> str:

@@ -1,11 +1,12 @@
 """Turns a model into a program: operators to primitives, primitives to calls, buffers to places."""
 
 from onnc_wasm.ir.program import Program
-from onnc_wasm.lower import kernels, passes, storage
+from onnc_wasm.lower import kernels, passes
 from onnc_wasm.lower.memory.plan import plan
-from onnc_wasm.lower.narrowing import narrow_weights
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.translate import translate
+from onnc_wasm.lower.weights import storage
+from onnc_wasm.lower.weights.narrowing import narrow_weights
 from onnc_wasm.reader.model import Model
 
 __all__ = ["Options", "lower"]

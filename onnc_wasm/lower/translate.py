@@ -11,10 +11,12 @@ from typing import TypeAlias
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Graph
-from onnc_wasm.lower import definitions, halves, labels, ops, quantized, registry, schema, trace
-from onnc_wasm.lower.known import NeedsConstants, NotKnown
+from onnc_wasm.lower import ops, quantized
+from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower.algebra.known import NeedsConstants, NotKnown
+from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
+from onnc_wasm.lower.nodes import definitions, halves, labels, registry, schema
 from onnc_wasm.lower.options import Options
-from onnc_wasm.lower.tensor import Tensor, assign, constant
 from onnc_wasm.reader import model as onnx_model
 
 __all__ = ["ops", "translate"]

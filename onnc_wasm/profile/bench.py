@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnc_wasm import host, progress
+from onnc_wasm import host
+from onnc_wasm.artifact.manifest import Dimension, Manifest, Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.ir.dtypes import Array
-from onnc_wasm.manifest import Dimension, Manifest, Port
 from onnc_wasm.profile.engines import FEWEST_RUNS, run_node
-from onnc_wasm.quantities import bytes_text, counted, seconds_text
-from onnc_wasm.tables import table
+from onnc_wasm.text import progress
+from onnc_wasm.text.quantities import bytes_text, counted, seconds_text
+from onnc_wasm.text.tables import table
 
 LAUNCHES = 3
 # V8 goes on optimising through the first runs, so this share of the time is not counted.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnc_wasm import targets
+from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, FOR_WASMTIME
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.host import feeds
 from onnc_wasm.ir import sizes
@@ -13,7 +14,6 @@ from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Program
 from onnc_wasm.profile import engines
-from onnc_wasm.variants import FOR_JAVASCRIPT, FOR_WASMTIME
 
 
 @dataclass(frozen=True)

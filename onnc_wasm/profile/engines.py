@@ -14,7 +14,7 @@ import numpy as np
 import wasmtime
 from numpy.typing import NDArray
 
-from onnc_wasm.abi import MESSAGES, Status
+from onnc_wasm.artifact.abi import MESSAGES, Status
 from onnc_wasm.errors import Error
 from onnc_wasm.host.wasm import compile_module, engine
 

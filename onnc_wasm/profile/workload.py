@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.ir.dtypes import Array
-from onnc_wasm.manifest import Manifest
 from onnc_wasm.reader import Bindings
 from onnc_wasm.running.inputs import read_inputs
 from onnc_wasm.running.slots import compiled_slots

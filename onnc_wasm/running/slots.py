@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
+from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import shape_text
-from onnc_wasm.manifest import Manifest
 from onnc_wasm.reader import Bindings
 from onnc_wasm.reader.bindings import check_names, declared_shape
 from onnc_wasm.reader.tensors import dtype_of

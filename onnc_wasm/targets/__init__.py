@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
 from onnc_wasm.codegen.source import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import native, wasi, wasm
 from onnc_wasm.targets.options import Options
-from onnc_wasm.variants import FOR_WASMTIME, VARIANTS
 
 TARGETS = {"wasm": wasm.files, "wasi": wasi.files, "native": native.files}
 

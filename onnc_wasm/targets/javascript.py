@@ -6,12 +6,12 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote
 
-from onnc_wasm import abi
+from onnc_wasm.artifact import abi
+from onnc_wasm.artifact.manifest import Manifest
+from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, VARIANTS
 from onnc_wasm.errors import Error
-from onnc_wasm.manifest import Manifest
 from onnc_wasm.targets.options import Options
 from onnc_wasm.targets.rendering import render
-from onnc_wasm.variants import FOR_JAVASCRIPT, VARIANTS
 
 _ARRAYS = {
     "float32": "Float32Array",

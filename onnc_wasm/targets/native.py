@@ -3,7 +3,7 @@
 import functools
 import sys
 
-from onnc_wasm import abi
+from onnc_wasm.artifact import abi
 from onnc_wasm.codegen.source import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import c_files

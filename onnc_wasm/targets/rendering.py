@@ -6,8 +6,8 @@ from pathlib import Path
 
 import jinja2
 
-from onnc_wasm import abi
-from onnc_wasm.manifest import Port
+from onnc_wasm.artifact import abi
+from onnc_wasm.artifact.manifest import Port
 
 
 def render(template: str, **values: object) -> str:

@@ -1,11 +1,11 @@
 """The `wasi` target: a preview 1 command that runs the model on a .tensor file."""
 
-from onnc_wasm import abi
+from onnc_wasm.artifact import abi
+from onnc_wasm.artifact.variants import COMMAND_FLAGS
 from onnc_wasm.codegen.source import Source
 from onnc_wasm.targets import c_files
 from onnc_wasm.targets.options import Options
 from onnc_wasm.toolchain import sources, wasm
-from onnc_wasm.variants import COMMAND_FLAGS
 
 
 def files(source: Source, options: Options) -> dict[str, bytes]:

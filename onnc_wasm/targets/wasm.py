@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from onnc_wasm import abi
+from onnc_wasm.artifact import abi
+from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, VARIANTS
 from onnc_wasm.codegen.source import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import c_files, javascript
 from onnc_wasm.targets.options import Options
 from onnc_wasm.toolchain import sources, wasm
-from onnc_wasm.variants import FOR_JAVASCRIPT, VARIANTS
 
 
 def files(source: Source, options: Options) -> dict[str, bytes]:

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from onnc_wasm import cache, progress
+from onnc_wasm.disk import cache
 from onnc_wasm.errors import Error
+from onnc_wasm.text import progress
 from onnc_wasm.toolchain import sources
 
 C_FLAGS = (

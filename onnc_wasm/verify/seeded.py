@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from onnc_wasm.artifact.manifest import Dimension, Manifest
 from onnc_wasm.formats.arrays import Array, is_float
-from onnc_wasm.manifest import Dimension, Manifest
 
 
 def seeded_inputs(

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnc_wasm.atomic import write_file
 from onnc_wasm.building import build
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import raw_bytes
 from onnc_wasm.formats.pixels import Preprocessing

@@ -1,4 +1,4 @@
-/* Checks a .weight file. onnc_wasm/weight_file.py writes one. */
+/* Checks a .weight file. onnc_wasm/artifact/weight_file.py writes one. */
 #include "host.h"
 
 enum { CHECKSUM_OFFSET = 24, CHECKSUM_VECTORS = 4, CHECKSUM_BLOCK_BYTES = 64 };

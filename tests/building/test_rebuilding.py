@@ -12,8 +12,9 @@ import onnx
 import pytest
 
 import onnc_wasm
-from onnc_wasm import cache, compiler
+from onnc_wasm import compiler
 from onnc_wasm.building import memo
+from onnc_wasm.disk import cache
 from onnc_wasm.toolchain import sources, tools
 from tests.support.graphs import Graph
 from tests.support.random_graphs import random_model

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 
-from onnc_wasm.lower import definitions, registry
+from onnc_wasm.lower.nodes import definitions, registry
 from tests.conformance import node_tests
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "operators.md"

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import wasmtime
 
-from onnc_wasm import abi, weight_file
-from onnc_wasm.manifest import Port
+from onnc_wasm.artifact import abi, weight_file
+from onnc_wasm.artifact.manifest import Port
 from onnc_wasm.toolchain import sources, tools
 from tests.support import handmade, node
 from tests.support.shared import CHECKOUT

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import onnc_wasm
-from onnc_wasm.manifest import Dimension, Port
+from onnc_wasm.artifact.manifest import Dimension, Port
 from tests.support import handmade, node, web
 from tests.support.handmade import assert_same, scaler_case
 from tests.support.refusals import refused

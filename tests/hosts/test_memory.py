@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from onnc_wasm.manifest import Port
+from onnc_wasm.artifact.manifest import Port
 from tests.support import handmade, node
 
 pytestmark = [

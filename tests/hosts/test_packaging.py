@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from onnc_wasm.manifest import Port
+from onnc_wasm.artifact.manifest import Port
 from tests.support import handmade, node, web
 
 pytestmark = pytest.mark.slow

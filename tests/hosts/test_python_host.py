@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import onnc_wasm
-from onnc_wasm import abi, host, targets
-from onnc_wasm.manifest import Dimension, Port
+from onnc_wasm import host, targets
+from onnc_wasm.artifact import abi
+from onnc_wasm.artifact.manifest import Dimension, Port
 from tests.support import handmade, node
 from tests.support.handmade import assert_same, scaler_case
 from tests.support.refusals import mutations, refused

@@ -10,7 +10,7 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm import targets
-from onnc_wasm.manifest import Port
+from onnc_wasm.artifact.manifest import Port
 from tests.support import handmade, node
 from tests.support.handmade import FAULT, HANG, MEET, TRAP, assert_same, scaler_case
 from tests.support.refusals import refused

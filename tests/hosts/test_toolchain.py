@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onnc_wasm import cache, host, targets
+from onnc_wasm import host, targets
+from onnc_wasm.disk import cache
 from onnc_wasm.toolchain import sources, tools
 from tests.support import handmade
 from tests.support.refusals import refused

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from onnc_wasm import compiler, limits
-from onnc_wasm.lower.tensor import LONGEST_CONSTANT_RANGE
+from onnc_wasm.lower.algebra.tensor import LONGEST_CONSTANT_RANGE
 from tests.support.cases import floats, ints
 from tests.support.graphs import Graph, assert_close
 from tests.support.refusals import refused

@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 import onnc_wasm
-from onnc_wasm import abi, compiler, inspection
+from onnc_wasm import compiler, inspection
+from onnc_wasm.artifact import abi
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.verify.seeded import seeded_inputs
 from tests.conformance import node_tests

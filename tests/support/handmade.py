@@ -8,10 +8,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnc_wasm import targets, weight_file
+from onnc_wasm import targets
+from onnc_wasm.artifact import weight_file
+from onnc_wasm.artifact.manifest import Dimension, Manifest, Port
 from onnc_wasm.codegen.source import Source
-from onnc_wasm.manifest import Dimension, Manifest, Port
-from onnc_wasm.publish import publish
+from onnc_wasm.disk.publish import publish
 
 WIDTH = 16
 MOST_ROWS = 64

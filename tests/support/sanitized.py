@@ -16,9 +16,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from onnc_wasm import abi, compiler, host, weight_file
-from onnc_wasm.atomic import write_file
+from onnc_wasm import compiler, host
+from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.codegen.emit import emit
+from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.lower.memory.placement import aligned
 from onnc_wasm.toolchain import sources, tools
 

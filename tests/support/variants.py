@@ -3,8 +3,8 @@
 import numpy as np
 
 from onnc_wasm import compiler, host, targets
+from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.codegen.emit import emit
-from onnc_wasm.variants import VARIANTS
 from tests.support import sanitized
 from tests.support.graphs import assert_close
 

@@ -10,9 +10,9 @@ from onnc_wasm.ir.formula import Apply, Formula, Literal, Operand
 from onnc_wasm.ir.primitives import Combine, Gather, Map, Reduce, Scatter
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import View, merge_axes
+from onnc_wasm.lower.algebra.reductions import identity
+from onnc_wasm.lower.algebra.tensor import leading_order
 from onnc_wasm.lower.kernels.policy import SPREAD_ELEMENTS
-from onnc_wasm.lower.reductions import identity
-from onnc_wasm.lower.tensor import leading_order
 
 # An innermost loop this short is unrolled. Other sizes are arguments, so that calls share code.
 SHORT_LOOP = 4

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 
 from onnc_wasm import limits
+from onnc_wasm.artifact.weight_file import HEADER_BYTES
 from onnc_wasm.ir.call import Call
 from onnc_wasm.ir.primitives import Block, walk
 from onnc_wasm.ir.program import Graph, Placement, Program
 from onnc_wasm.ir.view import Buffer
 from onnc_wasm.lower.memory.lifetimes import Timeline
 from onnc_wasm.lower.memory.placement import Slot, aligned, first_gap, peak, place
-from onnc_wasm.weight_file import HEADER_BYTES
 
 
 def plan(graph: Graph, setup: Block) -> Program:

@@ -5,8 +5,8 @@ import math
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import FLOAT64, FLOATS, INT64, INTEGERS
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, broadcast_shape, stretch, where
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, broadcast_shape, stretch, where
+from onnc_wasm.lower.nodes.registry import operator
 
 # Up to here a power costs less as a product, and is as accurate.
 MOST_FACTORS = 8

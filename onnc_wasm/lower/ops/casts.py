@@ -5,9 +5,9 @@ import math
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import dtypes
 from onnc_wasm.ir.dtypes import BOOL, CODES, FLOAT32, FLOAT64, INT32, INT64, STORABLE, UINT8, DType
-from onnc_wasm.lower import codes
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, where
+from onnc_wasm.lower.algebra import codes
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, where
+from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.reader.tensors import dtype_of
 
 _EIGHT_BIT_FLOATS = frozenset(dtype for dtype in CODES if dtype.name.startswith("float8"))

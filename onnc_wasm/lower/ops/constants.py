@@ -8,10 +8,10 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT64, Array
-from onnc_wasm.lower.arrange import reshape
-from onnc_wasm.lower.known import known_array, known_ints, known_sizes
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, arange
+from onnc_wasm.lower.algebra.arrange import reshape
+from onnc_wasm.lower.algebra.known import known_array, known_ints, known_sizes
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange
+from onnc_wasm.lower.nodes.registry import operator
 
 
 @operator("Constant")

@@ -6,15 +6,16 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT64
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower import loops, trace
-from onnc_wasm.lower.arrange import flip, pad, reshape
-from onnc_wasm.lower.branches import choose, flag
-from onnc_wasm.lower.containers import Container
-from onnc_wasm.lower.known import known_sizes
-from onnc_wasm.lower.loops import Turn
-from onnc_wasm.lower.registry import Subgraph, operator
-from onnc_wasm.lower.tensor import Tensor, apply, constant
-from onnc_wasm.lower.unrolling import unroll
+from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower.algebra.arrange import flip, pad, reshape
+from onnc_wasm.lower.algebra.known import known_sizes
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
+from onnc_wasm.lower.control import loops
+from onnc_wasm.lower.control.branches import choose, flag
+from onnc_wasm.lower.control.loops import Turn
+from onnc_wasm.lower.control.unrolling import unroll
+from onnc_wasm.lower.nodes.containers import Container
+from onnc_wasm.lower.nodes.registry import Subgraph, operator
 
 
 @operator("If")

@@ -1,12 +1,12 @@
 """CumSum and CumProd."""
 
 from onnc_wasm.ir.primitives import Combine
-from onnc_wasm.lower import arrange
-from onnc_wasm.lower.known import known_ints
-from onnc_wasm.lower.reductions import identity
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.selection import running
-from onnc_wasm.lower.tensor import Tensor, constant
+from onnc_wasm.lower.algebra import arrange
+from onnc_wasm.lower.algebra.known import known_ints
+from onnc_wasm.lower.algebra.reductions import identity
+from onnc_wasm.lower.algebra.selection import running
+from onnc_wasm.lower.algebra.tensor import Tensor, constant
+from onnc_wasm.lower.nodes.registry import operator
 
 
 def cumulative(name: str, since: int, combine: Combine) -> None:

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower import trace
-from onnc_wasm.lower.arrange import reshape
-from onnc_wasm.lower.products import matmul
-from onnc_wasm.lower.reductions import reduce
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, broadcast_shape, stretch
+from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower.algebra.arrange import reshape
+from onnc_wasm.lower.algebra.products import matmul
+from onnc_wasm.lower.algebra.reductions import reduce
+from onnc_wasm.lower.algebra.tensor import Tensor, broadcast_shape, stretch
+from onnc_wasm.lower.nodes.registry import operator
 
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 

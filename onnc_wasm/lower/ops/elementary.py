@@ -3,8 +3,8 @@
 import math
 
 from onnc_wasm.ir.dtypes import BOOL, FLOAT64, INTEGERS
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, constant, where
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, where
+from onnc_wasm.lower.nodes.registry import operator
 
 
 def unary(name: str) -> None:

@@ -3,10 +3,10 @@
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64, INTEGERS
-from onnc_wasm.lower import products, routines, trace
-from onnc_wasm.lower.arrange import contiguous
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, stretch
+from onnc_wasm.lower.algebra import products, routines, trace
+from onnc_wasm.lower.algebra.arrange import contiguous
+from onnc_wasm.lower.algebra.tensor import Tensor, stretch
+from onnc_wasm.lower.nodes.registry import operator
 
 operator("MatMul")(products.matmul)
 

@@ -1,9 +1,9 @@
 """Comparisons, logic and operations on bits."""
 
 from onnc_wasm.errors import Error
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, where
+from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.arithmetic import binary, line_up
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, where
 
 binary("Equal", "equal")
 binary("Less", "less")

@@ -9,11 +9,11 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, INT64, Array
-from onnc_wasm.lower.arrange import concat
+from onnc_wasm.lower.algebra.arrange import concat
+from onnc_wasm.lower.algebra.reductions import reduce
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
+from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.gathering import scatter_elements
-from onnc_wasm.lower.reductions import reduce
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, constant
 
 
 @operator("TfIdfVectorizer")

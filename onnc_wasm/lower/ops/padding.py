@@ -6,11 +6,11 @@ from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower import arrange, trace
-from onnc_wasm.lower.indexing import take
-from onnc_wasm.lower.known import known_ints, known_sizes
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, arange, constant
+from onnc_wasm.lower.algebra import arrange, trace
+from onnc_wasm.lower.algebra.indexing import take
+from onnc_wasm.lower.algebra.known import known_ints, known_sizes
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant
+from onnc_wasm.lower.nodes.registry import operator
 
 
 @operator("Pad", since=2)

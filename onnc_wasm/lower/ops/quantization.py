@@ -19,16 +19,17 @@ from onnc_wasm.ir.dtypes import (
     UINT32,
     DType,
 )
-from onnc_wasm.lower import halves, windows
-from onnc_wasm.lower.arrange import reshape
+from onnc_wasm.lower.algebra import windows
+from onnc_wasm.lower.algebra.arrange import reshape
+from onnc_wasm.lower.algebra.reductions import reduce
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, broadcast_shape, constant, stretch, where
+from onnc_wasm.lower.nodes import halves
+from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.convolution import kernel_of, per_channel
 from onnc_wasm.lower.quantized import ledger, products
 from onnc_wasm.lower.quantized.grid import BYTES, Grid, nearest, scale_factors, zero_points
 from onnc_wasm.lower.quantized.stored import Stored
 from onnc_wasm.lower.quantized.sums import Sums
-from onnc_wasm.lower.reductions import reduce
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, broadcast_shape, constant, stretch, where
 from onnc_wasm.reader.tensors import dtype_of
 
 _QUANTIZED = {*BYTES, INT16, UINT16, *CODES}

@@ -15,8 +15,10 @@ import onnx
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DType
-from onnc_wasm.lower import quantized, registry, schema
-from onnc_wasm.lower.known import known_array
+from onnc_wasm.lower import quantized
+from onnc_wasm.lower.algebra.known import known_array
+from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
+from onnc_wasm.lower.nodes import registry, schema
 from onnc_wasm.lower.ops.quantization import (
     by_columns,
     by_rows,
@@ -29,7 +31,6 @@ from onnc_wasm.lower.ops.quantization import (
 from onnc_wasm.lower.quantized import products
 from onnc_wasm.lower.quantized.grid import BYTES, Grid
 from onnc_wasm.lower.quantized.stored import Stored
-from onnc_wasm.lower.tensor import Tensor, constant, stretch
 from onnc_wasm.reader.model import Node
 
 DOMAIN = "com.microsoft"

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from onnc_wasm.lower.arrange import fitted
-from onnc_wasm.lower.products import matmul
-from onnc_wasm.lower.recurrence import Direction, Layer, gates
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor
+from onnc_wasm.lower.algebra.arrange import fitted
+from onnc_wasm.lower.algebra.products import matmul
+from onnc_wasm.lower.algebra.tensor import Tensor
+from onnc_wasm.lower.control.recurrence import Direction, Layer, gates
+from onnc_wasm.lower.nodes.registry import operator
 
 
 @operator("RNN")

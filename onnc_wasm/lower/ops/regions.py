@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.call import Argument
 from onnc_wasm.ir.dtypes import FLOAT32, INT64
-from onnc_wasm.lower import routines, trace
-from onnc_wasm.lower.arrange import contiguous
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, stretch
+from onnc_wasm.lower.algebra import routines, trace
+from onnc_wasm.lower.algebra.arrange import contiguous
+from onnc_wasm.lower.algebra.tensor import Tensor, stretch
+from onnc_wasm.lower.nodes.registry import operator
 
 
 @operator("RoiAlign")

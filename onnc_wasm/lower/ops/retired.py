@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
-from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower.algebra.reductions import mean
+from onnc_wasm.lower.algebra.tensor import Tensor, constant
+from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.activations import softplus, tanh
 from onnc_wasm.lower.ops.convolution import per_channel
 from onnc_wasm.lower.ops.normalization import mean_variance_normalization
-from onnc_wasm.lower.reductions import mean
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, constant
 
 
 @operator("ImageScaler")

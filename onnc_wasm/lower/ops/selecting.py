@@ -3,13 +3,13 @@
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT64
-from onnc_wasm.lower import arrange, indexing, trace
-from onnc_wasm.lower.arrange import concat, reshape
-from onnc_wasm.lower.known import clamped_sizes
-from onnc_wasm.lower.reductions import reduce
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.selection import least, running, sort_keys, true_places
-from onnc_wasm.lower.tensor import Tensor, apply, arange, constant
+from onnc_wasm.lower.algebra import arrange, indexing, trace
+from onnc_wasm.lower.algebra.arrange import concat, reshape
+from onnc_wasm.lower.algebra.known import clamped_sizes
+from onnc_wasm.lower.algebra.reductions import reduce
+from onnc_wasm.lower.algebra.selection import least, running, sort_keys, true_places
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant
+from onnc_wasm.lower.nodes.registry import operator
 
 
 @operator("NonZero", since=9)

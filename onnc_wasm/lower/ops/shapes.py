@@ -5,10 +5,16 @@ from collections.abc import Sequence
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT64
-from onnc_wasm.lower import arrange, trace
-from onnc_wasm.lower.known import known_ints, known_sizes
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, broadcast_shape, constant, normalize_axis, stretch
+from onnc_wasm.lower.algebra import arrange, trace
+from onnc_wasm.lower.algebra.known import known_ints, known_sizes
+from onnc_wasm.lower.algebra.tensor import (
+    Tensor,
+    broadcast_shape,
+    constant,
+    normalize_axis,
+    stretch,
+)
+from onnc_wasm.lower.nodes.registry import operator
 
 
 @operator("Identity")

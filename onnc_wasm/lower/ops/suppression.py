@@ -4,11 +4,11 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Argument, Call
 from onnc_wasm.ir.dtypes import FLOAT32, INT32, INT64
-from onnc_wasm.lower import selection, trace
-from onnc_wasm.lower.arrange import concat, contiguous, fitted, reshape
-from onnc_wasm.lower.known import clamped_sizes
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, constant
+from onnc_wasm.lower.algebra import selection, trace
+from onnc_wasm.lower.algebra.arrange import concat, contiguous, fitted, reshape
+from onnc_wasm.lower.algebra.known import clamped_sizes
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
+from onnc_wasm.lower.nodes.registry import operator
 
 
 @operator("NonMaxSuppression", since=10)

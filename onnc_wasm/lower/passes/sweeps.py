@@ -16,8 +16,8 @@ from onnc_wasm.ir.formula import Apply
 from onnc_wasm.ir.primitives import Block, Map, MatMul, Primitive, Reduce, Step, Sweep
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.ir.view import Buffer, View
+from onnc_wasm.lower.algebra.tensor import leading_order
 from onnc_wasm.lower.passes.uses import Uses
-from onnc_wasm.lower.tensor import leading_order
 
 # A smaller slice would cost more in calls than it saves.
 LEAST_SLICE = 256

@@ -7,8 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.quantized.grid import Grid
-from onnc_wasm.lower.tensor import Tensor
 from onnc_wasm.reader.model import Node
 
 _NAMES_SHOWN = 3

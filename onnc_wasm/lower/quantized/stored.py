@@ -10,10 +10,10 @@ import numpy as np
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import SMALL_INTEGERS, UINT8
-from onnc_wasm.lower import arrange, indexing
+from onnc_wasm.lower.algebra import arrange, indexing
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, assign, constant
 from onnc_wasm.lower.quantized import ledger
 from onnc_wasm.lower.quantized.grid import BYTES, Grid
-from onnc_wasm.lower.tensor import Tensor, apply, assign, constant
 
 # Constants of up to this many values become floats at compile time. Larger ones stay packed.
 MOST_FOLDED = 4096

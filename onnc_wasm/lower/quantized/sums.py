@@ -10,10 +10,10 @@ import numpy as np
 
 from onnc_wasm.ir.dtypes import FLOAT32, INT32, Array
 from onnc_wasm.ir.integer import Requantization
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
 from onnc_wasm.lower.quantized import ledger
 from onnc_wasm.lower.quantized.grid import BYTES, Grid, nearest
 from onnc_wasm.lower.quantized.stored import stored_form
-from onnc_wasm.lower.tensor import Tensor, apply, constant
 
 # How far a bias's scale may be from the product of the operands' scales: a few roundings.
 _SAME_SCALE = 1e-6

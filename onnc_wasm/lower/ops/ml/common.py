@@ -10,13 +10,13 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Routine
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
-from onnc_wasm.lower.arrange import concat
-from onnc_wasm.lower.indexing import take
-from onnc_wasm.lower.labels import labelled
+from onnc_wasm.lower.algebra.arrange import concat
+from onnc_wasm.lower.algebra.indexing import take
+from onnc_wasm.lower.algebra.reductions import place_of, reduce
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, where
+from onnc_wasm.lower.nodes.labels import labelled
+from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.activations import softmax
-from onnc_wasm.lower.reductions import place_of, reduce
-from onnc_wasm.lower.registry import operator
-from onnc_wasm.lower.tensor import Tensor, apply, constant, where
 
 ml_operator = functools.partial(operator, domain="ai.onnx.ml")
 

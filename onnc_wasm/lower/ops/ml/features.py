@@ -7,14 +7,14 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT64, Array
-from onnc_wasm.lower import arrange, trace
-from onnc_wasm.lower.branches import fail_if
-from onnc_wasm.lower.indexing import take
-from onnc_wasm.lower.labels import labelled
+from onnc_wasm.lower.algebra import arrange, trace
+from onnc_wasm.lower.algebra.indexing import take
+from onnc_wasm.lower.algebra.reductions import reduce
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, stretch, where
+from onnc_wasm.lower.control.branches import fail_if
+from onnc_wasm.lower.nodes.labels import labelled
 from onnc_wasm.lower.ops.ml import common
 from onnc_wasm.lower.ops.ml.common import ml_operator
-from onnc_wasm.lower.reductions import reduce
-from onnc_wasm.lower.tensor import Tensor, apply, arange, constant, stretch, where
 
 
 @ml_operator("Scaler")

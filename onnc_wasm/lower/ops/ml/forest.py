@@ -9,10 +9,10 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Argument, Call
 from onnc_wasm.ir.dtypes import FLOAT64, INT32
-from onnc_wasm.lower import trace
-from onnc_wasm.lower.arrange import contiguous
+from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower.algebra.arrange import contiguous
+from onnc_wasm.lower.algebra.tensor import Tensor, constant, where
 from onnc_wasm.lower.ops.ml import common
-from onnc_wasm.lower.tensor import Tensor, constant, where
 
 # How a feature can compare with a threshold. A fork holds the set that takes its true side.
 LESS, EQUAL, GREATER, MISSING = 1, 2, 4, 8

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32
+from onnc_wasm.lower.algebra.products import matmul
+from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.ops.ml import common
 from onnc_wasm.lower.ops.ml.common import ml_operator
-from onnc_wasm.lower.products import matmul
-from onnc_wasm.lower.tensor import Tensor
 
 
 @ml_operator("LinearRegressor")

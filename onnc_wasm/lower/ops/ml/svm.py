@@ -8,13 +8,13 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.call import Argument, Call
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, Array
-from onnc_wasm.lower import trace
-from onnc_wasm.lower.arrange import contiguous, fitted
+from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower.algebra.arrange import contiguous, fitted
+from onnc_wasm.lower.algebra.products import matmul
+from onnc_wasm.lower.algebra.reductions import reduce
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, where
 from onnc_wasm.lower.ops.ml import common
 from onnc_wasm.lower.ops.ml.common import ml_operator
-from onnc_wasm.lower.products import matmul
-from onnc_wasm.lower.reductions import reduce
-from onnc_wasm.lower.tensor import Tensor, apply, constant, where
 
 # libsvm keeps the chance of one class against another this far from 0 and 1.
 LEAST_CHANCE = 1e-7

@@ -9,11 +9,11 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, Array
-from onnc_wasm.lower.arrange import concat
+from onnc_wasm.lower.algebra.arrange import concat
+from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.ops.ml import common
 from onnc_wasm.lower.ops.ml.common import ml_operator
 from onnc_wasm.lower.ops.ml.forest import AGGREGATES, COMPARISONS, EQUAL, MISSING, Forest, Fork
-from onnc_wasm.lower.tensor import Tensor
 
 _MEMBER = len(COMPARISONS)
 _Item = TypeVar("_Item")

@@ -1,0 +1,138 @@
+"""What targets and hosts agree on, beyond the manifest itself. docs/abi.md describes it."""
+
+import dataclasses
+import enum
+import json
+import re
+from dataclasses import dataclass
+
+from onnc_wasm.artifact.manifest import FORMAT_VERSION, Dimension, Manifest, Port
+from onnc_wasm.errors import Error
+
+MAX_THREADS = 16
+
+_PREAMBLE = b"\0asm\1\0\0\0"
+_SECTION_NAME = b"\4onnc"
+# The section's size is always spelled in five bytes, so that the JSON starts at a fixed offset.
+_SIZE_BYTES = 5
+
+
+class Status(enum.IntEnum):
+    """`onnc_status` of runtime_c/onnc.h."""
+
+    OK = 0
+    WRONG_WEIGHTS = 1
+    DAMAGED_WEIGHTS = 2
+    NOT_READY = 3
+    SIZE_OUT_OF_RANGE = 4
+    SIZE_MISMATCH = 5
+    INDEX_OUT_OF_RANGE = 6
+    DIVISION_BY_ZERO = 7
+    LOOP_LIMIT = 8
+    WORKER_LOST = 9
+
+
+# Python, JavaScript and C all take their words from here.
+MESSAGES = {
+    Status.OK: "no error",
+    Status.WRONG_WEIGHTS: "these are not the weights of this build",
+    Status.DAMAGED_WEIGHTS: "the weights are damaged: their checksum is wrong",
+    Status.NOT_READY: "the weights have not been loaded",
+    Status.SIZE_OUT_OF_RANGE: "a size is out of the range that the model was built for",
+    Status.SIZE_MISMATCH: "the sizes of the inputs do not fit together",
+    Status.INDEX_OUT_OF_RANGE: "an index is out of range",
+    Status.DIVISION_BY_ZERO: "integer division by zero",
+    Status.LOOP_LIMIT: "a loop ran past its limit",
+    Status.WORKER_LOST: "a worker thread died: load the model again",
+}
+
+
+@dataclass(frozen=True)
+class Description:
+    """A manifest, and what one module or library adds to it."""
+
+    manifest: Manifest
+    embedded: bool = False  # It holds its own weights.
+    shared_pages: int = 0  # The size of the memory that a threaded module imports.
+
+    def to_json(self) -> str:
+        """ASCII only, so that a host needs no text decoder."""
+        fields = dataclasses.asdict(self)
+        return json.dumps(fields.pop("manifest") | fields, separators=(",", ":"))
+
+    @staticmethod
+    def from_json(text: bytes, origin: str) -> "Description":
+        try:
+            fields = json.loads(text)
+            if fields["format"] != FORMAT_VERSION:
+                raise Error(
+                    f"{origin}: built in format {fields['format']}, but this version of onnc-wasm"
+                    f" reads format {FORMAT_VERSION}: build it again"
+                )
+            embedded, shared_pages = fields.pop("embedded"), fields.pop("shared_pages")
+            for ports in ("inputs", "outputs"):
+                fields[ports] = tuple(_port(**port) for port in fields[ports])
+            fields["dimensions"] = tuple(Dimension(**entry) for entry in fields["dimensions"])
+            return Description(Manifest(**fields), embedded, shared_pages)
+        except (ValueError, KeyError, TypeError) as error:
+            raise Error(f"{origin}: its description of the model is damaged") from error
+
+
+def _port(name: str, dtype: str, shape: list[int | str], labels: list[str] | None) -> Port:
+    return Port(name, dtype, tuple(shape), None if labels is None else tuple(labels))
+
+
+def attach(module: bytes, description: Description) -> bytes:
+    """The module with the `onnc` custom section before all others."""
+    content = _SECTION_NAME + description.to_json().encode()
+    size = bytes(
+        len(content) >> 7 * place & 0x7F | (0x80 if place < _SIZE_BYTES - 1 else 0)
+        for place in range(_SIZE_BYTES)
+    )
+    return _PREAMBLE + b"\0" + size + content + module[len(_PREAMBLE) :]
+
+
+def describe(module: bytes, origin: str) -> Description:
+    """Reads the `onnc` section, wherever a tool such as wasm-opt may have moved it."""
+    if not module.startswith(_PREAMBLE):
+        raise Error(f"{origin}: not a WebAssembly module")
+    content = _find_section(module, 0, _SECTION_NAME)
+    if content is None:
+        raise Error(f"{origin}: cut short, or not built by onnc-wasm")
+    return Description.from_json(content, origin)
+
+
+def imported_pages(module: bytes) -> int:
+    """The size of the one import of a threaded module, its shared memory."""
+    limits = _find_section(module, 2, b"\1\3env\6memory\2\3")
+    assert limits is not None
+    return _read_number(limits, 0)[0]
+
+
+def _find_section(module: bytes, kind: int, prefix: bytes) -> bytes | None:
+    """The rest of the first section of a kind that starts with `prefix`."""
+    position = len(_PREAMBLE)
+    while position < len(module):
+        size, start = _read_number(module, position + 1)
+        if module[position] == kind and module.startswith(prefix, start):
+            return module[start + len(prefix) : start + size]
+        position = start + size
+    return None
+
+
+def _read_number(data: bytes, position: int) -> tuple[int, int]:
+    """An unsigned LEB128 number, and the position after it."""
+    value = 0
+    for place, byte in enumerate(data[position : position + _SIZE_BYTES]):
+        value |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            return value, position + place + 1
+    return 0, len(data)
+
+
+def c_prefix(name: str) -> str:
+    """What the functions of a native library start with: `mnist_8_model` for `mnist-8`."""
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+    if not stem[:1].isalpha() or stem.startswith("onnc"):
+        stem = f"m{stem}"
+    return f"{stem}_model"

@@ -1,0 +1,61 @@
+"""The .weight file: a header that ties it to one build, then the bytes that the kernels read."""
+
+import hashlib
+import io
+import struct
+
+import numpy as np
+
+from onnc_wasm.artifact.abi import MESSAGES, Status
+from onnc_wasm.artifact.manifest import FORMAT_VERSION
+from onnc_wasm.errors import Error
+
+MAGIC = b"ONNCWGT\0"
+HEADER_BYTES = 64
+
+# Magic, format version, the whole file's size, the payload's checksum and its SHA-256.
+_HEADER = struct.Struct("<8sQQQ32s")
+_LANES = 16
+_BLOCK_BYTES = 4 * _LANES
+_BLOCKS_IN_CACHE = 4096
+_FOLD = 0x9E3779B97F4A7C15
+
+
+def seal(payload: bytes | bytearray | memoryview) -> bytes:
+    """The whole file for a payload, whose length must be a multiple of 64."""
+    if len(payload) % _BLOCK_BYTES:
+        raise ValueError(f"a payload of {len(payload)} bytes is not made of whole blocks")
+    size = HEADER_BYTES + len(payload)
+    identity = hashlib.sha256(payload).digest()
+    return _HEADER.pack(MAGIC, FORMAT_VERSION, size, _checksum(payload), identity) + payload
+
+
+def read_into(room: memoryview, file: io.BufferedIOBase, origin: str) -> None:
+    """Fills a model's room for weights. The model itself then checks their content."""
+    count = file.readinto(room)
+    if room[: min(count, len(MAGIC))] != MAGIC:
+        raise Error(f"{origin}: not a weight file")
+    if count >= HEADER_BYTES and _HEADER.unpack_from(room)[2] != len(room):
+        raise Error(f"{origin}: {MESSAGES[Status.WRONG_WEIGHTS]}")
+    if count < len(room):
+        raise Error(f"{origin}: cut short, at {count} of {len(room)} bytes")
+    if file.read(1):
+        raise Error(f"{origin}: longer than its {len(room)} bytes")
+
+
+def _checksum(payload: bytes | bytearray | memoryview) -> int:
+    """Fletcher's two sums in 16 lanes of 32 bits, which a module checks as fast as it can read.
+
+    The lanes are folded with an odd multiplier, so damage within one word never goes unseen.
+    """
+    blocks = np.frombuffer(payload, "<u4").reshape(-1, _LANES)
+    sums = np.zeros(_LANES, np.uint32)
+    sums_of_sums = np.zeros(_LANES, np.uint32)
+    for start in range(0, len(blocks), _BLOCKS_IN_CACHE):
+        running = blocks[start : start + _BLOCKS_IN_CACHE].cumsum(axis=0, dtype=np.uint32) + sums
+        sums = running[-1]
+        sums_of_sums += running.sum(axis=0, dtype=np.uint32)
+    folded = 0
+    for low, high in zip(sums.tolist(), sums_of_sums.tolist(), strict=True):
+        folded = (folded * _FOLD + (high << 32 | low)) % 2**64
+    return folded

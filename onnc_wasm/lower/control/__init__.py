@@ -1,0 +1,1 @@
+"""Branches and loops at run time, built from tensor arithmetic."""

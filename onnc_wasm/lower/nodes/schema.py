@@ -1,0 +1,123 @@
+"""Holds a node against ONNX's definition of its operator at the model's opset."""
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.defs import OpSchema
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir.dtypes import DType
+from onnc_wasm.lower.algebra.tensor import Tensor
+from onnc_wasm.lower.nodes import signatures
+from onnc_wasm.lower.nodes.containers import Container
+from onnc_wasm.reader.model import Graph, Node
+
+_ATTRIBUTE_TYPES: dict[str, type] = {
+    "FLOAT": float,
+    "INT": int,
+    "STRING": str,
+    "TENSOR": np.ndarray,
+    "SPARSE_TENSOR": np.ndarray,
+    "GRAPH": Graph,
+}
+# Runtimes disagree on what any value but 0 or 1 means for these.
+_FLAGS = {
+    *("align_corners", "allowzero", "antialias", "ceil_mode", "count_include_pad", "exclusive"),
+    *("exclude_outside", "fmod", "interleaved", "inverse", "is_causal", "keepdims", "largest"),
+    *("new_axis", "noop_with_empty_axes", "onesided", "periodic", "reverse", "saturate", "sorted"),
+    *("select_last_index", "storage_order", "training_mode", "upper"),
+}
+
+
+@functools.cache
+def find(domain: str, operator: str, opset: int) -> OpSchema | None:
+    try:
+        return onnx.defs.get_schema(operator, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+@functools.cache
+def _earliest(domain: str, operator: str) -> OpSchema | None:
+    """onnxruntime's tools write some operators into models of an opset that predates them."""
+    if operator == "MeanVarianceNormalization":
+        return None  # The name was then that of an experimental operator, with other attributes.
+    versions = range(1, onnx.defs.onnx_opset_version() + 1)
+    return next(filter(None, (find(domain, operator, opset) for opset in versions)), None)
+
+
+def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
+    """Lets lowerings take the count of inputs and the types of attributes for granted."""
+    schema = find(node.domain, node.operator, node.opset) or _earliest(node.domain, node.operator)
+    if schema is None:
+        signatures.check(node, inputs)
+        return
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise Error(f"it cannot have {len(inputs)} input(s) at opset {node.opset}")
+    formals = schema.inputs
+    for index, tensor in enumerate(inputs):
+        formal = formals[min(index, len(formals) - 1)]
+        needed = formal.option != OpSchema.FormalParameterOption.Optional and formal.is_homogeneous
+        if tensor is None and needed:
+            raise Error(f"its input {formal.name!r} is missing")
+    if not node.domain:
+        _check_types(node, schema, inputs)
+    definitions: dict[str, Any] = schema.attributes  # The stub of their type is no enum.
+    for name, value in node.attributes.items():
+        if name not in definitions:
+            raise Error(f"it has no attribute {name!r} at opset {node.opset}")
+        kind = definitions[name].type.name
+        if not _has_type(value, kind):
+            raise Error(f"attribute {name!r} must be {kind.lower()}")
+        if name in _FLAGS and value not in (0, 1):
+            raise Error(f"attribute {name!r} must be 0 or 1, not {value}")
+    for name, definition in definitions.items():
+        if definition.required and name not in node.attributes:
+            raise Error(f"attribute {name!r} is missing")
+
+
+def output_types(node: Node, inputs: Sequence[DType | None], count: int) -> list[DType | None]:
+    """Each output's type, where it is that of an input. Without a schema, all follow the first."""
+    schema = find(node.domain, node.operator, node.opset)
+    if schema is None:
+        return [inputs[0]] * count
+    pairs = zip(schema.inputs, inputs, strict=False)
+    bound = {formal.type_str: dtype for formal, dtype in pairs if dtype is not None}
+    formals = schema.outputs
+    return [bound.get(formals[min(index, len(formals) - 1)].type_str) for index in range(count)]
+
+
+def _type_name(tensor: Tensor) -> str:
+    if isinstance(tensor, Container):
+        return tensor.kind
+    element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
+    return onnx.TensorProto.DataType.Name(element).lower()
+
+
+def _admits(types: Collection[str], tensor: Tensor) -> bool:
+    """Schemas spell types as `tensor(float)`, `seq(...)` and `optional(...)`."""
+    if isinstance(tensor, Container):
+        return any(name.startswith(tensor.kind[:3]) for name in types)
+    return f"tensor({_type_name(tensor)})" in types
+
+
+def _check_types(node: Node, schema: OpSchema, inputs: Sequence[Tensor | None]) -> None:
+    formals = schema.inputs
+    bound: dict[str, str] = {}
+    for index, tensor in enumerate(inputs):
+        if tensor is None:
+            continue
+        formal, name = formals[min(index, len(formals) - 1)], _type_name(tensor)
+        if not _admits(formal.types, tensor):
+            raise Error(f"its input {formal.name!r} cannot be {name} at opset {node.opset}")
+        if formal.is_homogeneous and bound.setdefault(formal.type_str, name) != name:
+            raise Error(f"the types {bound[formal.type_str]} and {name} do not match")
+
+
+def _has_type(value: object, kind: str) -> bool:
+    if kind.endswith("S"):
+        return isinstance(value, tuple) and all(_has_type(item, kind[:-1]) for item in value)
+    return isinstance(value, _ATTRIBUTE_TYPES.get(kind, object))

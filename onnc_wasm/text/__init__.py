@@ -1,0 +1,1 @@
+"""Figures and progress as people read them."""
