@@ -29,6 +29,11 @@ def test_slots_alive_together_never_overlap(slots):
     assert max(alive) == peak(slots) <= total <= sum(slot.size for slot in slots)
 
 
+def test_a_chain_that_largest_first_packs_badly_wastes_nothing():
+    slots = [Slot(64 * size, now, now + 1) for now, size in enumerate([4, 3, 3, 4])]
+    assert place(slots) == peak(slots) == 64 * 7
+
+
 def test_a_long_chain_needs_two_buffers_beside_its_input():
     g = Graph()
     y = g.input(16, 64)

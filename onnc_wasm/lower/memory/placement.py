@@ -1,7 +1,7 @@
 """Fits blocks of memory together so that none overlap while both are alive."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 ALIGNMENT = 64
@@ -19,16 +19,35 @@ def aligned(size: int) -> int:
     return size + -size % ALIGNMENT
 
 
-def place(slots: Sequence[Slot]) -> int:
-    """Gives an offset to each slot that has none, and returns the memory that all need.
+# Largest first nearly always wastes nothing. The others are for the graphs where it does.
+_PRIORITIES: tuple[Callable[[Slot], tuple[int, ...]], ...] = (
+    lambda slot: (-slot.size,),
+    lambda slot: (slot.first - slot.last, -slot.size),
+    lambda slot: (-slot.size * (slot.last - slot.first + 1),),
+    lambda slot: (slot.first, -slot.size),
+)
 
-    Each goes, largest first, into the first gap among those alive at the same time.
+
+def place(slots: Sequence[Slot]) -> int:
+    """Gives each slot an offset, and returns the memory that all need.
+
+    Each goes into the first gap among those alive at the same time, in the order that works best.
     """
-    neighbours = _neighbours(slots)
-    for slot in sorted(slots, key=lambda slot: -slot.size):
-        if slot.offset is None:
+    neighbours, least = _neighbours(slots), peak(slots)
+
+    def place_by(priority: Callable[[Slot], tuple[int, ...]]) -> int:
+        for slot in slots:
+            slot.offset = None
+        for slot in sorted(slots, key=priority):
             slot.offset = first_gap(slot.size, neighbours[slot])
-    return max(((slot.offset or 0) + slot.size for slot in slots), default=0)
+        return max(((slot.offset or 0) + slot.size for slot in slots), default=0)
+
+    needs = {}
+    for priority in _PRIORITIES:
+        needs[priority] = place_by(priority)
+        if needs[priority] == least:
+            return least
+    return place_by(min(needs, key=needs.__getitem__))
 
 
 def first_gap(size: int, others: Iterable[Slot]) -> int:
