@@ -22,7 +22,7 @@ _TABLES: dict[str, dict[str, Quantity]] = {
         "wasmtime": Quantity("ms.wasmtime"),
         "wasmtime speed": speed_up("wasmtime"),
         "native onnxruntime": Quantity("ms.native"),
-        "Node over native": Quantity("ms.node", "ms.native"),
+        "time in Node over native": Quantity("ms.node", "ms.native"),
     },
     "Two threads in Node: milliseconds": {
         "peer": Quantity("ms.peer-2"),
