@@ -12,6 +12,10 @@ from onnc_wasm.lower.algebra import fold, trace
 from onnc_wasm.lower.algebra.arrange import copy
 from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant, where
 
+# Each addition may round the same way, so the error of a float32 sum can grow by 2^-25 a term.
+# Longer sums, as over the pixels of a large image, are taken in float64.
+LONGEST_FLOAT32_SUM = 1 << 12
+
 
 def identity(combine: Combine, dtype: DType) -> float:
     least, greatest = dtypes.extremes(dtype)
@@ -30,6 +34,9 @@ def reduce(combine: Combine, tensor: Tensor, axes: Iterable[int]) -> Tensor:
         return constant(start, tensor.dtype).expand(shape)
     if tensor.is_known and (folded := _fold(combine, tensor, axes)) is not None:
         return folded
+    count = sizes.high(sizes.product(tensor.shape[axis] for axis in axes))
+    if combine == "add" and tensor.dtype == dtypes.FLOAT32 and count > LONGEST_FLOAT32_SUM:
+        return reduce(combine, tensor.cast(dtypes.FLOAT64), axes).cast(dtypes.FLOAT32)
     result = Tensor.empty(tensor.dtype, shape, tensor.order)
     trace.emit(Reduce(result.expand(tensor.shape), tensor, combine, axes))
     return result

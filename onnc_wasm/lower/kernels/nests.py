@@ -16,6 +16,8 @@ from onnc_wasm.lower.kernels.policy import SPREAD_ELEMENTS
 
 # An innermost loop this short is unrolled. Other sizes are arguments, so that calls share code.
 SHORT_LOOP = 4
+# A transposing loop touches a cache line for each element of its tile.
+TILE_LENGTHS = range(64, 7, -1)
 # Worth vectors even when their operands must be loaded lane by lane.
 COSTLY = frozenset({"exp", "log", "tanh", "erf", "sigmoid", "sqrt"})
 
@@ -74,6 +76,20 @@ def _loop_order(step: Map) -> Sequence[int]:
     return step.output.order
 
 
+def _tiled(views: list[View]) -> list[View]:
+    """Cuts a long innermost loop that runs across an operand, to use whole cache lines of it."""
+    *outer, length = views[0].shape
+    across = (view for view in views[1:] if view.strides[-1] not in (0, 1))
+    along = next((view.strides.index(1) for view in across if 1 in view.strides), None)
+    if along is None or not isinstance(length, int) or length <= 2 * TILE_LENGTHS[0]:
+        return views
+    if (tile := next((each for each in TILE_LENGTHS if length % each == 0), None)) is None:
+        return views
+    cut = (view.try_reshape((*outer, length // tile, tile)) for view in views)
+    tiled = [view.move_axis(-2, along) for view in cut if view is not None]
+    return tiled if len(tiled) == len(views) else views
+
+
 def _operations(formula: Formula) -> list[str]:
     return [part.operation for part in formulas.walk(formula) if isinstance(part, Apply)]
 
@@ -97,6 +113,8 @@ def _call(
     views = merge_axes([view.permute(order) for view in (output, *operands)])
     if views[0].rank == 0:
         views = [view.unsqueeze([0]) for view in views]
+    if combine is None and not lookups:
+        views = _tiled(views)
     shape = views[0].shape
     inner = len(shape) - 1
     names = ["y", *(f"x{index}" for index in range(len(operands)))]
