@@ -15,20 +15,31 @@ static void matmul_apply_prologue(float *to, const float *from, const float *sca
   }
 }
 
+/* Copies `lines` of `length` floats. They should run the way in which the source lies. */
+ONNC_INLINE void matmul_gather(float *to, int32_t to_line, int32_t to_step, const float *from,
+                               int32_t from_line, int32_t from_step, int32_t lines,
+                               int32_t length) {
+  ONNC_ROLLED for (int32_t line = 0; line < lines; line++, to += to_line, from += from_line) {
+    ONNC_ROLLED for (int32_t i = 0; i < length; i++) to[i * to_step] = from[i * from_step];
+  }
+}
+
 /* Puts the left side of `part` into `staged` as dense rows, through the prologue if any. */
 static void matmul_stage(const onnc_matmul_args *args, int32_t index, onnc_product *part,
                          float *staged) {
   const float *scale = onnc_matrix(&args->prologue.scale, args->batch, index);
   const float *shift = onnc_matrix(&args->prologue.shift, args->batch, index);
-  const int32_t depth = args->depth, column = args->left.column;
-  for (int32_t row = 0; row < part->rows; row++) {
-    const float *from = part->left + row * part->left_row;
-    float *to = staged + row * depth;
-    if (scale) {
-      matmul_apply_prologue(to, from, scale, shift, args->prologue.low, depth);
-    } else {
-      ONNC_ROLLED for (int32_t k = 0; k < depth; k++) to[k] = from[k * column];
+  const int32_t depth = args->depth;
+  if (scale) {
+    for (int32_t row = 0; row < part->rows; row++) {
+      matmul_apply_prologue(staged + row * depth, part->left + row * part->left_row, scale, shift,
+                            args->prologue.low, depth);
     }
+  } else if (part->left_row == 1) {
+    matmul_gather(staged, 1, depth, part->left, args->left.column, 1, depth, part->rows);
+  } else {
+    matmul_gather(staged, depth, 1, part->left, part->left_row, args->left.column, part->rows,
+                  depth);
   }
   part->left = staged;
   part->left_row = depth;
