@@ -36,8 +36,7 @@ def fetch(
         return make(), False
     began_ns = time.time_ns()
     digest = _digest(model, limits.MOST_FILE_BYTES)
-    # A pipe can be read only once, and no key can cover the code of a user's own operators.
-    if digest is None or "onnc_wasm.extend" in sys.modules:
+    if digest is None:  # A pipe can be read only once.
         return make(), False
     own_files = _own_files()
     compiler = tools.native_compiler() if native else tools.wasm_clang()

@@ -3,7 +3,6 @@
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from onnc_wasm.building import build
 from onnc_wasm.building.summary import summary
@@ -13,7 +12,7 @@ from onnc_wasm.cli.status import status_line
 from onnc_wasm.targets import TARGETS
 
 
-def register(commands: Any) -> None:
+def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     parser = commands.add_parser("build", help="compile a model into a folder")
     parser.add_argument("model", type=Path, metavar="MODEL.onnx")
     parser.add_argument("-o", dest="folder", type=Path, required=True, metavar="DIR")

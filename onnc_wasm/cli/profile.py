@@ -7,6 +7,7 @@ from onnc_wasm import compiler
 from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.numbers import number, positive_integer
+from onnc_wasm.cli.printing import show
 from onnc_wasm.codegen.emit import describe
 from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.profile import report
@@ -18,7 +19,7 @@ from onnc_wasm.reader import Bindings
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
     summary = "time each kernel call of a model"
-    parser = commands.add_parser("profile", help=summary, description=f"{summary.capitalize()}.")
+    parser = commands.add_parser("profile", help=summary, description=summary)
     flag = parser.add_argument
     flag("model", type=Path, metavar="MODEL.onnx")
     flag("inputs", nargs="*", metavar="INPUT", help="as for run; seeded values stand in for others")
@@ -41,5 +42,5 @@ def _profile(options: argparse.Namespace) -> int:
     )
     if options.trace:
         write_file(options.trace, report.chrome_trace(times).encode())
-    print(report.table(times, options.top))
+    show(report.table(times, options.top))
     return 0

@@ -1,4 +1,4 @@
-"""Resize and Upsample: what size each axis gets. `lower.resampling` finds the values."""
+"""Resize and Upsample: what size each axis gets. `algebra.resampling` finds the values."""
 
 import math
 from collections.abc import Sequence
