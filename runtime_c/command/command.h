@@ -25,9 +25,6 @@ _Noreturn void command_refuse(const char *format, ...);
 /* Fills the model's inputs, and works out its unknown sizes from their lengths. */
 void command_read_inputs(const char *path);
 
-/* How many bytes a port holds, at the sizes in the model's table. */
-uint64_t command_port_bytes(const onnc_port *port);
-
 static inline size_t command_text_length(const char *text) {
   const volatile char *end = text; /* Or the loop becomes a call to a C library's strlen. */
   while (*end) end++;

@@ -55,6 +55,14 @@ static const char *draft_path(const char *path) {
   return draft;
 }
 
+uint64_t file_port_bytes(const onnc_port *port) {
+  const int32_t *sizes = ONNC_PUBLIC(sizes)();
+  uint64_t bytes = (uint64_t)port->element_bytes;
+  for (const onnc_axis *axis = port->axes; axis != port->axes + port->rank; axis++)
+    bytes *= (uint64_t)(axis->size == ONNC_FIXED ? axis->fixed : sizes[axis->size]);
+  return bytes;
+}
+
 void file_write_ports(const char *path, const onnc_port *ports, int32_t count) {
   bool stream = system_is_stream(path);
   const char *draft = stream ? path : draft_path(path);
@@ -62,7 +70,7 @@ void file_write_ports(const char *path, const onnc_port *ports, int32_t count) {
   system_failure failure = system_create(draft, stream, &file);
   if (failure) command_refuse("%s: cannot write: %s", path, failure);
   for (int32_t i = 0; i < count && !failure; i++)
-    failure = write_all(file, ports[i].data, (size_t)command_port_bytes(&ports[i]));
+    failure = write_all(file, ports[i].data, (size_t)file_port_bytes(&ports[i]));
   if (!failure) failure = system_close(file);
   if (!failure && !stream) failure = system_rename(draft, path);
   if (failure && !stream) system_remove(draft);

@@ -15,6 +15,9 @@ void file_read(const input_file *file, uint64_t offset, void *bytes, size_t coun
 /* Whether the file starts with these eight bytes. */
 bool file_has_magic(const input_file *file, const void *magic);
 
+/* How many bytes a port holds, at the sizes in the model's table. */
+uint64_t file_port_bytes(const onnc_port *port);
+
 /* Replaces the file with the bytes of the ports, one after another, or leaves it as it was. */
 void file_write_ports(const char *path, const onnc_port *ports, int32_t count);
 

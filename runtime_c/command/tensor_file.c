@@ -7,14 +7,6 @@ typedef struct {
 
 enum { COUNT_OFFSET = 8, TABLE_OFFSET = 16 };
 
-uint64_t command_port_bytes(const onnc_port *port) {
-  const int32_t *sizes = ONNC_PUBLIC(sizes)();
-  uint64_t bytes = (uint64_t)port->element_bytes;
-  for (const onnc_axis *axis = port->axes; axis != port->axes + port->rank; axis++)
-    bytes *= (uint64_t)(axis->size == ONNC_FIXED ? axis->fixed : sizes[axis->size]);
-  return bytes;
-}
-
 static void check_header(const input_file *file, uint64_t input_count) {
   if (!file_has_magic(file, ".TSR\0\0\0")) command_refuse("%s: not a .tensor file", file->path);
   uint64_t count;
@@ -47,7 +39,7 @@ static int32_t only_unknown_size(const onnc_port *port, const int32_t *sizes) {
 
 static uint64_t bytes_with(const onnc_port *port, int32_t *size, int32_t value) {
   *size = value;
-  uint64_t bytes = command_port_bytes(port);
+  uint64_t bytes = file_port_bytes(port);
   *size = COMMAND_UNKNOWN;
   return bytes;
 }
@@ -93,9 +85,9 @@ static void infer_sizes(const onnc_model *model, const input_file *file) {
 static void read_input(const onnc_model *model, const input_file *file, int32_t input) {
   const onnc_port *port = &model->inputs[input];
   table_entry entry = read_entry(file, input, model->input_count);
-  if (entry.size != command_port_bytes(port))
+  if (entry.size != file_port_bytes(port))
     command_refuse("%s: input %s takes %u bytes, not %u", file->path, command_input_names[input],
-                   command_port_bytes(port), entry.size);
+                   file_port_bytes(port), entry.size);
   file_read(file, entry.offset, port->data, (size_t)entry.size);
   for (size_t i = 0; command_input_is_bool[input] && i < entry.size; i++)
     if (((uint8_t *)port->data)[i] > 1)
