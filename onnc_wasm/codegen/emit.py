@@ -18,6 +18,7 @@ from onnc_wasm.ir.primitives import Step
 from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.sizes import Size, Symbol, Varying
 from onnc_wasm.ir.view import View
+from onnc_wasm.text import templates
 
 
 def emit(program: Program, name: str) -> Source:
@@ -103,13 +104,7 @@ def _describe(step: Step) -> str:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = templates.for_code(Path(__file__).parent / "templates")
     environment.filters |= {
         "c_type": expressions.c_type,
         "comment": _comment,

@@ -8,6 +8,7 @@ import jinja2
 
 from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.manifest import Port
+from onnc_wasm.text import templates
 
 
 def render(template: str, **values: object) -> str:
@@ -34,13 +35,7 @@ def _summary(port: Port) -> str:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+    environment = templates.for_code(Path(__file__).parent / "templates")
     environment.filters |= {"c": _c_string, "js": _js_string, "summary": _summary}
     environment.globals["messages"] = list(abi.MESSAGES.values())
     return environment

@@ -1,1 +1,1 @@
-"""Figures and progress as people read them."""
+"""Text as people read it: figures, progress, and the layout of generated code."""
