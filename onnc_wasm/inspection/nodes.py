@@ -10,7 +10,7 @@ from onnc_wasm.inspection.records import Node, Value
 from onnc_wasm.inspection.values import Values
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.lower.translate import is_supported
-from onnc_wasm.reader import model as onnx_model
+from onnc_wasm.reader.model import OnnxGraph, OnnxNode
 from onnc_wasm.text.quantities import counted
 
 _ITEMS_SHOWN = 12
@@ -24,9 +24,7 @@ class _Definition:
 
 
 class Listing:
-    def __init__(
-        self, graph: onnx_model.Graph, inputs: Mapping[str, Value], values: Values
-    ) -> None:
+    def __init__(self, graph: OnnxGraph, inputs: Mapping[str, Value], values: Values) -> None:
         self.nodes: list[Node] = []
         self.weights: list[Array] = []
         self._values = values
@@ -35,7 +33,7 @@ class Listing:
 
     def _add_graph(
         self,
-        graph: onnx_model.Graph,
+        graph: OnnxGraph,
         outer: ChainMap[str, _Definition],
         inputs: MutableMapping[str, _Definition],
     ) -> list[_Definition]:
@@ -47,7 +45,7 @@ class Listing:
             self._add_node(node, scope)
         return [scope[name] for name in graph.outputs]
 
-    def _add_node(self, node: onnx_model.Node, scope: ChainMap[str, _Definition]) -> None:
+    def _add_node(self, node: OnnxNode, scope: ChainMap[str, _Definition]) -> None:
         first_inner, results = len(self.nodes), []
         for graph in node.subgraphs:
             inputs = {name: _Definition(self._values.declared(name)) for name in graph.inputs}
@@ -87,7 +85,7 @@ def _of_array(name: str, array: Array) -> Value:
 
 def _text(attribute: object) -> str:
     match attribute:
-        case onnx_model.Graph():
+        case OnnxGraph():
             return f"a graph of {counted(len(attribute.nodes), 'node')}"
         case np.ndarray() if attribute.size > _ITEMS_SHOWN:
             return _of_array("", attribute).type_text

@@ -22,7 +22,7 @@ from onnc_wasm.reader import Bindings, ModelSource, read_proto
 from onnc_wasm.reader.bindings import Extent, Unbound
 from onnc_wasm.reader.convert import bind, main_graph
 from onnc_wasm.reader.files import naming
-from onnc_wasm.reader.model import Graph, domain_of
+from onnc_wasm.reader.model import OnnxGraph, domain_of
 from onnc_wasm.text import progress
 
 
@@ -86,7 +86,7 @@ class _Attempt:
     program: Program | None = None
 
     def make(
-        self, proto: onnx.ModelProto, graph: Graph, bindings: Bindings, options: Options
+        self, proto: onnx.ModelProto, graph: OnnxGraph, bindings: Bindings, options: Options
     ) -> None:
         """A build stops at its first refusal; this finds the two common ones side by side."""
         try:

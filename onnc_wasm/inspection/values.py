@@ -8,8 +8,8 @@ from google.protobuf.message import EncodeError
 from onnc_wasm.inspection.records import Value
 from onnc_wasm.ir.dtypes import NOT_A_TENSOR
 from onnc_wasm.ir.view import View
-from onnc_wasm.reader import model as onnx_model
 from onnc_wasm.reader.bindings import declared_shape
+from onnc_wasm.reader.model import OnnxNode
 
 _DTYPES = {
     kind: onnx.helper.tensor_dtype_to_np_dtype(kind).name
@@ -24,7 +24,7 @@ class Values:
         self._results: dict[int, list[Value]] = {}
         self._known: set[int] = set()
 
-    def observe(self, node: onnx_model.Node, results: Sequence[View]) -> None:
+    def observe(self, node: OnnxNode, results: Sequence[View]) -> None:
         """For the lowering to call. Only a description is kept, so that constants can be freed."""
         self._results[id(node)] = list(map(of_view, node.outputs, results))
         if all(result.buffer.data is not None for result in results):
@@ -42,11 +42,11 @@ class Values:
     def declared(self, name: str) -> Value:
         return self._declared.get(name, Value(name, None, None))
 
-    def outputs(self, node: onnx_model.Node) -> tuple[Value, ...]:
+    def outputs(self, node: OnnxNode) -> tuple[Value, ...]:
         found = {value.name: value for value in self._results.get(id(node), ())}
         return tuple(found.get(name) or self.declared(name) for name in node.outputs if name)
 
-    def is_known(self, node: onnx_model.Node) -> bool:
+    def is_known(self, node: OnnxNode) -> bool:
         return id(node) in self._known
 
 

@@ -7,12 +7,12 @@ from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.translate import translate
 from onnc_wasm.lower.weights import storage
 from onnc_wasm.lower.weights.narrowing import narrow_weights
-from onnc_wasm.reader.model import Model
+from onnc_wasm.reader.model import OnnxModel
 
 __all__ = ["Options", "lower"]
 
 
-def lower(model: Model, options: Options) -> Program:
+def lower(model: OnnxModel, options: Options) -> Program:
     graph = translate(model, options)
     passes.prune(graph)
     if options.optimize:

@@ -17,11 +17,11 @@ from onnc_wasm.lower.algebra.known import NeedsConstants, NotKnown
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
 from onnc_wasm.lower.nodes import definitions, halves, labels, registry, schema
 from onnc_wasm.lower.options import Options
-from onnc_wasm.reader import model as onnx_model
+from onnc_wasm.reader.model import OnnxGraph, OnnxModel, OnnxNode
 
 __all__ = ["ops", "translate"]
 
-Observer: TypeAlias = Callable[[onnx_model.Node, Sequence[Tensor]], None]
+Observer: TypeAlias = Callable[[OnnxNode, Sequence[Tensor]], None]
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 
@@ -35,7 +35,7 @@ def observed_by(observer: Observer) -> Iterator[None]:
         _observer.reset(token)
 
 
-def translate(model: onnx_model.Model, options: Options) -> Graph:
+def translate(model: OnnxModel, options: Options) -> Graph:
     with trace.tracing(options) as steps, quantized.bookkeeping():
         inputs = {name: Tensor.empty(port.dtype, port.shape) for name, port in model.inputs.items()}
         trace.declare_inputs(inputs)
@@ -49,11 +49,11 @@ def translate(model: onnx_model.Model, options: Options) -> Graph:
         return replace(graph, notes=trace.notes() + quantized.notes())
 
 
-def is_supported(node: onnx_model.Node) -> bool:
+def is_supported(node: OnnxNode) -> bool:
     return bool(registry.find(node)) or definitions.exists(node.domain, node.operator, node.opset)
 
 
-def refuse_unsupported(graph: onnx_model.Graph) -> None:
+def refuse_unsupported(graph: OnnxGraph) -> None:
     """Subgraphs count only once they are lowered, since a branch may never be."""
     if all(map(is_supported, graph.nodes)):
         return
@@ -69,7 +69,7 @@ def refuse_unsupported(graph: onnx_model.Graph) -> None:
 
 
 def lower_graph(
-    graph: onnx_model.Graph, inputs: Sequence[Tensor], outer: Mapping[str, Tensor]
+    graph: OnnxGraph, inputs: Sequence[Tensor], outer: Mapping[str, Tensor]
 ) -> list[Tensor]:
     refuse_unsupported(graph)
     local = {name: Tensor.of(array) for name, array in graph.constants.items()}
@@ -84,7 +84,7 @@ def lower_graph(
     return [values[name] for name in graph.outputs]
 
 
-def _lower_node(node: onnx_model.Node, values: Mapping[str, Tensor]) -> list[Tensor]:
+def _lower_node(node: OnnxNode, values: Mapping[str, Tensor]) -> list[Tensor]:
     inputs = [values[name] if name else None for name in node.inputs]
     while inputs and inputs[-1] is None:
         inputs.pop()
@@ -114,7 +114,7 @@ def _lower_node(node: onnx_model.Node, values: Mapping[str, Tensor]) -> list[Ten
 
 
 def _expand(
-    node: onnx_model.Node, inputs: Sequence[Tensor | None], values: Mapping[str, Tensor]
+    node: OnnxNode, inputs: Sequence[Tensor | None], values: Mapping[str, Tensor]
 ) -> list[Tensor]:
     """An absent output keeps its position, with a value that nothing reads."""
     body = definitions.expand(node, inputs)
@@ -122,8 +122,8 @@ def _expand(
     return [results[name or body.outputs[0]] for name in node.outputs]
 
 
-def _in_scope(node: onnx_model.Node, values: Mapping[str, Tensor]) -> onnx_model.Node:
-    def lower(graph: onnx_model.Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+def _in_scope(node: OnnxNode, values: Mapping[str, Tensor]) -> OnnxNode:
+    def lower(graph: OnnxGraph, inputs: Sequence[Tensor]) -> list[Tensor]:
         results = lower_graph(graph, inputs, values)
         labels.refuse_strings(results)
         return results
@@ -131,7 +131,7 @@ def _in_scope(node: onnx_model.Node, values: Mapping[str, Tensor]) -> onnx_model
     subgraphs = {
         name: registry.Subgraph(value, lower)
         for name, value in node.attributes.items()
-        if isinstance(value, onnx_model.Graph)
+        if isinstance(value, OnnxGraph)
     }
     return replace(node, attributes=node.attributes | subgraphs)
 

@@ -1,4 +1,4 @@
-"""Turns ONNX's protobuf messages into a Model."""
+"""Turns ONNX's protobuf messages into a OnnxModel."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,12 +11,12 @@ from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.reader import functions
 from onnc_wasm.reader.bindings import Bindings, bind_constant, bind_inputs, check_names
 from onnc_wasm.reader.files import ModelSource, naming, read_proto, read_with_data_files
-from onnc_wasm.reader.model import Graph, Model, Node, Scope, domain_of, function_key
+from onnc_wasm.reader.model import OnnxGraph, OnnxModel, OnnxNode, Scope, domain_of, function_key
 from onnc_wasm.reader.order import schedule
 from onnc_wasm.reader.tensors import array_of
 
 
-def read(source: ModelSource, bindings: Bindings) -> Model:
+def read(source: ModelSource, bindings: Bindings) -> OnnxModel:
     proto, data_files = read_with_data_files(source)
     with naming(source):
         model = bind(proto, main_graph(proto, bindings), bindings)
@@ -31,13 +31,13 @@ def read_sound_proto(source: ModelSource, outputs: Sequence[str] = ()) -> onnx.M
     return proto
 
 
-def bind(proto: onnx.ModelProto, graph: Graph, bindings: Bindings) -> Model:
+def bind(proto: onnx.ModelProto, graph: OnnxGraph, bindings: Bindings) -> OnnxModel:
     declared = {value.name: value for value in proto.graph.input}
     inputs, notes = bind_inputs([declared[name] for name in graph.inputs], bindings)
-    return Model(graph, inputs, tuple(notes))
+    return OnnxModel(graph, inputs, tuple(notes))
 
 
-def main_graph(proto: onnx.ModelProto, bindings: Bindings) -> Graph:
+def main_graph(proto: onnx.ModelProto, bindings: Bindings) -> OnnxGraph:
     """All that does not depend on the inputs' sizes."""
     initialized = _initializers(proto.graph)
     check_names(proto.graph.input, bindings)
@@ -61,7 +61,7 @@ def read_graph(
     scope: Scope,
     constants: dict[str, Array],
     outputs: Sequence[str] = (),
-) -> Graph:
+) -> OnnxGraph:
     inputs = tuple(value.name for value in proto.input if value.name not in constants)
     if len(set(inputs)) < len(inputs):
         raise Error(f"two inputs have the same name, among {list(inputs)}")
@@ -71,7 +71,7 @@ def read_graph(
     return _graph(inputs, outputs, constants, list(_read_nodes(proto.node, scope)))
 
 
-def read_call(call: Node, function: onnx.FunctionProto) -> Graph:
+def read_call(call: OnnxNode, function: onnx.FunctionProto) -> OnnxGraph:
     """What `function` does in the place of `call`. It captures the call's inputs."""
     scope = replace(call.scope, opsets={**call.scope.opsets, **_opsets(function)})
     nodes = list(_read_nodes(functions.inline(function, call.proto), scope))
@@ -82,17 +82,17 @@ def _graph(
     inputs: tuple[str, ...],
     outputs: tuple[str, ...],
     constants: dict[str, Array],
-    nodes: list[Node],
-) -> Graph:
+    nodes: list[OnnxNode],
+) -> OnnxGraph:
     defined = {*inputs, *constants}
     nodes = schedule(nodes, defined, outputs)
     defined.update(name for node in nodes for name in node.outputs)
     needed = dict.fromkeys([*(name for node in nodes for name in node.needs), *outputs])
     captures = tuple(name for name in needed if name not in defined)
-    return Graph(inputs, outputs, constants, tuple(nodes), captures)
+    return OnnxGraph(inputs, outputs, constants, tuple(nodes), captures)
 
 
-def _read_nodes(protos: Iterable[onnx.NodeProto], scope: Scope) -> Iterator[Node]:
+def _read_nodes(protos: Iterable[onnx.NodeProto], scope: Scope) -> Iterator[OnnxNode]:
     """A call to one of the model's own functions gives way to that function's nodes."""
     for proto in protos:
         key = function_key(proto.domain, proto.op_type, proto.overload)
@@ -104,14 +104,14 @@ def _read_nodes(protos: Iterable[onnx.NodeProto], scope: Scope) -> Iterator[Node
         yield from _read_nodes(functions.inline(function, proto), inner)
 
 
-def read_node(proto: onnx.NodeProto, scope: Scope) -> Node:
+def read_node(proto: onnx.NodeProto, scope: Scope) -> OnnxNode:
     domain, opsets = domain_of(proto.domain), scope.opsets
     name = proto.name or next(filter(None, proto.output), "")
     if domain not in opsets:
         raise Error(f"node {name!r} is of the domain {domain!r}, which the model does not import")
     attributes = {attribute.name: _attribute(attribute, scope) for attribute in proto.attribute}
     inputs, outputs = tuple(proto.input), tuple(proto.output)
-    return Node(
+    return OnnxNode(
         name, domain, proto.op_type, opsets[domain], inputs, outputs, attributes, proto, scope
     )
 
@@ -149,7 +149,7 @@ def _opsets(model: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return opsets
 
 
-def _check_closed(graph: Graph) -> None:
+def _check_closed(graph: OnnxGraph) -> None:
     if not graph.outputs:
         raise Error("the model has no outputs")
     for name in graph.captures:

@@ -32,7 +32,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Node:
+class OnnxNode:
     """An absent input or output is "". Attributes are numbers, text, arrays, graphs or lists."""
 
     name: str
@@ -50,8 +50,8 @@ class Node:
         return f"{self.domain}.{self.operator}" if self.domain else self.operator
 
     @property
-    def subgraphs(self) -> list[Graph]:
-        return [value for value in self.attributes.values() if isinstance(value, Graph)]
+    def subgraphs(self) -> list[OnnxGraph]:
+        return [value for value in self.attributes.values() if isinstance(value, OnnxGraph)]
 
     @property
     def needs(self) -> list[str]:
@@ -64,16 +64,16 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Graph:
+class OnnxGraph:
     """Only the nodes that the outputs need, each after those that it reads."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     constants: dict[str, Array]
-    nodes: tuple[Node, ...]
+    nodes: tuple[OnnxNode, ...]
     captures: tuple[str, ...]  # Values of enclosing graphs.
 
-    def walk(self) -> Iterator[Node]:
+    def walk(self) -> Iterator[OnnxNode]:
         for node in self.nodes:
             yield node
             for subgraph in node.subgraphs:
@@ -87,8 +87,8 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Model:
-    graph: Graph
+class OnnxModel:
+    graph: OnnxGraph
     inputs: dict[str, Input]
     notes: tuple[str, ...]  # What was assumed, for the user to see.
     data_files: tuple[str, ...] = ()  # Of its external data, relative to its folder.

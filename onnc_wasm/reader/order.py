@@ -4,10 +4,12 @@ import graphlib
 from collections.abc import Container, Sequence
 
 from onnc_wasm.errors import Error
-from onnc_wasm.reader.model import Node
+from onnc_wasm.reader.model import OnnxNode
 
 
-def schedule(nodes: Sequence[Node], defined: Container[str], outputs: Sequence[str]) -> list[Node]:
+def schedule(
+    nodes: Sequence[OnnxNode], defined: Container[str], outputs: Sequence[str]
+) -> list[OnnxNode]:
     """Keeps the author's order where it is valid, since that tends to free buffers early."""
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):

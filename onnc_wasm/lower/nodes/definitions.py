@@ -10,7 +10,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes import schema
 from onnc_wasm.reader.convert import read_call
-from onnc_wasm.reader.model import Graph, Node
+from onnc_wasm.reader.model import OnnxGraph, OnnxNode
 
 # Its definition draws random numbers.
 _UNUSABLE = frozenset({"Bernoulli"})
@@ -28,7 +28,7 @@ def exists(domain: str, operator: str, opset: int) -> bool:
     return found is not None and bool(_versions(found)) and operator not in _UNUSABLE
 
 
-def expand(node: Node, inputs: Sequence[Tensor | None]) -> Graph:
+def expand(node: OnnxNode, inputs: Sequence[Tensor | None]) -> OnnxGraph:
     """The newest definition of the node's version, which tends to be the most accurate."""
     found: Any = schema.find(node.domain, node.operator, node.opset)  # Its stub lacks functions.
     if not node.subgraphs:
@@ -53,7 +53,7 @@ def expand(node: Node, inputs: Sequence[Tensor | None]) -> Graph:
     return read_call(node, function)
 
 
-def _validate(node: Node, found: OpSchema, inputs: Sequence[Tensor | None]) -> None:
+def _validate(node: OnnxNode, found: OpSchema, inputs: Sequence[Tensor | None]) -> None:
     """A definition takes its attributes and shapes for granted; shape inference checks them."""
     for name, value in node.attributes.items():
         if name in _CHOICES and value not in _CHOICES[name]:

@@ -13,7 +13,7 @@ from onnc_wasm.ir.dtypes import FLOAT32, HALVES, DType
 from onnc_wasm.ir.view import Buffer
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes import schema
-from onnc_wasm.reader.model import Node
+from onnc_wasm.reader.model import OnnxNode
 
 # These see halves as they are: they read the type itself, or only pick values out.
 _TYPE_READERS = {"Cast", "CastLike", "BitCast", "EyeLike", "QuantizeLinear", "DequantizeLinear"}
@@ -27,7 +27,7 @@ _twins: WeakKeyDictionary[Buffer, Buffer] = WeakKeyDictionary()
 
 
 def in_float32(
-    node: Node,
+    node: OnnxNode,
     inputs: Sequence[Tensor | None],
     lower: Callable[[Sequence[Tensor | None]], list[Tensor]],
 ) -> list[Tensor]:

@@ -9,7 +9,7 @@ import onnx
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.lower.algebra.tensor import Tensor
-from onnc_wasm.reader.model import Node
+from onnc_wasm.reader.model import OnnxNode
 
 # These only move the elements of their first input, so they may as well move indices.
 _MOVERS = frozenset(
@@ -42,7 +42,7 @@ def as_labelled(tensor: Tensor) -> Labelled | None:
 
 
 def as_indices(
-    node: Node,
+    node: OnnxNode,
     inputs: Sequence[Tensor | None],
     lower: Callable[[Sequence[Tensor | None]], list[Tensor]],
 ) -> list[Tensor]:

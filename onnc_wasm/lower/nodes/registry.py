@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from onnc_wasm.errors import Error
 from onnc_wasm.lower.algebra.tensor import Tensor
-from onnc_wasm.reader.model import Graph, Node
+from onnc_wasm.reader.model import OnnxGraph, OnnxNode
 
 Results: TypeAlias = Tensor | Sequence[Tensor]
 _Function = TypeVar("_Function", bound=Callable[..., Results])
@@ -23,8 +23,8 @@ _Function = TypeVar("_Function", bound=Callable[..., Results])
 class Subgraph:
     """A branch or a body. Each call lowers its nodes, with the values around it in scope."""
 
-    graph: Graph
-    lower: Callable[[Graph, Sequence[Tensor]], list[Tensor]]
+    graph: OnnxGraph
+    lower: Callable[[OnnxGraph, Sequence[Tensor]], list[Tensor]]
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         if len(inputs) != len(self.graph.inputs):
@@ -40,7 +40,7 @@ class Lowering:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
-    def __call__(self, node: Node, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+    def __call__(self, node: OnnxNode, inputs: Sequence[Tensor | None]) -> list[Tensor]:
         parameters = self.signature.parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         for name in node.attributes:
@@ -79,7 +79,7 @@ def registered() -> dict[tuple[str, str], int]:
     return {key: min(versions) for key, versions in _lowerings.items()}
 
 
-def find(node: Node) -> Lowering | None:
+def find(node: OnnxNode) -> Lowering | None:
     versions = _lowerings.get((node.domain, node.operator), {})
     since = max((version for version in versions if version <= node.opset), default=None)
     return None if since is None else versions[since]

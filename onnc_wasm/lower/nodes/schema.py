@@ -13,7 +13,7 @@ from onnc_wasm.ir.dtypes import DType
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes import signatures
 from onnc_wasm.lower.nodes.containers import Container
-from onnc_wasm.reader.model import Graph, Node
+from onnc_wasm.reader.model import OnnxGraph, OnnxNode
 
 _ATTRIBUTE_TYPES: dict[str, type] = {
     "FLOAT": float,
@@ -21,7 +21,7 @@ _ATTRIBUTE_TYPES: dict[str, type] = {
     "STRING": str,
     "TENSOR": np.ndarray,
     "SPARSE_TENSOR": np.ndarray,
-    "GRAPH": Graph,
+    "GRAPH": OnnxGraph,
 }
 # Runtimes disagree on what any value but 0 or 1 means for these.
 _FLAGS = {
@@ -49,7 +49,7 @@ def _earliest(domain: str, operator: str) -> OpSchema | None:
     return next(filter(None, (find(domain, operator, opset) for opset in versions)), None)
 
 
-def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
+def check(node: OnnxNode, inputs: Sequence[Tensor | None]) -> None:
     """Lets lowerings take the count of inputs and the types of attributes for granted."""
     schema = find(node.domain, node.operator, node.opset) or _earliest(node.domain, node.operator)
     if schema is None:
@@ -79,7 +79,7 @@ def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
             raise Error(f"attribute {name!r} is missing")
 
 
-def output_types(node: Node, inputs: Sequence[DType | None], count: int) -> list[DType | None]:
+def output_types(node: OnnxNode, inputs: Sequence[DType | None], count: int) -> list[DType | None]:
     """Each output's type, where it is that of an input. Without a schema, all follow the first."""
     schema = find(node.domain, node.operator, node.opset)
     if schema is None:
@@ -104,7 +104,7 @@ def _admits(types: Collection[str], tensor: Tensor) -> bool:
     return f"tensor({_type_name(tensor)})" in types
 
 
-def _check_types(node: Node, schema: OpSchema, inputs: Sequence[Tensor | None]) -> None:
+def _check_types(node: OnnxNode, schema: OpSchema, inputs: Sequence[Tensor | None]) -> None:
     formals = schema.inputs
     bound: dict[str, str] = {}
     for index, tensor in enumerate(inputs):

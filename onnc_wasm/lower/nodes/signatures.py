@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from onnc_wasm.errors import Error
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes import registry
-from onnc_wasm.reader.model import Graph, Node
+from onnc_wasm.reader.model import OnnxGraph, OnnxNode
 
 
-def check(node: Node, inputs: Sequence[Tensor | None]) -> None:
+def check(node: OnnxNode, inputs: Sequence[Tensor | None]) -> None:
     lowering = registry.find(node)
     parameters = lowering.signature.parameters if lowering else {}
     positional = (each for each in parameters.values() if each.kind < each.VAR_POSITIONAL)
@@ -35,7 +35,7 @@ def _fits(value: object, annotation: object) -> bool:
     if kind in (float, bool):  # ONNX spells a flag as an integer.
         return isinstance(value, int | float)
     if kind is registry.Subgraph:
-        return isinstance(value, Graph)
+        return isinstance(value, OnnxGraph)
     if kind in (typing.Any, inspect.Parameter.empty) or not isinstance(kind, type):
         return True
     return isinstance(value, kind)

@@ -31,7 +31,7 @@ from onnc_wasm.lower.ops.quantization import (
 from onnc_wasm.lower.quantized import products
 from onnc_wasm.lower.quantized.grid import BYTES, Grid
 from onnc_wasm.lower.quantized.stored import Stored
-from onnc_wasm.reader.model import Node
+from onnc_wasm.reader.model import OnnxNode
 
 DOMAIN = "com.microsoft"
 _OPSET = 17
@@ -45,7 +45,7 @@ contributed("DequantizeLinear")(dequantize_linear)
 
 
 def standard(
-    node: Node, name: str, *inputs: Tensor, opset: int = _OPSET, **attributes: Any
+    node: OnnxNode, name: str, *inputs: Tensor, opset: int = _OPSET, **attributes: Any
 ) -> Tensor:
     """Lowers an operator of ONNX's own, as a part of `node`."""
     if not isinstance(opset, int) or not 0 < opset <= onnx.defs.onnx_opset_version():
@@ -74,7 +74,7 @@ def _unary(name: str) -> None:
         y_scale: Tensor,
         y_zero: Tensor | None = None,
         *,
-        node: Node,
+        node: OnnxNode,
         **attributes: Any,
     ) -> Tensor:
         attributes = {"axis": -1} | attributes if name == "Softmax" else attributes
@@ -96,7 +96,7 @@ def _binary(name: str) -> None:
         y_scale: Tensor,
         y_zero: Tensor | None = None,
         *,
-        node: Node,
+        node: OnnxNode,
     ) -> Tensor:
         real = standard(node, name, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
         return requantized(real, y_scale, y_zero, a.dtype)
@@ -110,7 +110,7 @@ _binary("Mul")
 
 @contributed("QLinearConcat")
 def qlinear_concat(
-    y_scale: Tensor, y_zero: Tensor, *triples: Tensor | None, axis: int, node: Node
+    y_scale: Tensor, y_zero: Tensor, *triples: Tensor | None, axis: int, node: OnnxNode
 ) -> Tensor:
     if not triples or len(triples) % 3:
         raise Error("each part must come with a scale and a zero point")
@@ -130,7 +130,7 @@ def qlinear_where(
     z_scale: Tensor,
     z_zero: Tensor,
     *,
-    node: Node,
+    node: OnnxNode,
 ) -> Tensor:
     real = standard(node, "Where", condition, _real(x, x_scale, x_zero), _real(y, y_scale, y_zero))
     return requantized(real, z_scale, z_zero)
@@ -197,7 +197,7 @@ def matmul_n_bits(
     bits: int = 4,
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
-    node: Node,
+    node: OnnxNode,
 ) -> Tensor:
     """`accuracy_level` permits less than float32 arithmetic, and that is all that is used."""
     if groups is not None:
@@ -234,7 +234,7 @@ def gather_block_quantized(
     block_size: int = 128,
     gather_axis: int = 0,
     quantize_axis: int = 1,
-    node: Node,
+    node: OnnxNode,
 ) -> Tensor:
     """As for Gather, an index out of range is a fault. onnxruntime gives zeros for it."""
     if data.dtype == UINT8:

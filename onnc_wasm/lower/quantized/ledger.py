@@ -9,7 +9,7 @@ from typing import Protocol
 
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.quantized.grid import Grid
-from onnc_wasm.reader.model import Node
+from onnc_wasm.reader.model import OnnxNode
 
 _NAMES_SHOWN = 3
 
@@ -63,7 +63,7 @@ def rounds_floats() -> bool:
     return _current.get().rounds_floats
 
 
-def fell_back(node: Node) -> None:
+def fell_back(node: OnnxNode) -> None:
     _current.get().fallbacks[node.operator][node.name] = None
 
 

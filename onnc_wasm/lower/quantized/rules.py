@@ -20,7 +20,7 @@ from onnc_wasm.lower.quantized import ledger, products, weight_only
 from onnc_wasm.lower.quantized.grid import Grid
 from onnc_wasm.lower.quantized.stored import Stored, stored_form
 from onnc_wasm.lower.quantized.sums import Sums
-from onnc_wasm.reader.model import Node
+from onnc_wasm.reader.model import OnnxNode
 
 # These need no rule. With the conversions around them, they fuse into one vector loop that reads
 # and writes 8-bit values.
@@ -33,7 +33,7 @@ class _Use:
     """A node that has been lowered in float."""
 
     lowering: Lowering
-    node: Node
+    node: OnnxNode
     inputs: Sequence[Tensor | None]
     results: list[Tensor]
 
@@ -54,7 +54,7 @@ _Rule: TypeAlias = Callable[[_Use], _Outcome]
 _rules: dict[str, _Rule] = {}
 
 
-def lower(lowering: Lowering, node: Node, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+def lower(lowering: Lowering, node: OnnxNode, inputs: Sequence[Tensor | None]) -> list[Tensor]:
     forms = [ledger.form_of(tensor) for tensor in inputs]
     if not any(forms):
         return lowering(node, inputs)

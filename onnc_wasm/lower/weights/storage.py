@@ -11,13 +11,13 @@ from onnc_wasm.ir.primitives import Block, Map, Step, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.view import Buffer, View
 from onnc_wasm.lower.kernels.nests import map_call
-from onnc_wasm.reader import model as onnx_model
+from onnc_wasm.reader.model import OnnxGraph
 
 # With fewer elements, the call that widens them takes more bytes than it saves.
 LEAST_ELEMENTS = 256
 
 
-def halves_in(graph: onnx_model.Graph) -> list[DType]:
+def halves_in(graph: OnnxGraph) -> list[DType]:
     """The 16-bit float types in which a model holds constants."""
     nodes = list(graph.walk())
     graphs = [graph, *(subgraph for node in nodes for subgraph in node.subgraphs)]
