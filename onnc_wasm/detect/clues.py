@@ -7,12 +7,10 @@ import onnx
 from onnx import numpy_helper
 
 from onnc_wasm.formats.arrays import Array
+from onnc_wasm.reader.model import MOVING
 
 # Operators that move or retype values and leave their size alone.
-_CARRIERS = {
-    "Cast", "Concat", "Gather", "Identity", "Pad", "Reshape", "Resize", "Slice", "Split", "Squeeze",
-    "Transpose", "Unsqueeze",
-}  # fmt: skip
+_CARRIERS = MOVING | {"Cast", "Concat", "Pad", "Resize"}
 
 # A graph that takes 0-255 divides by 255, 128 or a deviation near 58, or subtracts a mean near
 # 110. One that takes 0-1 has no constant anywhere near these.

@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from onnx import NodeProto
 
 from onnc_wasm.quantize.network import LAYERS, Network, attribute, is_standard
+from onnc_wasm.reader.model import REARRANGING
 
-_MOVING = {
-    *("MaxPool", "GlobalMaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"),
-    *("Slice", "Split", "Gather", "Identity", "Dropout", "DepthToSpace", "SpaceToDepth"),
-}
+_MOVING = REARRANGING | {"Gather", "Dropout", "MaxPool", "GlobalMaxPool"}
 _CLAMPING = {"Relu", "Clip"}
 _OF_ONE_INPUT = {*_CLAMPING, "AveragePool", "GlobalAveragePool", "BatchNormalization"}
 _ARITHMETIC = {*LAYERS, "Add", "Sum", "Mul", "BatchNormalization"}

@@ -1,4 +1,4 @@
-"""Turns ONNX's protobuf messages into a OnnxModel."""
+"""Turns ONNX's protobuf messages into an OnnxModel."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace

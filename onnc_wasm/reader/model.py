@@ -13,6 +13,14 @@ from onnc_wasm.ir.sizes import Shape
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # Domain, name and overload.
 
+# The operators that only move data: their results hold nothing but values of their first input.
+# Those that never copy,
+VIEWING = frozenset({"Expand", "Identity", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"})
+# also those that may,
+REARRANGING = VIEWING | {"DepthToSpace", "Flatten", "Reshape", "SpaceToDepth", "Tile"}
+# and also those whose second input picks the values.
+MOVING = REARRANGING | {"Compress", "Gather", "GatherElements", "GatherND"}
+
 
 def domain_of(name: str) -> str:
     """The standard domain has two names."""

@@ -13,12 +13,13 @@ from onnc_wasm.ir.dtypes import FLOAT32, HALVES, DType
 from onnc_wasm.ir.view import Buffer
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes import schema
-from onnc_wasm.reader.model import OnnxNode
+from onnc_wasm.reader.model import VIEWING, OnnxNode
 
 # These see halves as they are: they read the type itself, or only pick values out.
 _TYPE_READERS = {"Cast", "CastLike", "BitCast", "EyeLike", "QuantizeLinear", "DequantizeLinear"}
 _PICKERS = {
-    *("Identity", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Split", "Expand", "Gather"),
+    *VIEWING,
+    "Gather",
     *("SequenceConstruct", "SequenceInsert", "SplitToSequence", "Optional", "OptionalGetElement"),
 }
 

@@ -9,16 +9,10 @@ import onnx
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.lower.algebra.tensor import Tensor
-from onnc_wasm.reader.model import OnnxNode
+from onnc_wasm.reader.model import MOVING, OnnxNode
 
 # These only move the elements of their first input, so they may as well move indices.
-_MOVERS = frozenset(
-    {
-        *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
-        *("Slice", "Split", "Gather", "GatherElements", "GatherND", "Compress"),
-        "ai.onnx.ml.ArrayFeatureExtractor",
-    }
-)
+_MOVERS = MOVING | {"ai.onnx.ml.ArrayFeatureExtractor"}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from onnc_wasm.lower.quantized import ledger, products, weight_only
 from onnc_wasm.lower.quantized.grid import Grid
 from onnc_wasm.lower.quantized.stored import Stored, stored_form
 from onnc_wasm.lower.quantized.sums import Sums
-from onnc_wasm.reader.model import OnnxNode
+from onnc_wasm.reader.model import REARRANGING, OnnxNode
 
 # These need no rule. With the conversions around them, they fuse into one vector loop that reads
 # and writes 8-bit values.
@@ -136,8 +136,7 @@ def _clamp(use: _Use) -> Tensor | None:
     return ledger.remember(use.results[0], sums.clamped(*clamped.array.tolist()))
 
 
-@_rule("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Expand", "Tile")
-@_rule("DepthToSpace", "SpaceToDepth")
+@_rule(*REARRANGING - {"Identity", "Transpose"})
 def _move(use: _Use) -> _Outcome:
     x = stored_form(use.inputs[0])
     if x is None or not x.grid.is_single:
