@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from onnc_wasm.codegen.expressions import c_type
 from onnc_wasm.errors import Error
-from onnc_wasm.ir.call import Argument, Call, Routine
+from onnc_wasm.ir.call import Argument, KernelCall, Routine
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower.algebra import tensor, trace
 from onnc_wasm.lower.algebra.arrange import concat, contiguous, reshape
@@ -68,7 +68,7 @@ class CFunction:
         }
         types = [_pointer(result) for result in results] + [_parameter(x) for x in arguments]
         routine = self._routine(dict(zip([*written, *read], types, strict=True)))
-        trace.emit(Call(routine, written, read, self.name))
+        trace.emit(KernelCall(routine, written, read, self.name))
         return results
 
     def _routine(self, fields: dict[str, str]) -> Routine:
@@ -77,8 +77,8 @@ class CFunction:
         name = f"call_{self.name}_{hashlib.sha256(members.encode()).hexdigest()[:8]}"
         adapter = (
             f"typedef struct {{\n{members}}} onnc_{name}_args;\n\n"
-            f"static void onnc_{name}(const onnc_{name}_args *args, const onnc_share *share) {{\n"
-            "  (void)share;\n"
+            f"static void onnc_{name}(const onnc_{name}_args *args, const onnc_task *task) {{\n"
+            "  (void)task;\n"
             f"  {self.name}({', '.join(f'args->{field}' for field in fields)});\n"
             "}\n"
         )

@@ -21,11 +21,11 @@
 
 #ifdef ONNC_TALLIES
 #include "tally.h"
-#define ALONE(number) onnc_tally(number, call_##number)
-#define SPREAD(number) ALONE(number)
+#define ONNC_SERIAL(number) onnc_tally(number, call_##number)
+#define ONNC_PARALLEL(number) ONNC_SERIAL(number)
 #else
-#define ALONE(number) onnc_alone(call_##number)
-#define SPREAD(number) onnc_spread(call_##number)
+#define ONNC_SERIAL(number) onnc_run_serial(call_##number)
+#define ONNC_PARALLEL(number) onnc_run_parallel(call_##number)
 #endif
 
 #define REQUIRE(least, value, most, fault)                                                         \

@@ -1,4 +1,4 @@
-/* What every kernel relies on: faults, and the sharing of work between threads. */
+/* What every kernel relies on: faults, and the division of work between threads. */
 #ifndef ONNC_H
 #define ONNC_H
 
@@ -12,7 +12,7 @@
 #define ONNC_INTERNAL
 #endif
 
-/* The most threads that may share one call. */
+/* The most threads that may work on one call. */
 #ifndef ONNC_THREADS
 #define ONNC_THREADS 1
 #endif
@@ -43,23 +43,23 @@ ONNC_INTERNAL bool onnc_faulted(void);
 typedef struct {
   int32_t index, count;
   void *scratch;
-} onnc_share;
+} onnc_task;
 
-typedef void onnc_call(const onnc_share *share);
+typedef void onnc_call(const onnc_task *task);
 
-/* Runs a call whole on this thread, or in parts on all threads. Both return when it is done. */
-ONNC_INTERNAL void onnc_alone(onnc_call *call);
-ONNC_INTERNAL void onnc_spread(onnc_call *call);
+/* Runs a call whole on this thread, or as tasks on all threads. Both return when it is done. */
+ONNC_INTERNAL void onnc_run_serial(onnc_call *call);
+ONNC_INTERNAL void onnc_run_parallel(onnc_call *call);
 
 typedef struct {
   int32_t begin, end;
 } onnc_range;
 
-/* The units of work, out of `total`, that fall to a share. */
-ONNC_INLINE onnc_range onnc_range_of(const onnc_share *share, int32_t total) {
+/* The units of work, out of `total`, that fall to a task. */
+ONNC_INLINE onnc_range onnc_range_of(const onnc_task *task, int32_t total) {
   if (ONNC_THREADS == 1) return (onnc_range){0, total};
-  return (onnc_range){(int32_t)((int64_t)total * share->index / share->count),
-                      (int32_t)((int64_t)total * (share->index + 1) / share->count)};
+  return (onnc_range){(int32_t)((int64_t)total * task->index / task->count),
+                      (int32_t)((int64_t)total * (task->index + 1) / task->count)};
 }
 
 ONNC_INLINE int32_t onnc_min(int32_t a, int32_t b) { return a < b ? a : b; }

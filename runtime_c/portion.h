@@ -15,16 +15,16 @@ typedef struct {
 
 /* What a share takes of `count` products, with columns in whole units. Dividing the longer side
    lets each thread read only its own part of the larger operand. */
-ONNC_INLINE onnc_portion onnc_portion_in(const onnc_share *share, int32_t count, int32_t rows,
+ONNC_INLINE onnc_portion onnc_portion_in(const onnc_task *task, int32_t count, int32_t rows,
                                          int32_t columns, int32_t unit) {
   onnc_portion portion = {{0, count}, {0, rows}, {0, columns}};
   if (ONNC_THREADS == 1) return portion;
-  if (count % share->count == 0 && rows < count * columns) {
-    portion.products = onnc_range_of(share, count);
+  if (count % task->count == 0 && rows < count * columns) {
+    portion.products = onnc_range_of(task, count);
   } else if (rows >= columns) {
-    portion.rows = onnc_range_of(share, rows);
+    portion.rows = onnc_range_of(task, rows);
   } else {
-    const onnc_range units = onnc_range_of(share, onnc_ceil_div(columns, unit));
+    const onnc_range units = onnc_range_of(task, onnc_ceil_div(columns, unit));
     portion.columns.begin = onnc_min(units.begin * unit, columns);
     portion.columns.end = onnc_min(units.end * unit, columns);
   }

@@ -17,7 +17,7 @@ __attribute__((unused)) ONNC_NOINLINE void onnc_tally(int32_t number, onnc_call 
   enum { MONOTONIC = 1 };
   uint64_t start, end;
   wasi_clock_time_get(MONOTONIC, 0, &start);
-  onnc_alone(call);
+  onnc_run_serial(call);
   wasi_clock_time_get(MONOTONIC, 0, &end);
   tallies[number].nanoseconds += end - start;
   tallies[number].turns++;

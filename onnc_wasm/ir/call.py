@@ -14,7 +14,7 @@ from onnc_wasm.ir.view import Buffer, View
 
 @dataclass(frozen=True)
 class Routine:
-    """A kernel of the runtime: `onnc_NAME(const onnc_NAME_args *, const onnc_share *)`."""
+    """A kernel of the runtime: `onnc_NAME(const onnc_NAME_args *, const onnc_task *)`."""
 
     name: str
     header: str
@@ -63,7 +63,7 @@ class Slices(HoldsViews):
 
     index: Symbol
     count: Size
-    calls: tuple[Call, ...]
+    calls: tuple[KernelCall, ...]
     private_bytes: int  # At the start of scratch. The calls' own scratch follows.
 
 
@@ -85,7 +85,7 @@ Argument: TypeAlias = (
 
 
 @dataclass(frozen=True)
-class Call(Primitive):
+class KernelCall(Primitive):
     """Runs a kernel on `arguments` and `outputs`, which are the fields of its struct."""
 
     kernel: Routine | Nest | Slices
@@ -93,12 +93,12 @@ class Call(Primitive):
     arguments: dict[str, Argument]
     label: str  # What it does, for people.
     flops: Size = 0  # Of the plain algorithm.
-    spread: bool = False  # Worth dividing between threads.
+    parallel: bool = False  # Worth dividing between threads.
     scratch_bytes: int = 0  # For each thread.
     overwrites: tuple[Buffer, ...] = ()  # Inputs that its one output may lie exactly over.
 
     @property
-    def parts(self) -> tuple[Call, ...]:
+    def parts(self) -> tuple[KernelCall, ...]:
         """The calls of routines and nests that it comes down to."""
         return self.kernel.calls if isinstance(self.kernel, Slices) else (self,)
 

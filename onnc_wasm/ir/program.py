@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Block, Step, walk
 from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import Buffer, View
@@ -60,7 +60,7 @@ class Program:
     scratch_bytes: int  # For each thread, beside the block.
 
     @property
-    def calls(self) -> list[tuple[Step, Call]]:
+    def calls(self) -> list[tuple[Step, KernelCall]]:
         """Those of the setup, then those of a run."""
         steps = walk([*self.setup, *self.graph.steps])
-        return [(step, step.primitive) for step in steps if isinstance(step.primitive, Call)]
+        return [(step, step.primitive) for step in steps if isinstance(step.primitive, KernelCall)]

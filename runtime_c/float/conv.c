@@ -89,15 +89,15 @@ static void conv_gather(const onnc_layer *layer, float *to, int32_t depth, const
   }
 }
 
-ONNC_INTERNAL void onnc_conv(const onnc_conv_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_conv(const onnc_conv_args *args, const onnc_task *task) {
   const onnc_layer *layer = &args->layer;
   const onnc_geometry *g = &layer->geometry;
   const int32_t depth = g->kernel[0] * g->kernel[1] * g->kernel[2] * layer->inputs;
   const int32_t pixels = onnc_line_count(g) * g->output[ONNC_WIDTH];
-  const onnc_portion mine = onnc_portion_of(share, layer->groups, pixels, layer->outputs);
+  const onnc_portion mine = onnc_portion_of(task, layer->groups, pixels, layer->outputs);
   for (int32_t group = mine.products.begin; group < mine.products.end; group++) {
     const onnc_product whole = {
-        .left = share->scratch,
+        .left = task->scratch,
         .right = layer->weights + group * onnc_strip_floats(depth, layer->outputs),
         .bias = onnc_pixel(&layer->bias, 0, group),
         .residual = onnc_pixel(&layer->residual, 0, group),
@@ -109,7 +109,7 @@ ONNC_INTERNAL void onnc_conv(const onnc_conv_args *args, const onnc_share *share
     };
     for (onnc_range rows = mine.rows; rows.begin < mine.rows.end; rows.begin = rows.end) {
       rows.end = rows.begin + onnc_even_block(mine.rows.end - rows.begin, args->staged_rows);
-      conv_gather(layer, share->scratch, depth, layer->source + group * layer->source_group, rows);
+      conv_gather(layer, task->scratch, depth, layer->source + group * layer->source_group, rows);
       onnc_product part = onnc_part_of(whole, rows, mine.columns);
       part.left_row = depth;
       onnc_gemm(&part);

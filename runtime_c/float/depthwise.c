@@ -250,16 +250,15 @@ static void depthwise_band(const onnc_depthwise_args *args, float *band, int32_t
   }
 }
 
-ONNC_INTERNAL void onnc_depthwise(const onnc_depthwise_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_depthwise(const onnc_depthwise_args *args, const onnc_task *task) {
   const onnc_geometry *g = &args->layer.geometry;
   const int32_t height = g->output[ONNC_HEIGHT];
   const int32_t bands = onnc_ceil_div(height, args->band_rows);
   const int32_t slices = onnc_ceil_div(args->layer.groups * args->layer.inputs, BAND_CHANNELS);
-  const onnc_range mine = onnc_range_of(share, g->batch * bands * slices);
+  const onnc_range mine = onnc_range_of(task, g->batch * bands * slices);
   for (int32_t unit = mine.begin; unit < mine.end; unit++) {
     const int32_t band = unit / slices % bands;
     const onnc_range rows = {band * height / bands, (band + 1) * height / bands};
-    depthwise_band(args, share->scratch, unit / slices / bands, rows,
-                   unit % slices * BAND_CHANNELS);
+    depthwise_band(args, task->scratch, unit / slices / bands, rows, unit % slices * BAND_CHANNELS);
   }
 }

@@ -37,9 +37,9 @@ ONNC_INLINE onnc_product onnc_part_of(onnc_product p, onnc_range rows, onnc_rang
   return p;
 }
 
-ONNC_INLINE onnc_portion onnc_portion_of(const onnc_share *share, int32_t count, int32_t rows,
+ONNC_INLINE onnc_portion onnc_portion_of(const onnc_task *task, int32_t count, int32_t rows,
                                          int32_t columns) {
-  return onnc_portion_in(share, count, rows, columns, 2 * ONNC_LANES);
+  return onnc_portion_in(task, count, rows, columns, 2 * ONNC_LANES);
 }
 
 #endif

@@ -33,7 +33,7 @@ typedef struct {
   onnc_matrices source;
   int32_t batch[2], depth, columns;
 } onnc_pack_args;
-ONNC_INTERNAL void onnc_pack(const onnc_pack_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_pack(const onnc_pack_args *args, const onnc_task *task);
 
 /* output = finish(prologue(left) @ right + bias + residual), with `right` in strips. */
 typedef struct {
@@ -46,7 +46,7 @@ typedef struct {
   } prologue;
   int32_t staged_rows; /* If not 0, `left` passes through scratch, this many rows at a time. */
 } onnc_matmul_args;
-ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_task *task);
 
 /* Values for each output pixel, group and channel. `data` is NULL for absent ones. */
 typedef struct {
@@ -74,7 +74,7 @@ typedef struct {
   onnc_layer layer;
   int32_t staged_rows;
 } onnc_conv_args;
-ONNC_INTERNAL void onnc_conv(const onnc_conv_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_conv(const onnc_conv_args *args, const onnc_task *task);
 
 /* The inner loops of the next two kernels are arguments, so a module holds only those it uses. */
 struct onnc_depthwise_row;
@@ -99,7 +99,7 @@ typedef struct {
   onnc_depthwise_loop *compute;
   int32_t band_rows, run_length, run_step;
 } onnc_depthwise_args;
-ONNC_INTERNAL void onnc_depthwise(const onnc_depthwise_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_depthwise(const onnc_depthwise_args *args, const onnc_task *task);
 
 /* A square kernel at stride 1, with channels in fours, by tiles of `tile` x `tile` outputs. */
 typedef struct {
@@ -108,7 +108,7 @@ typedef struct {
   onnc_winograd_transform *read, *write;
   int32_t tile, block_tiles, block_columns;
 } onnc_winograd_args;
-ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_task *task);
 
 /* Turns the weights of onnc_conv into those of onnc_winograd. */
 typedef struct {
@@ -117,7 +117,7 @@ typedef struct {
   int32_t side, groups, inputs, outputs, tile, block_columns;
 } onnc_winograd_filters_args;
 ONNC_INTERNAL void onnc_winograd_filters(const onnc_winograd_filters_args *args,
-                                         const onnc_share *share);
+                                         const onnc_task *task);
 
 typedef enum { ONNC_POOL_MAX, ONNC_POOL_SUM, ONNC_POOL_AVERAGE } onnc_pool_kind;
 
@@ -128,6 +128,6 @@ typedef struct {
   int32_t channels, output_pixel;
   onnc_pool_kind kind;
 } onnc_pool_args;
-ONNC_INTERNAL void onnc_pool(const onnc_pool_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_pool(const onnc_pool_args *args, const onnc_task *task);
 
 #endif

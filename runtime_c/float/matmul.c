@@ -45,9 +45,9 @@ static void matmul_stage(const onnc_matmul_args *args, int32_t index, onnc_produ
   part->left_row = depth;
 }
 
-ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_task *task) {
   const int32_t *grid = args->batch;
-  const onnc_portion mine = onnc_portion_of(share, grid[0] * grid[1], args->rows, args->columns);
+  const onnc_portion mine = onnc_portion_of(task, grid[0] * grid[1], args->rows, args->columns);
   for (int32_t index = mine.products.begin; index < mine.products.end; index++) {
     const onnc_product whole = {
         .left = onnc_matrix(&args->left, grid, index),
@@ -65,7 +65,7 @@ ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_share *s
       const int32_t left = mine.rows.end - rows.begin;
       rows.end = rows.begin + (args->staged_rows ? onnc_even_block(left, args->staged_rows) : left);
       onnc_product part = onnc_part_of(whole, rows, mine.columns);
-      if (args->staged_rows) matmul_stage(args, index, &part, share->scratch);
+      if (args->staged_rows) matmul_stage(args, index, &part, task->scratch);
       onnc_gemm(&part);
     }
   }

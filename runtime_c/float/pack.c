@@ -30,10 +30,10 @@ static void pack_strip(float *strip, const float *source, const onnc_matrices *s
   }
 }
 
-ONNC_INTERNAL void onnc_pack(const onnc_pack_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_pack(const onnc_pack_args *args, const onnc_task *task) {
   const onnc_matrices *source = &args->source;
   const int32_t strips = onnc_ceil_div(args->columns, ONNC_LANES);
-  const onnc_range mine = onnc_range_of(share, args->batch[0] * args->batch[1] * strips);
+  const onnc_range mine = onnc_range_of(task, args->batch[0] * args->batch[1] * strips);
   for (int32_t strip = mine.begin; strip < mine.end; strip++) {
     const int32_t matrix = strip / strips, column = strip % strips * ONNC_LANES;
     const float *from = onnc_matrix(source, args->batch, matrix) + column * source->column;

@@ -244,7 +244,7 @@ static void winograd_block(const winograd_job *job, onnc_range tiles, onnc_range
   }
 }
 
-ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_task *task) {
   const onnc_layer *layer = &args->layer;
   const onnc_geometry *g = &layer->geometry;
   winograd_job job = {
@@ -252,7 +252,7 @@ ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_shar
       .points = args->tile + g->kernel[ONNC_WIDTH] - 1,
       .tiles_down = onnc_ceil_div(g->output[ONNC_HEIGHT], args->tile),
       .tiles_across = onnc_ceil_div(g->output[ONNC_WIDTH], args->tile),
-      .inputs = share->scratch,
+      .inputs = task->scratch,
       .input_plane = args->block_tiles * layer->inputs + PLANE_GAP,
       .product_plane = args->block_tiles * args->block_columns + PLANE_GAP,
   };
@@ -263,9 +263,9 @@ ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_shar
 
   /* Threads that divide the columns each transform all inputs, so they prefer to divide tiles. */
   const int32_t tiles = g->batch * job.tiles_down * job.tiles_across;
-  onnc_portion mine = onnc_portion_of(share, layer->groups, tiles, layer->outputs);
-  if (tiles >= 10 * share->count) {
-    mine = (onnc_portion){{0, layer->groups}, onnc_range_of(share, tiles), {0, layer->outputs}};
+  onnc_portion mine = onnc_portion_of(task, layer->groups, tiles, layer->outputs);
+  if (tiles >= 10 * task->count) {
+    mine = (onnc_portion){{0, layer->groups}, onnc_range_of(task, tiles), {0, layer->outputs}};
   }
   if (mine.columns.begin == mine.columns.end) return;
   for (job.group = mine.products.begin; job.group < mine.products.end; job.group++) {

@@ -55,9 +55,9 @@ ONNC_NOINLINE void filters_any_strip(const onnc_winograd_filters_args *args, flo
 }
 
 ONNC_INTERNAL void onnc_winograd_filters(const onnc_winograd_filters_args *args,
-                                         const onnc_share *share) {
+                                         const onnc_task *task) {
   const int32_t points = args->tile + args->side - 1, inputs = args->inputs;
-  const onnc_range mine = onnc_range_of(share, args->groups * args->outputs / ONNC_LANES);
+  const onnc_range mine = onnc_range_of(task, args->groups * args->outputs / ONNC_LANES);
   for (int32_t strip = mine.begin; strip < mine.end; strip++) {
     const int32_t filter = strip * ONNC_LANES, column = filter % args->outputs;
     const int32_t within = column % args->block_columns;

@@ -33,7 +33,7 @@ ONNC_INTERNAL bool onnc_is_ready(void);
 /* Whether `model->weights` holds the file that was built with this model, undamaged. */
 ONNC_INTERNAL onnc_status onnc_check_weights(const onnc_model *model);
 
-/* Calls `work`, which may spread calls over threads, and returns its first fault. */
+/* Calls `work`, which may run calls in parallel, and returns its first fault. */
 ONNC_INTERNAL onnc_status onnc_attempt(void (*work)(void));
 
 /* Whether a worker has died. One that only seemed dead might still write, so this lasts. */

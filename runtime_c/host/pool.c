@@ -67,7 +67,7 @@ static void work_on_unclaimed_parts(int32_t thread) {
         left & (((1u << ONNC_PARTS_PER_THREAD) - 1) << thread * ONNC_PARTS_PER_THREAD);
     const int32_t part = own ? __builtin_ctz(own) : 31 - __builtin_clz(left);
     if (!atomic_compare_exchange_strong(&unclaimed.value, &left, left & ~(1 << part))) continue;
-    current_call(&(onnc_share){part, part_count, scratch});
+    current_call(&(onnc_task){part, part_count, scratch});
     if (--unfinished.value == 0) wake(&unfinished);
   }
 }
@@ -82,13 +82,13 @@ static void wait_for_unfinished_parts(void) {
   }
 }
 
-void onnc_alone(onnc_call *call) {
-  if (!lost) call(&(onnc_share){.index = 0, .count = 1, .scratch = onnc_the_model()->scratch});
+void onnc_run_serial(onnc_call *call) {
+  if (!lost) call(&(onnc_task){.index = 0, .count = 1, .scratch = onnc_the_model()->scratch});
 }
 
-void onnc_spread(onnc_call *call) {
+void onnc_run_parallel(onnc_call *call) {
   if (thread_count == 1 || lost) {
-    onnc_alone(call);
+    onnc_run_serial(call);
     return;
   }
   current_call = call;

@@ -103,7 +103,7 @@ static void patch_gather(const patch_format *format, int16_t *to, const uint8_t 
   }
 }
 
-ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_task *task) {
   const onnc_int8_layer *layer = &args->layer;
   const onnc_geometry *g = &layer->geometry;
   /* An odd depth leaves a value in each row as scratch had it, and that meets weights of 0. */
@@ -120,18 +120,18 @@ ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_sh
   };
   const int32_t pixels = onnc_line_count(g) * g->output[ONNC_WIDTH];
   const onnc_portion mine =
-      onnc_portion_in(share, layer->groups, pixels, layer->outputs, ONNC_PANEL);
+      onnc_portion_in(task, layer->groups, pixels, layer->outputs, ONNC_PANEL);
   for (int32_t group = mine.products.begin; group < mine.products.end; group++) {
     const uint8_t *source = (const uint8_t *)layer->source.data + group * layer->source.group;
     for (onnc_range rows = mine.rows; rows.begin < mine.rows.end; rows.begin = rows.end) {
       rows.end = rows.begin + onnc_even_pairs(mine.rows.end - rows.begin, args->staged_rows);
-      patch_gather(&format, share->scratch, source, rows);
+      patch_gather(&format, task->scratch, source, rows);
       for (int32_t column = mine.columns.begin; column < mine.columns.end; column += ONNC_PANEL) {
         onnc_int8_sink sink;
         onnc_open_sink(&sink, &args->output, &args->finish, group, column, layer->outputs);
         const int32_t panel = group * panels + column / ONNC_PANEL;
         const onnc_int8_product product = {
-            .left = share->scratch,
+            .left = task->scratch,
             .panel = (const int8_t *)layer->weights + panel * panel_bytes,
             .output = sink.data + rows.begin * sink.pixel_bytes,
             .rows = rows.end - rows.begin,

@@ -109,19 +109,19 @@ static void taps_prepare(const taps_job *job, const onnc_int8_depthwise_args *ar
 }
 
 ONNC_INTERNAL void onnc_int8_depthwise(const onnc_int8_depthwise_args *args,
-                                       const onnc_share *share) {
+                                       const onnc_task *task) {
   _Static_assert(sizeof(onnc_int8_sink) <= 240, "kernels/integer.py allows for no more scratch");
   const onnc_int8_layer *layer = &args->layer;
   const onnc_geometry *g = &layer->geometry;
   const int32_t panels = onnc_ceil_div(layer->groups, ONNC_PANEL);
-  taps_job job = {.layer = layer, .sinks = share->scratch};
+  taps_job job = {.layer = layer, .sinks = task->scratch};
   job.taps = g->kernel[0] * g->kernel[1] * g->kernel[2];
   job.pairs = onnc_ceil_div(job.taps, 2);
   job.padding = (uint8_t *)(job.sinks + panels);
   job.inner_taps = (intptr_t *)(job.padding + panels * ONNC_PANEL);
   job.edge_taps = job.inner_taps + job.taps + 1;
   taps_prepare(&job, args);
-  const onnc_range mine = onnc_range_of(share, onnc_line_count(g));
+  const onnc_range mine = onnc_range_of(task, onnc_line_count(g));
   for (int32_t line = mine.begin; line < mine.end; line++) {
     (layer->source.is_signed ? taps_signed_line : taps_unsigned_line)(&job, line);
   }

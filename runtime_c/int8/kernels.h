@@ -39,7 +39,7 @@ typedef struct {
   int32_t matrices, depth, columns;
   int32_t step[3], zero_step[3];
 } onnc_int8_pack_args;
-ONNC_INTERNAL void onnc_int8_pack(const onnc_int8_pack_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_int8_pack(const onnc_int8_pack_args *args, const onnc_task *task);
 
 /* A convolution of `groups` times `inputs` channels into as many times `outputs`. The weights are
    the panels that gemm.h describes. */
@@ -58,7 +58,7 @@ typedef struct {
   onnc_int8_layer layer;
   int32_t staged_rows;
 } onnc_int8_conv_args;
-ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_task *task);
 
 /* One channel a group. The weights are wide panels of a tap x group matrix. */
 typedef struct {
@@ -66,8 +66,7 @@ typedef struct {
   onnc_int8_finish finish;
   onnc_int8_layer layer;
 } onnc_int8_depthwise_args;
-ONNC_INTERNAL void onnc_int8_depthwise(const onnc_int8_depthwise_args *args,
-                                       const onnc_share *share);
+ONNC_INTERNAL void onnc_int8_depthwise(const onnc_int8_depthwise_args *args, const onnc_task *task);
 
 /* 3x3 at stride 1, with one group and inputs in eights. No sum may reach 2^25 in size. */
 typedef struct {
@@ -76,7 +75,7 @@ typedef struct {
   onnc_int8_layer layer;
   int32_t block_tiles;
 } onnc_int8_winograd_args;
-ONNC_INTERNAL void onnc_int8_winograd(const onnc_int8_winograd_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_int8_winograd(const onnc_int8_winograd_args *args, const onnc_task *task);
 
 /* Turns the narrow panels of onnc_int8_conv into the weights of onnc_int8_winograd. */
 typedef struct {
@@ -85,7 +84,7 @@ typedef struct {
   int32_t inputs, panels;
 } onnc_int8_winograd_filters_args;
 ONNC_INTERNAL void onnc_int8_winograd_filters(const onnc_int8_winograd_filters_args *args,
-                                              const onnc_share *share);
+                                              const onnc_task *task);
 
 typedef enum { ONNC_INT8_POOL_MAX, ONNC_INT8_POOL_SUM, ONNC_INT8_POOL_AVERAGE } onnc_int8_pool_kind;
 
@@ -99,7 +98,7 @@ typedef struct {
   int32_t channels;
   onnc_int8_pool_kind kind;
 } onnc_int8_pool_args;
-ONNC_INTERNAL void onnc_int8_pool(const onnc_int8_pool_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_int8_pool(const onnc_int8_pool_args *args, const onnc_task *task);
 
 /* Floats times weights that stay packed: `output = left @ ((codes - zeros) * scales)`.
 
@@ -114,6 +113,6 @@ typedef struct {
   int32_t output_row, left_row, rows, columns, depth, block, bits, staged_columns;
 } onnc_int8_packed_matmul_args;
 ONNC_INTERNAL void onnc_int8_packed_matmul(const onnc_int8_packed_matmul_args *args,
-                                           const onnc_share *share);
+                                           const onnc_task *task);
 
 #endif

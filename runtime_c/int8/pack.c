@@ -30,10 +30,10 @@ ONNC_NOINLINE void int8_pack_panel(const onnc_int8_pack_args *args, int16_t *pan
   }
 }
 
-ONNC_INTERNAL void onnc_int8_pack(const onnc_int8_pack_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_int8_pack(const onnc_int8_pack_args *args, const onnc_task *task) {
   const int32_t panels = onnc_ceil_div(args->columns, ONNC_PANEL);
   const int32_t values = onnc_ceil_div(args->depth, 2) * ONNC_PANEL_PAIR;
-  const onnc_range mine = onnc_range_of(share, args->matrices * panels);
+  const onnc_range mine = onnc_range_of(task, args->matrices * panels);
   for (int32_t panel = mine.begin; panel < mine.end; panel++) {
     int8_pack_panel(args, args->output + panel * values, panel / panels,
                     panel % panels * ONNC_PANEL);

@@ -73,9 +73,9 @@ PACKED_FUNCTION(packed_row_4, 4, true)
 PACKED_FUNCTION(packed_row_8, 8, true)
 
 ONNC_INTERNAL void onnc_int8_packed_matmul(const onnc_int8_packed_matmul_args *args,
-                                           const onnc_share *share) {
-  float *staged = share->scratch;
-  const onnc_range pairs = onnc_range_of(share, onnc_ceil_div(args->columns, PACKED_COLUMNS));
+                                           const onnc_task *task) {
+  float *staged = task->scratch;
+  const onnc_range pairs = onnc_range_of(task, onnc_ceil_div(args->columns, PACKED_COLUMNS));
   const int32_t last = onnc_min(pairs.end * PACKED_COLUMNS, args->columns);
   for (int32_t first = pairs.begin * PACKED_COLUMNS; first < last; first += args->staged_columns) {
     const int32_t end = onnc_min(first + args->staged_columns, last);

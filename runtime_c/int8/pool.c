@@ -101,8 +101,8 @@ ONNC_NOINLINE void byte_pool_sum_line(const onnc_int8_pool_args *args, int32_t l
   byte_pool_line(args, line, false);
 }
 
-ONNC_INTERNAL void onnc_int8_pool(const onnc_int8_pool_args *args, const onnc_share *share) {
-  const onnc_range mine = onnc_range_of(share, onnc_line_count(&args->geometry));
+ONNC_INTERNAL void onnc_int8_pool(const onnc_int8_pool_args *args, const onnc_task *task) {
+  const onnc_range mine = onnc_range_of(task, onnc_line_count(&args->geometry));
   for (int32_t line = mine.begin; line < mine.end; line++) {
     (args->kind == ONNC_INT8_POOL_MAX ? byte_pool_max_line : byte_pool_sum_line)(args, line);
   }

@@ -162,15 +162,14 @@ static void exact_panel(const exact_job *job, onnc_range tiles, int32_t column) 
   }
 }
 
-ONNC_INTERNAL void onnc_int8_winograd(const onnc_int8_winograd_args *args,
-                                      const onnc_share *share) {
+ONNC_INTERNAL void onnc_int8_winograd(const onnc_int8_winograd_args *args, const onnc_task *task) {
   const onnc_int8_layer *layer = &args->layer;
   const onnc_geometry *g = &layer->geometry;
   exact_job job = {
       .args = args,
       .tiles_down = onnc_ceil_div(g->output[ONNC_HEIGHT], EXACT_TILE),
       .tiles_across = onnc_ceil_div(g->output[ONNC_WIDTH], EXACT_TILE),
-      .products = share->scratch,
+      .products = task->scratch,
       /* With a gap, so that the planes do not all share one set of the cache. */
       .input_plane = args->block_tiles * layer->inputs + 2 * ONNC_PANEL,
   };
@@ -180,9 +179,9 @@ ONNC_INTERNAL void onnc_int8_winograd(const onnc_int8_winograd_args *args,
 
   /* Threads that divide the columns each transform all inputs, so they prefer to divide tiles. */
   const int32_t tiles = g->batch * job.tiles_down * job.tiles_across;
-  onnc_portion mine = onnc_portion_in(share, 1, tiles, layer->outputs, ONNC_PANEL);
-  if (tiles >= 10 * share->count) {
-    mine = (onnc_portion){{0, 1}, onnc_range_of(share, tiles), {0, layer->outputs}};
+  onnc_portion mine = onnc_portion_in(task, 1, tiles, layer->outputs, ONNC_PANEL);
+  if (tiles >= 10 * task->count) {
+    mine = (onnc_portion){{0, 1}, onnc_range_of(task, tiles), {0, layer->outputs}};
   }
   for (onnc_range block = mine.rows; block.begin < mine.rows.end; block.begin = block.end) {
     block.end = block.begin + onnc_even_pairs(mine.rows.end - block.begin, args->block_tiles);

@@ -34,9 +34,9 @@ ONNC_NOINLINE void exact_filters_panel(int16_t *output, const int8_t *panel, int
 }
 
 ONNC_INTERNAL void onnc_int8_winograd_filters(const onnc_int8_winograd_filters_args *args,
-                                              const onnc_share *share) {
+                                              const onnc_task *task) {
   const int32_t plane = args->inputs * ONNC_PANEL;
-  const onnc_range mine = onnc_range_of(share, args->panels);
+  const onnc_range mine = onnc_range_of(task, args->panels);
   for (int32_t panel = mine.begin; panel < mine.end; panel++) {
     exact_filters_panel(args->output + panel * 36 * plane, args->filters + panel * 9 * plane,
                         plane);

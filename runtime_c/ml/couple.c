@@ -47,10 +47,10 @@ static void couple_solve(double *p, const double *q, double *qp, int32_t n) {
   }
 }
 
-ONNC_INTERNAL void onnc_couple(const onnc_couple_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_couple(const onnc_couple_args *args, const onnc_task *task) {
   const int32_t n = args->classes, pairs = n * (n - 1) / 2;
-  double *q = share->scratch;
-  const onnc_range mine = onnc_range_of(share, args->samples);
+  double *q = task->scratch;
+  const onnc_range mine = onnc_range_of(task, args->samples);
   for (int32_t sample = mine.begin; sample < mine.end; sample++) {
     couple_fill_matrix(q, args->chances + sample * pairs, n);
     couple_solve(args->output + sample * n, q, q + n * n, n);

@@ -15,9 +15,9 @@ ONNC_INLINE double forest_combine(onnc_forest_aggregate aggregate, double held, 
   return (aggregate == ONNC_FOREST_MIN ? held < vote : held > vote) ? held : vote;
 }
 
-ONNC_INTERNAL void onnc_forest(const onnc_forest_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_forest(const onnc_forest_args *args, const onnc_task *task) {
   const onnc_forest_args a = *args;
-  const onnc_range mine = onnc_range_of(share, a.samples);
+  const onnc_range mine = onnc_range_of(task, a.samples);
   const double start = a.aggregate == ONNC_FOREST_SUM ? 0 : __builtin_nan("");
   for (int32_t i = mine.begin * a.targets; i < mine.end * a.targets; i++) a.output[i] = start;
   /* One tree stays in the cache while all samples walk it. */

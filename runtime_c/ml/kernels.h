@@ -22,7 +22,7 @@ typedef struct {
   onnc_forest_aggregate aggregate;
 } onnc_forest_args;
 
-ONNC_INTERNAL void onnc_forest(const onnc_forest_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_forest(const onnc_forest_args *args, const onnc_task *task);
 
 /* The probability of each class, from the chance that the first of each pair beats the second.
    Pairs go (0, 1), (0, 2), ..., (1, 2), ... Its scratch holds classes * (classes + 1) doubles. */
@@ -32,6 +32,6 @@ typedef struct {
   int32_t samples, classes;
 } onnc_couple_args;
 
-ONNC_INTERNAL void onnc_couple(const onnc_couple_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_couple(const onnc_couple_args *args, const onnc_task *task);
 
 #endif

@@ -12,7 +12,7 @@ typedef struct {
   int32_t length;
 } onnc_places_args;
 
-ONNC_INTERNAL void onnc_places(const onnc_places_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_places(const onnc_places_args *args, const onnc_task *task);
 
 /* For each list, the places of its `count` least items, least first. An item is `width` keys,
    compared in turn. Of two equal items, the earlier is the less. */
@@ -22,7 +22,7 @@ typedef struct {
   int32_t lists, length, width, count;
 } onnc_least_args;
 
-ONNC_INTERNAL void onnc_least(const onnc_least_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_least(const onnc_least_args *args, const onnc_task *task);
 
 /* Running sums or products along the middle axis of [outer, length, inner]. */
 typedef struct {
@@ -35,7 +35,7 @@ typedef struct {
 #define ONNC_DECLARE_RUNNING(t)                                                                    \
   typedef onnc_running_args onnc_running_##t##_args;                                               \
   ONNC_INTERNAL __attribute__((unused)) void onnc_running_##t(const onnc_running_args *args,       \
-                                                              const onnc_share *share);
+                                                              const onnc_task *task);
 
 ONNC_DECLARE_RUNNING(float32)
 ONNC_DECLARE_RUNNING(float64)
@@ -53,6 +53,6 @@ typedef struct {
   const float *score_threshold; /* May be absent. */
 } onnc_suppress_args;
 
-ONNC_INTERNAL void onnc_suppress(const onnc_suppress_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_suppress(const onnc_suppress_args *args, const onnc_task *task);
 
 #endif

@@ -17,10 +17,10 @@ static inline bool least_comes_later(const void *context, int32_t a, int32_t b) 
 
 /* The heap holds the least items so far with the greatest of them on top, so that most items of a
    long list cost one comparison. Emptying it then sorts it in place. */
-ONNC_INTERNAL void onnc_least(const onnc_least_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_least(const onnc_least_args *args, const onnc_task *task) {
   const onnc_least_args a = *args;
   if (a.count == 0) return;
-  const onnc_range mine = onnc_range_of(share, a.lists);
+  const onnc_range mine = onnc_range_of(task, a.lists);
   for (int32_t number = mine.begin; number < mine.end; number++) {
     const least_list list = {a.keys + number * a.length * a.width, a.width};
     onnc_heap heap = {a.places + number * a.count, a.count, least_comes_later, &list};

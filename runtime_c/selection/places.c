@@ -1,7 +1,7 @@
 #include "selection/kernels.h"
 
-ONNC_INTERNAL void onnc_places(const onnc_places_args *args, const onnc_share *share) {
-  (void)share;
+ONNC_INTERNAL void onnc_places(const onnc_places_args *args, const onnc_task *task) {
+  (void)task;
   const onnc_places_args a = *args;
   int32_t count = 0;
   /* Writing every place, and keeping only some, leaves no branch to mispredict. */

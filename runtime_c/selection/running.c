@@ -1,9 +1,9 @@
 #include "selection/kernels.h"
 
 #define ONNC_DEFINE_RUNNING(T, t)                                                                  \
-  ONNC_INTERNAL void onnc_running_##t(const onnc_running_args *args, const onnc_share *share) {    \
+  ONNC_INTERNAL void onnc_running_##t(const onnc_running_args *args, const onnc_task *task) {      \
     const int32_t inner = args->inner, size = args->length * inner;                                \
-    const onnc_range mine = onnc_range_of(share, args->outer);                                     \
+    const onnc_range mine = onnc_range_of(task, args->outer);                                      \
     for (int32_t number = mine.begin; number < mine.end && size; number++) {                       \
       const T *x = (const T *)args->input + number * size;                                         \
       T *y = (T *)args->output + number * size;                                                    \

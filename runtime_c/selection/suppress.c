@@ -46,11 +46,11 @@ static int32_t suppress_class(const onnc_suppress_args *a, int32_t image, int32_
   return count;
 }
 
-ONNC_INTERNAL void onnc_suppress(const onnc_suppress_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_suppress(const onnc_suppress_args *args, const onnc_task *task) {
   int32_t count = 0;
   for (int32_t image = 0; image < args->images; image++) {
     for (int32_t kind = 0; kind < args->classes; kind++) {
-      count += suppress_class(args, image, kind, args->selected + 3 * count, share->scratch);
+      count += suppress_class(args, image, kind, args->selected + 3 * count, task->scratch);
     }
   }
   *args->count = count;

@@ -24,10 +24,10 @@ static double determinant_in_place(double *matrix, int32_t order) {
   return product;
 }
 
-ONNC_INTERNAL void onnc_determinant(const onnc_determinant_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_determinant(const onnc_determinant_args *args, const onnc_task *task) {
   const int32_t size = args->order * args->order;
-  double *const copy = share->scratch;
-  const onnc_range range = onnc_range_of(share, args->count);
+  double *const copy = task->scratch;
+  const onnc_range range = onnc_range_of(task, args->count);
   for (int32_t index = range.begin; index < range.end; index++) {
     for (int32_t i = 0; i < size; i++) copy[i] = args->matrices[index * size + i];
     args->output[index] = determinant_in_place(copy, args->order);

@@ -27,19 +27,19 @@ static void fourier_pass(fourier_complex *to, const fourier_complex *from,
   }
 }
 
-ONNC_INTERNAL void onnc_fourier(const onnc_fourier_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_fourier(const onnc_fourier_args *args, const onnc_task *task) {
   const int32_t length = args->length;
   int32_t radices[32], passes = 0;
   for (int32_t left = length, radix = 2; left > 1; radix++)
     for (; left % radix == 0; left /= radix) radices[passes++] = radix;
 
-  const onnc_range rows = onnc_range_of(share, args->rows);
+  const onnc_range rows = onnc_range_of(task, args->rows);
   for (int32_t row = rows.begin; row < rows.end; row++) {
     const fourier_complex *from = (const fourier_complex *)args->source + row * length;
     fourier_complex *const output = (fourier_complex *)args->output + row * length;
     output[0] = from[0]; /* All that a length of 1 needs. */
     for (int32_t pass = 0, stride = 1; pass < passes; stride *= radices[pass++]) {
-      fourier_complex *const to = (passes - pass) % 2 ? output : share->scratch;
+      fourier_complex *const to = (passes - pass) % 2 ? output : task->scratch;
       fourier_pass(to, from, (const fourier_complex *)args->roots, stride, radices[pass],
                    length / stride / radices[pass]);
       from = to;

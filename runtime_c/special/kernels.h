@@ -11,7 +11,7 @@ typedef struct {
   const double *source, *roots;
   int32_t rows, length;
 } onnc_fourier_args;
-ONNC_INTERNAL void onnc_fourier(const onnc_fourier_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_fourier(const onnc_fourier_args *args, const onnc_task *task);
 
 /* Scratch holds one matrix. */
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
   const double *matrices;
   int32_t count, order;
 } onnc_determinant_args;
-ONNC_INTERNAL void onnc_determinant(const onnc_determinant_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_determinant(const onnc_determinant_args *args, const onnc_task *task);
 
 /* Boxes of (left, top, right, bottom) in channels-last images, each to be cut into bins. */
 typedef struct {
@@ -44,12 +44,12 @@ typedef struct {
   int32_t samples;
   bool greatest, may_be_tiny;
 } onnc_roi_align_args;
-ONNC_INTERNAL void onnc_roi_align(const onnc_roi_align_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_roi_align(const onnc_roi_align_args *args, const onnc_task *task);
 
 typedef struct {
   float *output;
   onnc_regions regions;
 } onnc_roi_pool_args;
-ONNC_INTERNAL void onnc_roi_pool(const onnc_roi_pool_args *args, const onnc_share *share);
+ONNC_INTERNAL void onnc_roi_pool(const onnc_roi_pool_args *args, const onnc_task *task);
 
 #endif

@@ -64,10 +64,10 @@ static void align_bin(float *restrict output, const float *image, int32_t channe
   }
 }
 
-ONNC_INTERNAL void onnc_roi_align(const onnc_roi_align_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_roi_align(const onnc_roi_align_args *args, const onnc_task *task) {
   const onnc_regions *regions = &args->regions;
   const int32_t columns = regions->bins[1], bins = regions->bins[0] * columns;
-  const onnc_range boxes = onnc_range_of(share, regions->count);
+  const onnc_range boxes = onnc_range_of(task, regions->count);
   for (int32_t box = boxes.begin; box < boxes.end; box++) {
     const float *image = onnc_image_of(regions, box);
     if (!image) return;

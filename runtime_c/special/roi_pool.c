@@ -18,10 +18,10 @@ static onnc_range roi_pixels(const onnc_regions *regions, int32_t box, int32_t a
                       roi_within(start + __builtin_ceilf((bin + 1) * step), regions->size[axis])};
 }
 
-ONNC_INTERNAL void onnc_roi_pool(const onnc_roi_pool_args *args, const onnc_share *share) {
+ONNC_INTERNAL void onnc_roi_pool(const onnc_roi_pool_args *args, const onnc_task *task) {
   const onnc_regions *regions = &args->regions;
   const int32_t channels = regions->channels, bins = regions->bins[0] * regions->bins[1];
-  const onnc_range boxes = onnc_range_of(share, regions->count);
+  const onnc_range boxes = onnc_range_of(task, regions->count);
   for (int32_t box = boxes.begin; box < boxes.end; box++) {
     const float *image = onnc_image_of(regions, box);
     if (!image) return;

@@ -18,14 +18,14 @@ from tests.support.refusals import refused
 # Each of many short calls reads what the last one wrote, across all of its parts.
 RELAY = """
     static uint32_t cells[2][257], turn;
-    static void step(const onnc_share *share) {
-      onnc_range range = onnc_range_of(share, 257);
+    static void step(const onnc_task *task) {
+      onnc_range range = onnc_range_of(task, 257);
       for (int32_t i = range.begin; i < range.end; i++)
         cells[!turn][i] = 3 * cells[turn][256 - i] + cells[turn][i * 5 % 257] + i;
     }
     static void run(void) {
       __builtin_memcpy(cells[turn], in0, sizeof cells[0]);
-      for (int i = 0; i < 3000; i++, turn = !turn) onnc_spread(step);
+      for (int i = 0; i < 3000; i++, turn = !turn) onnc_run_parallel(step);
       __builtin_memcpy(out0, cells[turn], sizeof cells[0]);
     }
 """

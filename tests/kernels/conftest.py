@@ -9,8 +9,8 @@ def _also_under_the_sanitizers(sanitizing):
 
 
 @pytest.fixture(autouse=True)
-def _spread_every_call(monkeypatch):
-    """Small shapes then meet the division between threads too, with its empty shares."""
-    monkeypatch.setattr(policy, "SPREAD_FLOPS", 0)
-    monkeypatch.setattr(policy, "SPREAD_ELEMENTS", 0)
-    monkeypatch.setattr(nests, "SPREAD_ELEMENTS", 0)
+def _every_call_in_parallel(monkeypatch):
+    """Small shapes then meet the division between threads too, with its empty tasks."""
+    monkeypatch.setattr(policy, "MIN_PARALLEL_FLOPS", 0)
+    monkeypatch.setattr(policy, "MIN_PARALLEL_ELEMENTS", 0)
+    monkeypatch.setattr(nests, "MIN_PARALLEL_ELEMENTS", 0)

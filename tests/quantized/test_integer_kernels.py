@@ -16,9 +16,9 @@ SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
 
 
 @pytest.fixture(autouse=True)
-def _spread_every_call(monkeypatch):
-    monkeypatch.setattr(policy, "SPREAD_FLOPS", 0)
-    monkeypatch.setattr(policy, "SPREAD_ELEMENTS", 0)
+def _every_call_in_parallel(monkeypatch):
+    monkeypatch.setattr(policy, "MIN_PARALLEL_FLOPS", 0)
+    monkeypatch.setattr(policy, "MIN_PARALLEL_ELEMENTS", 0)
 
 
 def pick(random, *choices):

@@ -10,7 +10,7 @@ import models
 import onnc_wasm
 from onnc_wasm import cli, compiler
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.call import KernelCall
 from tests.support.graphs import Graph, assert_close, reference
 from tests.support.refusals import refused
 from tests.support.shared import shared
@@ -72,7 +72,9 @@ def test_work_follows_the_actual_size():
     x = g.input(1, 8, declared=["n", 8])
     y = g.Softmax(g.MatMul(g.Tanh(x), g.normal(8, 16)))
     graph = compiler.plan(g.model(y), dims={"n": (1, 512)}).graph
-    flops = sizes.total(s.primitive.flops for s in graph.steps if isinstance(s.primitive, Call))
+    flops = sizes.total(
+        s.primitive.flops for s in graph.steps if isinstance(s.primitive, KernelCall)
+    )
     (n,) = graph.given_symbols
     assert sizes.evaluate(flops, {n: 512}) == 512 * sizes.evaluate(flops, {n: 1}) > 0
 

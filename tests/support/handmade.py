@@ -78,14 +78,14 @@ def scales(seed: int = 0) -> np.ndarray:
 def scaler(name: str = "scaler", seed: int = 0) -> Source:
     """`y = x * scales(seed)` on all threads; `positive` is the values above 0 in row `row` of y."""
     body = f"""
-        static void scale(const onnc_share *share) {{
-          onnc_range range = onnc_range_of(share, sizes[0] * {WIDTH});
+        static void scale(const onnc_task *task) {{
+          onnc_range range = onnc_range_of(task, sizes[0] * {WIDTH});
           for (int32_t i = range.begin; i < range.end; i++)
             ((float *)out0)[i] = ((float *)in0)[i] * ((float *)payload)[i % {WIDTH}];
         }}
-        static void pick(const onnc_share *share) {{
+        static void pick(const onnc_task *task) {{
           int32_t row = *(int32_t *)in1;
-          sizes[1] = share->index;
+          sizes[1] = task->index;
           if (row < 0 || row >= sizes[0]) {{
             onnc_fault(ONNC_INDEX_OUT_OF_RANGE);
             return;
@@ -95,8 +95,8 @@ def scaler(name: str = "scaler", seed: int = 0) -> Source:
             if (y[i] > 0) ((float *)out1)[sizes[1]++] = y[i];
         }}
         static void run(void) {{
-          onnc_spread(scale);
-          if (!onnc_faulted()) onnc_alone(pick);
+          onnc_run_parallel(scale);
+          if (!onnc_faulted()) onnc_run_serial(pick);
         }}
     """
     return source(
@@ -131,8 +131,8 @@ def meeting() -> Source:
     body = f"""
         #if ONNC_THREADS > 1
         static int32_t begun[2];
-        static void meet(const onnc_share *share) {{
-          volatile bool is_worker = share->scratch != scratch[0];
+        static void meet(const onnc_task *task) {{
+          volatile bool is_worker = task->scratch != scratch[0];
           __atomic_store_n(&begun[is_worker], true, __ATOMIC_SEQ_CST);
           if (is_worker && *in0 == {TRAP}) __builtin_trap();
           if (is_worker && *in0 == {HANG}) __builtin_wasm_memory_atomic_wait32(sizes, 0, -1);
@@ -142,7 +142,7 @@ def meeting() -> Source:
         }}
         static void run(void) {{
           begun[0] = begun[1] = false;
-          onnc_spread(meet);
+          onnc_run_parallel(meet);
         }}
         #else
         static void run(void) {{ __builtin_trap(); }}

@@ -57,8 +57,8 @@ def check_everywhere(graph, cases, tolerance=0, **options):
     program = compiler.plan(model, **options)
     labels = [call.label for _, call in program.calls]
     if sanitized.is_on():
-        for shares in (1, sanitized.SHARES):
-            with sanitized.instantiate(program, shares=shares) as built:
+        for tasks in (1, sanitized.TASKS):
+            with sanitized.instantiate(program, tasks=tasks) as built:
                 assert_close(built.run(graph.feeds).values(), expected, tolerance)
         return labels
     source = emit(program, "model")

@@ -1,6 +1,6 @@
 /* Runs a model once under the sanitizers. sanitized.py writes what this includes and reads.
 
-   Usage: PROGRAM SHARES < weights, sizes, inputs > status, sizes, outputs */
+   Usage: PROGRAM TASKS < weights, sizes, inputs > status, sizes, outputs */
 #include <sanitizer/asan_interface.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,7 +26,7 @@ typedef struct {
 /* As floats these are NaN, so a value that was never written shows in the results. */
 enum { SOIL = 0xFF };
 
-static int32_t status, share_count;
+static int32_t status, task_count;
 
 void onnc_fault(onnc_status fault) {
   if (status == ONNC_OK) status = fault;
@@ -34,8 +34,8 @@ void onnc_fault(onnc_status fault) {
 
 bool onnc_faulted(void) { return status != ONNC_OK; }
 
-/* The shares take turns, each with new scratch memory of just the size that the call asked for. */
-static void in_shares(onnc_call *call, int32_t count) {
+/* The tasks run in order, each with new scratch memory of just the size that the call asked for. */
+static void in_tasks(onnc_call *call, int32_t count) {
   const scratch_need *need = scratch_needs;
   while (need->call != call) need++;
   for (int32_t index = 0; index < count; index++) {
@@ -43,13 +43,13 @@ static void in_shares(onnc_call *call, int32_t count) {
     if (posix_memalign(&own, 64, need->bytes)) abort();
     memset(own, SOIL, need->bytes);
     if (!need->bytes) ASAN_POISON_MEMORY_REGION(own, 1); /* The allocator gave one anyway. */
-    call(&(onnc_share){.index = index, .count = count, .scratch = own});
+    call(&(onnc_task){.index = index, .count = count, .scratch = own});
     free(own);
   }
 }
 
-void onnc_alone(onnc_call *call) { in_shares(call, 1); }
-void onnc_spread(onnc_call *call) { in_shares(call, share_count); }
+void onnc_run_serial(onnc_call *call) { in_tasks(call, 1); }
+void onnc_run_parallel(onnc_call *call) { in_tasks(call, task_count); }
 
 static void receive(void *data, size_t bytes) {
   if (bytes && fread(data, bytes, 1, stdin) != 1) abort();
@@ -61,7 +61,7 @@ static void send(const void *data, size_t bytes) {
 
 int main(int, char **arguments) {
   const onnc_model *model = onnc_the_model();
-  share_count = atoi(arguments[1]);
+  task_count = atoi(arguments[1]);
   memset(memory, SOIL, sizeof memory);
   receive(model->weights, model->weight_bytes);
   ASAN_POISON_MEMORY_REGION(memory, sizeof memory);

@@ -23,10 +23,10 @@ from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.lower.memory.placement import aligned
 from onnc_wasm.toolchain import sources, tools
 
-SHARES = 3
+TASKS = 3
 _HARNESS = Path(__file__).with_suffix(".c")
 _SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-_FLAGS = [*_SANITIZE, "-gline-tables-only", "-w", f"-DONNC_THREADS={SHARES}"]
+_FLAGS = [*_SANITIZE, "-gline-tables-only", "-w", f"-DONNC_THREADS={TASKS}"]
 _LEAST_GAP = 4096
 
 # What gives the kernels each module's own loops and tiles, though in portable C.
@@ -41,9 +41,9 @@ def is_on():
     return compiler.instantiate is instantiate
 
 
-def instantiate(program, variant="cranelift", shares=SHARES):
+def instantiate(program, variant="cranelift", tasks=TASKS):
     """A `Model` whose every run is a new process. A sanitizer's report fails the test."""
-    return host.Model(_Process(_set_apart(program), VARIANTS[variant], shares))
+    return host.Model(_Process(_set_apart(program), VARIANTS[variant], tasks))
 
 
 @functools.cache
@@ -109,8 +109,8 @@ class _Process:
 
     threads = 1
 
-    def __init__(self, program, defines, shares):
-        self._source, self._shares = emit(program, "model"), shares
+    def __init__(self, program, defines, tasks):
+        self._source, self._tasks = emit(program, "model"), tasks
         self.description = abi.Description(self._source.manifest)
         graph = program.graph
         self._sizes = np.zeros(4 * len(self._source.manifest.dimensions), np.uint8)
@@ -127,7 +127,7 @@ class _Process:
 
     def status(self, _function):
         done = subprocess.run(
-            [self._program, str(self._shares)],
+            [self._program, str(self._tasks)],
             input=b"".join([self._source.weights, self._sizes, *self._ports["input"]]),
             capture_output=True,
             # Nothing is allocated but scratch, and the leak checker needs ptrace.

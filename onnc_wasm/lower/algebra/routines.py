@@ -1,6 +1,6 @@
 """Calls the C routines for the few jobs that no composition of primitives does well."""
 
-from onnc_wasm.ir.call import Argument, Call, Routine
+from onnc_wasm.ir.call import Argument, KernelCall, Routine
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.tensor import Tensor
 
@@ -10,5 +10,7 @@ def call(name: str, output: Tensor, scratch_bytes: int = 0, **arguments: Argumen
     routine = Routine(name, "special/kernels.h", (f"special/{name}.c",))
     label = name.replace("_", " ")
     outputs: dict[str, Argument] = {"output": output}
-    trace.emit(Call(routine, outputs, arguments, label, spread=True, scratch_bytes=scratch_bytes))
+    trace.emit(
+        KernelCall(routine, outputs, arguments, label, parallel=True, scratch_bytes=scratch_bytes)
+    )
     return output

@@ -4,7 +4,7 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import dtypes, sizes
-from onnc_wasm.ir.call import Argument, Call, Routine
+from onnc_wasm.ir.call import Argument, KernelCall, Routine
 from onnc_wasm.ir.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT32, INT64, INTEGERS
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower.algebra import trace
@@ -12,7 +12,7 @@ from onnc_wasm.lower.algebra.arrange import contiguous
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, check_storable, constant, where
 
 # Sorting costs some tens of nanoseconds for each item.
-SPREAD_ITEMS = 1 << 12
+MIN_PARALLEL_ITEMS = 1 << 12
 
 
 def routine(name: str, file: str | None = None) -> Routine:
@@ -28,7 +28,9 @@ def true_places(flags: Tensor) -> Tensor:
         return constant(np.flatnonzero(flags.array), INT64)
     places, count = Tensor.empty(INT64, [flags.size]), Tensor.empty(INT32, ())
     arguments: dict[str, Argument] = {"flags": contiguous(flags), "length": flags.size}
-    trace.emit(Call(routine("places"), {"places": places, "count": count}, arguments, "places"))
+    trace.emit(
+        KernelCall(routine("places"), {"places": places, "count": count}, arguments, "places")
+    )
     return places.narrow(0, 0, trace.found_size(count, 0, sizes.high(flags.size)))
 
 
@@ -55,8 +57,10 @@ def least(keys: Tensor, count: Size) -> Tensor:
         "width": width,
         "count": count,
     }
-    spread = sizes.product(lists) != 1 and sizes.high(keys.size) >= SPREAD_ITEMS
-    trace.emit(Call(routine("least"), {"places": places}, arguments, "sort", spread=spread))
+    parallel = sizes.product(lists) != 1 and sizes.high(keys.size) >= MIN_PARALLEL_ITEMS
+    trace.emit(
+        KernelCall(routine("least"), {"places": places}, arguments, "sort", parallel=parallel)
+    )
     return places
 
 
@@ -83,5 +87,5 @@ def running(operation: str, x: Tensor, axis: int) -> Tensor:
         "multiplies": operation == "mul",
     }
     kernel = routine(f"running_{working.name}", "running")
-    trace.emit(Call(kernel, {"output": result}, arguments, f"running {operation}", x.size))
+    trace.emit(KernelCall(kernel, {"output": result}, arguments, f"running {operation}", x.size))
     return result.cast(x.dtype)

@@ -1,6 +1,6 @@
 """Chooses kernels: replaces each computing primitive by the calls that carry it out."""
 
-from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.integer import IntegerConv, IntegerPool, PackedMatMul
 from onnc_wasm.ir.primitives import (
     Block,
@@ -39,7 +39,7 @@ def _select_in(block: Block, context: Context) -> None:
     block[:] = steps
 
 
-def _calls(primitive: Primitive, context: Context) -> list[Call] | None:
+def _calls(primitive: Primitive, context: Context) -> list[KernelCall] | None:
     match primitive:
         case Map():
             return [nests.map_call(primitive)]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
-from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Block, Origin, Step
 from onnc_wasm.ir.view import View
 from onnc_wasm.lower.options import Options
@@ -22,5 +22,5 @@ class Context:
             self._prepared[key] = prepare()
         return self._prepared[key]
 
-    def at_load(self, call: Call) -> None:
+    def at_load(self, call: KernelCall) -> None:
         self.setup.append(Step(call, self.origins))

@@ -1,7 +1,7 @@
 """The calls for a convolution: depthwise, by Winograd's method, or as a product of patches."""
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Conv
 from onnc_wasm.lower.kernels import depthwise, policy, winograd
 from onnc_wasm.lower.kernels.arguments import float_routine
@@ -10,7 +10,7 @@ from onnc_wasm.lower.kernels.layers import filter_matrices, layer_call
 from onnc_wasm.lower.kernels.packing import packed
 
 
-def calls(conv: Conv, context: Context) -> list[Call]:
+def calls(conv: Conv, context: Context) -> list[KernelCall]:
     if depthwise.fits(conv):
         return depthwise.calls(conv, context)
     if context.options.winograd and (tile := policy.winograd_tile(conv)):

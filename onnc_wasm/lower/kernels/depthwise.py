@@ -1,7 +1,7 @@
 """The call for a convolution in groups of one channel, or of four."""
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, Call
+from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.primitives import Conv, views_in
 from onnc_wasm.lower.kernels.arguments import float_routine
 from onnc_wasm.lower.kernels.context import Context
@@ -24,7 +24,7 @@ def fits(conv: Conv) -> bool:
     return conv.is_flat and (conv.is_depthwise or in_fours)
 
 
-def calls(conv: Conv, context: Context) -> list[Call]:
+def calls(conv: Conv, context: Context) -> list[KernelCall]:
     matrices, copying = filter_matrices(conv.weights)
     if conv.is_depthwise:
         matrices = matrices.permute((0, 3, 2, 1))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, Call, Routine
+from onnc_wasm.ir.call import Argument, KernelCall, Routine
 from onnc_wasm.ir.dtypes import INT8, INT16, Array
 from onnc_wasm.ir.integer import IntegerConv, IntegerPool, Requantization
 from onnc_wasm.ir.primitives import pixel_stride
@@ -34,7 +34,7 @@ def routine(name: str, *needs: str) -> Routine:
     return Routine(f"int8_{name}", "int8/kernels.h", files)
 
 
-def conv_calls(conv: IntegerConv, context: Context) -> list[Call]:
+def conv_calls(conv: IntegerConv, context: Context) -> list[KernelCall]:
     if conv.is_depthwise:
         return _depthwise(conv, context)
     if context.options.winograd and _suits_winograd(conv):
@@ -42,7 +42,7 @@ def conv_calls(conv: IntegerConv, context: Context) -> list[Call]:
     return _direct(conv, context)
 
 
-def pool_call(pool: IntegerPool) -> Call:
+def pool_call(pool: IntegerPool) -> KernelCall:
     arguments: dict[str, Argument] = {
         "source": _source(pool.source, pool.source_zero),
         "geometry": geometry(pool.source, pool.output, pool.window),
@@ -50,11 +50,11 @@ def pool_call(pool: IntegerPool) -> Call:
         "kind": f"ONNC_INT8_POOL_{pool.kind.upper()}",
     }
     operations = pool.output.size * math.prod(pool.window.kernel)
-    call = Call(routine("pool"), {}, arguments, f"int8 {pool.kind} pool", operations)
+    call = KernelCall(routine("pool"), {}, arguments, f"int8 {pool.kind} pool", operations)
     return _storing(call, pool.output, pool.requantization)
 
 
-def _direct(conv: IntegerConv, context: Context) -> list[Call]:
+def _direct(conv: IntegerConv, context: Context) -> list[KernelCall]:
     weights, packing = _panels(conv.weights, conv.weight_zeros, context)
     row_bytes = 2 * _even(sizes.high(conv.weights.shape[1]))
     pixels = sizes.high(sizes.product(conv.output.shape[:4]))
@@ -65,7 +65,7 @@ def _direct(conv: IntegerConv, context: Context) -> list[Call]:
     return [*packing, replace(call, scratch_bytes=rows * row_bytes)]
 
 
-def _depthwise(conv: IntegerConv, context: Context) -> list[Call]:
+def _depthwise(conv: IntegerConv, context: Context) -> list[KernelCall]:
     matrix, zeros = (view.permute((2, 1, 0)) for view in (conv.weights, conv.weight_zeros))
     weights, packing = _wide_panels(matrix, zeros, context)
     _, taps, channels = map(sizes.high, matrix.shape)
@@ -90,7 +90,7 @@ def _suits_winograd(conv: IntegerConv) -> bool:
     return bool(255 * np.abs(weights.astype(INT16)).sum(axis=1).max() < WINOGRAD_SUM_LIMIT)
 
 
-def _winograd(conv: IntegerConv, context: Context) -> Call:
+def _winograd(conv: IntegerConv, context: Context) -> KernelCall:
     inputs = sizes.high(conv.source.shape[5])
 
     def transformed() -> View:
@@ -99,7 +99,7 @@ def _winograd(conv: IntegerConv, context: Context) -> Call:
         result = View.empty(INT16, [panels * WINOGRAD_POINTS * inputs * PANEL])
         arguments: dict[str, Argument] = {"filters": filters, "inputs": inputs, "panels": panels}
         kernel = routine("winograd_filters")
-        context.at_load(Call(kernel, {"output": result}, arguments, "int8 winograd filters"))
+        context.at_load(KernelCall(kernel, {"output": result}, arguments, "int8 winograd filters"))
         return result
 
     weights = context.once(("int8 winograd", conv.weights, conv.weight_zeros), transformed)
@@ -109,7 +109,7 @@ def _winograd(conv: IntegerConv, context: Context) -> Call:
     return replace(call, scratch_bytes=WINOGRAD_POINTS * point_bytes + inputs + PANEL)
 
 
-def _panels(matrices: View, zeros: View, context: Context) -> tuple[View, list[Call]]:
+def _panels(matrices: View, zeros: View, context: Context) -> tuple[View, list[KernelCall]]:
     """The panels of int8/gemm.h, and the calls that each run needs to fill them."""
     if (weights := _narrow(matrices, zeros)) is None:
         return _wide_panels(matrices, zeros, context)
@@ -131,7 +131,7 @@ def _narrow(matrices: View, zeros: View) -> Array | None:
     return weights.astype(INT8) if weights.min() >= -128 and weights.max() <= 127 else None
 
 
-def _wide_panels(matrices: View, zeros: View, context: Context) -> tuple[View, list[Call]]:
+def _wide_panels(matrices: View, zeros: View, context: Context) -> tuple[View, list[KernelCall]]:
     count, depth, columns = matrices.shape
     shape = (count, sizes.ceil_div(columns, PANEL), sizes.ceil_div(depth, 2), PANEL, 2)
     result = View.empty(INT16, shape)
@@ -145,13 +145,13 @@ def _wide_panels(matrices: View, zeros: View, context: Context) -> tuple[View, l
         "step": matrices.strides,
         "zero_step": zeros.strides,
     }
-    spread = sizes.high(matrices.size) >= policy.SPREAD_ELEMENTS
-    call = Call(routine("pack"), {"output": result}, arguments, "int8 pack", 0, spread)
+    parallel = sizes.high(matrices.size) >= policy.MIN_PARALLEL_ELEMENTS
+    call = KernelCall(routine("pack"), {"output": result}, arguments, "int8 pack", 0, parallel)
     if not (matrices.is_constant and zeros.is_constant):
         return result, [call]
 
     def at_load() -> View:
-        context.at_load(replace(call, spread=False))
+        context.at_load(replace(call, parallel=False))
         return result
 
     return context.once(("int16 panels", matrices, zeros), at_load), []
@@ -159,7 +159,7 @@ def _wide_panels(matrices: View, zeros: View, context: Context) -> tuple[View, l
 
 def _call(
     conv: IntegerConv, kernel: Routine, name: str, weights: View, tuning: dict[str, Argument]
-) -> Call:
+) -> KernelCall:
     groups, depth, outputs = conv.weights.shape
     inputs, pixels = conv.source.shape[5], sizes.product(conv.output.shape[:4])
     layer: dict[str, Argument] = {
@@ -172,7 +172,7 @@ def _call(
         "outputs": outputs,
     }
     label = f"int8 {name} {labels.products(groups, pixels, depth, outputs)}"
-    call = Call(kernel, {}, {"layer": layer, **tuning}, label, 2 * pixels * conv.weights.size)
+    call = KernelCall(kernel, {}, {"layer": layer, **tuning}, label, 2 * pixels * conv.weights.size)
     return _storing(call, conv.output, conv.requantization)
 
 
@@ -181,7 +181,7 @@ def _source(values: View, zero: View | None) -> dict[str, Argument]:
     return {"data": values, "zero": zero, "is_signed": values.dtype == INT8}
 
 
-def _storing(call: Call, output: View, requantization: Requantization | None) -> Call:
+def _storing(call: KernelCall, output: View, requantization: Requantization | None) -> KernelCall:
     """The call with its `onnc_int8_pixels` and `onnc_int8_finish`."""
     pixels = {"data": output, "pixel": pixel_stride(output), "group": output.strides[4]}
     arguments = dict(call.arguments)
@@ -194,8 +194,8 @@ def _storing(call: Call, output: View, requantization: Requantization | None) ->
             "high": requantization.high,
             "is_signed": output.dtype == INT8,
         }
-    spread = policy.spreads(call.flops)
-    return replace(call, outputs={"output": dict(pixels)}, arguments=arguments, spread=spread)
+    parallel = policy.is_parallel(call.flops)
+    return replace(call, outputs={"output": dict(pixels)}, arguments=arguments, parallel=parallel)
 
 
 def _with_spare(channels: View) -> View:

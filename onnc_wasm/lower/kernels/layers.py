@@ -1,7 +1,7 @@
 """What all the calls for a convolution have in common."""
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, Call, Routine
+from onnc_wasm.ir.call import Argument, KernelCall, Routine
 from onnc_wasm.ir.dtypes import FLOAT32
 from onnc_wasm.ir.primitives import Conv, Map, pixel_stride
 from onnc_wasm.ir.view import View
@@ -10,7 +10,7 @@ from onnc_wasm.lower.kernels.arguments import finish, geometry, overwritable_res
 from onnc_wasm.lower.kernels.nests import map_call
 
 
-def filter_matrices(weights: View) -> tuple[View, list[Call]]:
+def filter_matrices(weights: View) -> tuple[View, list[KernelCall]]:
     """`[1, group, tap and input channel, output channel]`, and the copy that it may need."""
     groups, outputs, *patch = weights.shape
     shape = (1, groups, outputs, sizes.product(patch))
@@ -31,7 +31,7 @@ def layer_call(
     weights: View,
     tuning: dict[str, Argument],
     scratch_floats: int,
-) -> Call:
+) -> KernelCall:
     """Calls a kernel that takes an `onnc_layer`."""
     groups, outputs, *_, inputs = conv.weights.shape
     layer: dict[str, Argument] = {
@@ -46,13 +46,13 @@ def layer_call(
         "residual": _pixels(conv.epilogue.residual),
         "finish": finish(conv.epilogue),
     }
-    return Call(
+    return KernelCall(
         routine,
         {"output": _pixels(conv.output)},
         {"layer": layer, **tuning},
         f"{name} {describe(conv)}",
         flops(conv),
-        policy.spreads(flops(conv)),
+        policy.is_parallel(flops(conv)),
         scratch_bytes=4 * scratch_floats,
         overwrites=overwritable_residual(conv.epilogue, conv.output, conv.source),
     )

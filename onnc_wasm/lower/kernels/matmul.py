@@ -1,7 +1,7 @@
 """The calls for a matrix product."""
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, Call
+from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.primitives import MatMul
 from onnc_wasm.lower.kernels import labels, policy
 from onnc_wasm.lower.kernels.arguments import finish, float_routine, overwritable_residual
@@ -9,7 +9,7 @@ from onnc_wasm.lower.kernels.context import Context
 from onnc_wasm.lower.kernels.packing import matrices, packed
 
 
-def calls(product: MatMul, context: Context) -> list[Call]:
+def calls(product: MatMul, context: Context) -> list[KernelCall]:
     outer, inner, rows, columns = product.output.shape
     depth = product.left.shape[3]
     right, packing = packed(product.right, context)
@@ -32,13 +32,13 @@ def calls(product: MatMul, context: Context) -> list[Call]:
         scale, shift = matrices(prologue.scale), matrices(prologue.shift)
         arguments["prologue"] = {"scale": scale, "shift": shift, "low": prologue.low}
     flops = 2 * product.output.size * depth
-    call = Call(
+    call = KernelCall(
         float_routine("matmul", "gemm"),
         {"output": matrices(product.output)},
         arguments,
         f"matmul {labels.products(outer * inner, rows, depth, columns)}",
         flops,
-        policy.spreads(flops),
+        policy.is_parallel(flops),
         scratch_bytes=4 * staged_rows * sizes.high(depth),
         overwrites=overwritable_residual(epilogue, product.output, product.left),
     )

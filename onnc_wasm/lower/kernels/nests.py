@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from onnc_wasm.ir import formula as formulas
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Access, Argument, Call, Nest
+from onnc_wasm.ir.call import Access, Argument, KernelCall, Nest
 from onnc_wasm.ir.formula import Apply, Formula, Literal, Operand
 from onnc_wasm.ir.primitives import Combine, Gather, Map, Reduce, Scatter
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import View, merge_axes
 from onnc_wasm.lower.algebra.reductions import identity
 from onnc_wasm.lower.algebra.tensor import leading_order
-from onnc_wasm.lower.kernels.policy import SPREAD_ELEMENTS
+from onnc_wasm.lower.kernels.policy import MIN_PARALLEL_ELEMENTS
 
 # An innermost loop this short is unrolled. Other sizes are arguments, so that calls share code.
 SHORT_LOOP = 4
@@ -22,7 +22,7 @@ TILE_LENGTHS = range(64, 7, -1)
 COSTLY = frozenset({"exp", "log", "tanh", "erf", "sigmoid", "sqrt"})
 
 
-def map_call(step: Map) -> Call:
+def map_call(step: Map) -> KernelCall:
     output, operands = step.output, formulas.views(step.formula)
     call = _call(output, operands, formulas.abstract(step.formula), _loop_order(step), _label(step))
     # An input may lie under the output if each of its elements is read just as it is replaced.
@@ -32,7 +32,7 @@ def map_call(step: Map) -> Call:
     return replace(call, overwrites=tuple(overwrites))
 
 
-def reduce_calls(step: Reduce) -> list[Call]:
+def reduce_calls(step: Reduce) -> list[KernelCall]:
     start = Literal.of(identity(step.combine, step.output.dtype), step.output.dtype)
     operands = formulas.views(step.formula)
     order = leading_order([*operands, step.output])
@@ -43,14 +43,14 @@ def reduce_calls(step: Reduce) -> list[Call]:
     ]
 
 
-def gather_call(step: Gather) -> Call:
+def gather_call(step: Gather) -> KernelCall:
     source, lookups = _split_indexed(step.source, len(step.indices))
     formula = Operand(source.dtype, 0)
     operands = [source, *step.indices]
     return _call(step.output, operands, formula, step.output.order, "gather", lookups=lookups)
 
 
-def scatter_call(step: Scatter) -> Call:
+def scatter_call(step: Scatter) -> KernelCall:
     output, lookups = _split_indexed(step.output, len(step.indices))
     operands, formula = [step.updates, *step.indices], Operand(output.dtype, 0)
     order = range(output.rank)
@@ -109,7 +109,7 @@ def _call(
     combine: Combine | None = None,
     lookups: Sequence[tuple[Size, Size]] = (),
     scatters: bool = False,
-) -> Call:
+) -> KernelCall:
     views = merge_axes([view.permute(order) for view in (output, *operands)])
     if views[0].rank == 0:
         views = [view.unsqueeze([0]) for view in views]
@@ -166,13 +166,13 @@ def _call(
         divisible,
     )
     size = sizes.product(shape)
-    return Call(
+    return KernelCall(
         nest,
         {"y": views[0]},
         arguments,
         label,
         flops=size * (len(operations) + (combine is not None)),
-        spread=divisible and sizes.high(size) >= SPREAD_ELEMENTS,
+        parallel=divisible and sizes.high(size) >= MIN_PARALLEL_ELEMENTS,
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, Call
+from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.ir.integer import PackedMatMul
 from onnc_wasm.ir.view import View
@@ -17,7 +17,7 @@ COLUMN_UNIT = 6 * STRIP
 STAGED_FLOATS = 1 << 14
 
 
-def call(product: PackedMatMul, context: Context) -> Call:
+def call(product: PackedMatMul, context: Context) -> KernelCall:
     (rows, columns), depth = product.output.shape, sizes.high(product.left.shape[1])
     staged_columns = max(STAGED_FLOATS // depth // COLUMN_UNIT, 1) * COLUMN_UNIT
 
@@ -43,13 +43,13 @@ def call(product: PackedMatMul, context: Context) -> Call:
         "staged_columns": staged_columns,
     }
     flops = 2 * product.output.size * depth
-    return Call(
+    return KernelCall(
         routine("packed_matmul", "float/gemm"),
         {"output": product.output},
         arguments,
         f"matmul {labels.by(rows, depth, columns)} with {product.bits}-bit weights",
         flops,
-        policy.spreads(flops),
+        policy.is_parallel(flops),
         scratch_bytes=0 if rows == 1 else 4 * depth * staged_columns,
     )
 

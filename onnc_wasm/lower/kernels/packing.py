@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, Call
+from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT32, Array
 from onnc_wasm.ir.view import View
 from onnc_wasm.lower.kernels import policy
@@ -13,7 +13,7 @@ from onnc_wasm.lower.kernels.context import Context
 STRIP = 4
 
 
-def packed(right: View, context: Context) -> tuple[View, list[Call]]:
+def packed(right: View, context: Context) -> tuple[View, list[KernelCall]]:
     """`[P, Q, K, N]` as `[P, Q, strip, K, 4]`, and the calls that each run needs to fill it."""
     repeats = [axis for axis in (0, 1) if right.strides[axis] == 0]
     right = right.squeeze(repeats).unsqueeze(repeats)
@@ -27,8 +27,10 @@ def packed(right: View, context: Context) -> tuple[View, list[Call]]:
         "depth": depth,
         "columns": columns,
     }
-    spread = sizes.high(right.size) >= policy.SPREAD_ELEMENTS
-    return result, [Call(float_routine("pack"), {"output": result}, arguments, "pack", 0, spread)]
+    parallel = sizes.high(right.size) >= policy.MIN_PARALLEL_ELEMENTS
+    return result, [
+        KernelCall(float_routine("pack"), {"output": result}, arguments, "pack", 0, parallel)
+    ]
 
 
 def constant_strips(weights: Array) -> View:

@@ -5,8 +5,8 @@ from onnc_wasm.ir.primitives import Conv
 from onnc_wasm.ir.sizes import Size
 
 # Handing a call to other threads costs a few microseconds, so it must take some tens of them.
-SPREAD_FLOPS = 1 << 19
-SPREAD_ELEMENTS = 1 << 15
+MIN_PARALLEL_FLOPS = 1 << 19
+MIN_PARALLEL_ELEMENTS = 1 << 15
 
 # For each side of a kernel, the output tiles that the runtime has transforms for.
 WINOGRAD_TILES = {3: (2, 4), 4: (3,), 5: (2,)}
@@ -28,8 +28,8 @@ COPY_CYCLES = 0.4
 BLOCKING_CYCLES = 1.5
 
 
-def spreads(flops: Size) -> bool:
-    return sizes.high(flops) >= SPREAD_FLOPS
+def is_parallel(flops: Size) -> bool:
+    return sizes.high(flops) >= MIN_PARALLEL_FLOPS
 
 
 def staged_rows(depth: Size, rows: Size) -> int:

@@ -2,13 +2,13 @@
 
 import math
 
-from onnc_wasm.ir.call import Argument, Call
+from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.primitives import Pool, pixel_stride
 from onnc_wasm.lower.kernels import policy
 from onnc_wasm.lower.kernels.arguments import float_routine, geometry
 
 
-def call(pool: Pool) -> Call:
+def call(pool: Pool) -> KernelCall:
     arguments: dict[str, Argument] = {
         "source": pool.source,
         "geometry": geometry(pool.source, pool.output, pool.window),
@@ -18,6 +18,8 @@ def call(pool: Pool) -> Call:
     }
     flops = pool.output.size * math.prod(pool.window.kernel)
     # Each operation here loads a value, so it takes as long as several of a product.
-    spread = policy.spreads(4 * flops)
+    parallel = policy.is_parallel(4 * flops)
     outputs: dict[str, Argument] = {"output": pool.output}
-    return Call(float_routine("pool"), outputs, arguments, f"{pool.kind} pool", flops, spread)
+    return KernelCall(
+        float_routine("pool"), outputs, arguments, f"{pool.kind} pool", flops, parallel
+    )

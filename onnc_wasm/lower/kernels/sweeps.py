@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Call, InScratch, Slices
+from onnc_wasm.ir.call import InScratch, KernelCall, Slices
 from onnc_wasm.ir.primitives import Sweep
 from onnc_wasm.ir.view import Buffer
 from onnc_wasm.lower.kernels import policy
 from onnc_wasm.lower.memory.placement import Slot, aligned, place
 
 
-def call(sweep: Sweep, calls: Sequence[Call]) -> Call:
+def call(sweep: Sweep, calls: Sequence[KernelCall]) -> KernelCall:
     lasting = {view.buffer for view in sweep.outputs}
     slots: dict[Buffer, Slot] = {}
     for now, inner in enumerate(calls):
@@ -31,12 +31,12 @@ def call(sweep: Sweep, calls: Sequence[Call]) -> Call:
         for inner in calls
     )
     flops = sweep.count * sizes.total(inner.flops for inner in calls)
-    return Call(
+    return KernelCall(
         Slices(sweep.index, sweep.count, placed, private_bytes),
         {"written": sweep.outputs},
         {},
         f"{sweep.name} in {sweep.count} slices",
         flops,
-        spread=sizes.high(flops) >= policy.SPREAD_ELEMENTS,
+        parallel=sizes.high(flops) >= policy.MIN_PARALLEL_ELEMENTS,
         scratch_bytes=private_bytes + max(inner.scratch_bytes for inner in calls),
     )

@@ -8,7 +8,7 @@ import itertools
 from dataclasses import replace
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, Call
+from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT32
 from onnc_wasm.ir.formula import Literal
 from onnc_wasm.ir.primitives import Conv, Map, Window
@@ -27,7 +27,7 @@ BLOCK_TILES = 40
 BLOCK_COLUMNS = 96
 
 
-def calls(conv: Conv, tile: int, context: Context) -> list[Call]:
+def calls(conv: Conv, tile: int, context: Context) -> list[KernelCall]:
     unstrided, blocking = _unstrided(conv)
     _, outputs, _, side, _, inputs = map(sizes.high, unstrided.weights.shape)
     key = ("winograd", tile, conv.window.strides, conv.weights)
@@ -51,7 +51,7 @@ def calls(conv: Conv, tile: int, context: Context) -> list[Call]:
     return [*blocking, replace(call, label=label, flops=layers.flops(conv))]
 
 
-def _unstrided(conv: Conv) -> tuple[Conv, list[Call]]:
+def _unstrided(conv: Conv) -> tuple[Conv, list[KernelCall]]:
     """An equal convolution at stride 1, whose weights have only their shape, and its copies."""
     stride = conv.window.strides[2]
     if stride == 1:
@@ -64,7 +64,7 @@ def _unstrided(conv: Conv) -> tuple[Conv, list[Call]]:
     return replace(conv, source=source, weights=weights, window=window), blocking
 
 
-def _blocked(image: View, stride: int, pads: Shape, space: Shape) -> tuple[View, list[Call]]:
+def _blocked(image: View, stride: int, pads: Shape, space: Shape) -> tuple[View, list[KernelCall]]:
     """A padded image, shaped as a convolution's source, as `space` blocks of pixels."""
     batch, _, _, _, groups, channels = image.shape
     blocks = View.empty(FLOAT32, (batch, 1, *space, groups, stride, stride, channels))
@@ -105,5 +105,7 @@ def _transformed(conv: Conv, side: int, tile: int, context: Context) -> View:
         "block_columns": min(outputs, BLOCK_COLUMNS),
     }
     routine = float_routine("winograd_filters")
-    context.at_load(Call(routine, {"output": result}, arguments, "winograd filters", spread=True))
+    context.at_load(
+        KernelCall(routine, {"output": result}, arguments, "winograd filters", parallel=True)
+    )
     return result

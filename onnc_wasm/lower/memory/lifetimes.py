@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Block, Loop
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.view import Buffer
@@ -21,7 +21,7 @@ class Lifetime:
 class Timeline:
     def __init__(self, graph: Graph) -> None:
         self.lifetimes: dict[Buffer, Lifetime] = {}
-        self.calls: list[tuple[int, Call]] = []
+        self.calls: list[tuple[int, KernelCall]] = []
         self._now = 0
         self._loops: list[tuple[Lifetime, set[Buffer]]] = []
         for view in graph.inputs.values():
@@ -44,7 +44,7 @@ class Timeline:
             own = [view.buffer for view in (*primitive.reads, *primitive.writes)]
             for buffer in own:
                 self._touch(buffer)
-            if isinstance(primitive, Call):
+            if isinstance(primitive, KernelCall):
                 self.calls.append((start, primitive))
             within = set(own).union(*map(self._visit, primitive.blocks))
             if isinstance(primitive, Loop):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from onnc_wasm import limits
 from onnc_wasm.artifact.weight_file import HEADER_BYTES
-from onnc_wasm.ir.call import Call
+from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Block, walk
 from onnc_wasm.ir.program import Graph, Placement, Program
 from onnc_wasm.ir.view import Buffer
@@ -44,7 +44,7 @@ def plan(graph: Graph, setup: Block) -> Program:
         peak_live_bytes=peak(distinct),
         memory_bytes=memory_bytes,
         scratch_bytes=aligned(
-            max((c.scratch_bytes for c in calls if isinstance(c, Call)), default=0)
+            max((c.scratch_bytes for c in calls if isinstance(c, KernelCall)), default=0)
         ),
     )
 

@@ -2,7 +2,7 @@
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, Call
+from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT32, INT32, INT64
 from onnc_wasm.lower.algebra import selection, trace
 from onnc_wasm.lower.algebra.arrange import concat, contiguous, fitted, reshape
@@ -44,7 +44,7 @@ def non_max_suppression(
     }
     outputs: dict[str, Argument] = {"selected": selected, "count": found}
     kernel, scratch_bytes = selection.routine("suppress"), 8 * sizes.high(count)
-    trace.emit(Call(kernel, outputs, arguments, "suppress", scratch_bytes=scratch_bytes))
+    trace.emit(KernelCall(kernel, outputs, arguments, "suppress", scratch_bytes=scratch_bytes))
     return selected.narrow(0, 0, trace.found_size(found, 0, sizes.high(room)))
 
 

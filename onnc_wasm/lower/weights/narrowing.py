@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnc_wasm.ir.call import Call, Nest
+from onnc_wasm.ir.call import KernelCall, Nest
 from onnc_wasm.ir.dtypes import FLOAT16, FLOAT32, INT8, Array
 from onnc_wasm.ir.formula import Apply, Formula
 from onnc_wasm.ir.primitives import Block, Map, Step
@@ -61,7 +61,9 @@ class _Narrower:
 
 def _rows_of_table(buffer: Buffer, reader: Step) -> tuple[int, int] | None:
     call = reader.primitive
-    if not (isinstance(call, Call) and isinstance(call.kernel, Nest) and call.kernel.lookups == 1):
+    if not (
+        isinstance(call, KernelCall) and isinstance(call.kernel, Nest) and call.kernel.lookups == 1
+    ):
         return None
     row = call.arguments["stride0"]
     if call.kernel.scatters or not isinstance(row, int) or row < LEAST_ROW or buffer.size % row:

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, Call
+from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT64, INT32
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import contiguous
@@ -28,7 +28,7 @@ COMPARISONS = {
 AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 
 # Walking one tree for one sample takes some tens of nanoseconds.
-SPREAD_WALKS = 1 << 11
+MIN_PARALLEL_WALKS = 1 << 11
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,13 @@ class Forest:
             "targets": targets,
             "aggregate": f"ONNC_FOREST_{'SUM' if aggregate == 'AVERAGE' else aggregate}",
         }
-        spread = x.shape[0] != 1 and sizes.high(x.shape[0]) * len(self.roots) >= SPREAD_WALKS
+        parallel = (
+            x.shape[0] != 1 and sizes.high(x.shape[0]) * len(self.roots) >= MIN_PARALLEL_WALKS
+        )
         label = f"{len(self.roots)} trees"
-        trace.emit(Call(common.routine("forest"), {"output": result}, arguments, label, 0, spread))
+        trace.emit(
+            KernelCall(common.routine("forest"), {"output": result}, arguments, label, 0, parallel)
+        )
         if aggregate in ("MIN", "MAX"):
             return where(result.equal(result), result, 0)
         return result / len(self.roots) if aggregate == "AVERAGE" else result

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir.call import Argument, Call
+from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, Array
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import contiguous, fitted
@@ -132,5 +132,7 @@ def _coupled(chances: Tensor, classes: int) -> Tensor:
         "classes": classes,
     }
     kernel, scratch_bytes = common.routine("couple"), 8 * classes * (classes + 1)
-    trace.emit(Call(kernel, {"output": result}, arguments, "couple", scratch_bytes=scratch_bytes))
+    trace.emit(
+        KernelCall(kernel, {"output": result}, arguments, "couple", scratch_bytes=scratch_bytes)
+    )
     return result
