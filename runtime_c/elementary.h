@@ -7,6 +7,11 @@
 
 #include "onnc.h"
 
+/* gcc has __builtin_bit_cast only in C++. */
+// clang-format off
+#define ONNC_BIT_CAST(T, x) ((union { __typeof__(x) from; T to; }){x}.to)
+// clang-format on
+
 /* ln 2 in two parts. The first is so short that its product with any exponent is exact. */
 #define ONNC_LN2_HIGH 0.693359375f
 #define ONNC_LN2_LOW -2.12194440e-4f
@@ -23,7 +28,7 @@ ONNC_INLINE float exp_f32(float x) {
      makes those the exponent field of 2^(n-1), which is finite even where 2^n is not. */
   const float rounder = 12582912.0f + 126, shifted = clamped * 1.44269504f + rounder;
   const float n = shifted - rounder, r = clamped - n * ONNC_LN2_HIGH - n * ONNC_LN2_LOW;
-  const float half_power = __builtin_bit_cast(float, __builtin_bit_cast(uint32_t, shifted) << 23);
+  const float half_power = ONNC_BIT_CAST(float, ONNC_BIT_CAST(uint32_t, shifted) << 23);
   const float tail = (0.00138145604f * r + 0.00836873613f) * r + 0.041668389f;
   const float series = ((tail * r + 0.166665211f) * r + 0.49999994f) * (r * r) + r + 1;
   return x < least ? 0 : (series + series) * half_power;
@@ -32,9 +37,9 @@ ONNC_INLINE float exp_f32(float x) {
 /* x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). Within 3e-7. */
 ONNC_INLINE float log_f32(float x) {
   const bool subnormal = x < 0x1p-126f;
-  const int32_t bits = __builtin_bit_cast(int32_t, subnormal ? x * 0x1p23f : x);
+  const int32_t bits = ONNC_BIT_CAST(int32_t, subnormal ? x * 0x1p23f : x);
   const int32_t root_half = 0x3f3504f3, exponent = (bits - root_half) >> 23;
-  const float m = __builtin_bit_cast(float, (uint32_t)bits - ((uint32_t)exponent << 23));
+  const float m = ONNC_BIT_CAST(float, (uint32_t)bits - ((uint32_t)exponent << 23));
   const float n = (float)exponent - (subnormal ? 23.0f : 0.0f);
   const float s = (m - 1) / (m + 1), z = s * s;
   const float tail = (((2.0f / 9 * z + 2.0f / 7) * z + 2.0f / 5) * z + 2.0f / 3) * z;

@@ -124,8 +124,8 @@ ONNC_TRUNCATIONS(float, f32)
 ONNC_TRUNCATIONS(double, f64)
 
 /* The 16-bit floats are held as their bits. Narrowing rounds to nearest, ties to even. */
-#define ONNC_BITS(x) __builtin_bit_cast(uint32_t, (float)(x))
-#define ONNC_FLOAT(bits) __builtin_bit_cast(float, (uint32_t)(bits))
+#define ONNC_BITS(x) ONNC_BIT_CAST(uint32_t, (float)(x))
+#define ONNC_FLOAT(bits) ONNC_BIT_CAST(float, (uint32_t)(bits))
 
 ONNC_INLINE float f32_of_bf16(uint16_t half) { return ONNC_FLOAT((uint32_t)half << 16); }
 

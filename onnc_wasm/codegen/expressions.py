@@ -118,7 +118,7 @@ def applied(formula: Apply, arguments: Sequence[str]) -> str:
     if operation == "cast":
         return _cast(arguments[0], source, formula.dtype)
     if operation == "bitcast":
-        return f"__builtin_bit_cast({c_type(formula.dtype)}, ({c_type(source)}){arguments[0]})"
+        return f"ONNC_BIT_CAST({c_type(formula.dtype)}, ({c_type(source)}){arguments[0]})"
     if operation == "not" and source == BOOL:
         return f"!{arguments[0]}"
     if operation in _OPERATORS:

@@ -128,11 +128,11 @@ def archive(content: bytes) -> bytes:
 
 
 def _named(variable: str, command: Sequence[str]) -> Tool:
-    """Without -Werror: a compiler that we have not seen may have warnings of its own."""
+    """Without warnings: those of a compiler that we have not seen would only bury its errors."""
     program = shutil.which(command[0]) if command else None
     if program is None:
         raise Error(f"{variable} is set, but {shlex.join(command[:1])} is not a program")
-    return Tool((str(Path(program).absolute()), *command[1:]))
+    return Tool((str(Path(program).absolute()), *command[1:], "-w"))
 
 
 def in_parallel(jobs: Iterable[Callable[[], _Result]]) -> list[_Result]:

@@ -21,7 +21,7 @@ ONNC_INLINE void byte_pool_greatest(const byte_window *window, uint8_t *output, 
     ONNC_OPAQUE(from);
     ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
       const onnc_bytes values = onnc_load_bytes(from + v * ONNC_PANEL, lanes) ^ flip;
-      greatest[v] = __builtin_elementwise_max(greatest[v], values);
+      greatest[v] = ONNC_LANE_MAX(greatest[v], values);
     }
   }
   ONNC_UNROLLED for (int v = 0; v < vectors; v++) {

@@ -31,6 +31,14 @@ ONNC_INLINE onnc_shorts onnc_widen_signed(const int8_t *from) {
   return __builtin_convertvector(*(const onnc_half_signed *)from, onnc_shorts);
 }
 
+#if __has_builtin(__builtin_elementwise_max)
+#define ONNC_LANE_MIN __builtin_elementwise_min
+#define ONNC_LANE_MAX __builtin_elementwise_max
+#else
+#define ONNC_LANE_MIN(a, b) ((b) ^ (((a) ^ (b)) & (__typeof__(a))((a) < (b))))
+#define ONNC_LANE_MAX(a, b) ((b) ^ (((a) ^ (b)) & (__typeof__(a))((a) > (b))))
+#endif
+
 /* These are macros because a shuffle's lanes must be literal. */
 #define ONNC_LOW_SHORTS(bytes)                                                                     \
   __builtin_convertvector(__builtin_shufflevector(bytes, bytes, 0, 1, 2, 3, 4, 5, 6, 7),           \
@@ -166,9 +174,9 @@ ONNC_INLINE onnc_bytes onnc_requantize(const onnc_int8_sink *sink, const onnc_in
   ONNC_UNROLLED for (int v = 0; v < ONNC_PANEL_VECTORS; v++) {
     const onnc_vector scaled = __builtin_convertvector(sums[v], onnc_vector) * sink->multipliers[v];
     const onnc_ints rounded = (onnc_ints)(scaled + sink->rounder);
-    steps[v] = __builtin_elementwise_max(rounded, sink->least) - sink->excess;
+    steps[v] = ONNC_LANE_MAX(rounded, sink->least) - sink->excess;
   }
-  return __builtin_elementwise_min(onnc_narrow(steps), sink->high) ^ sink->flip;
+  return ONNC_LANE_MIN(onnc_narrow(steps), sink->high) ^ sink->flip;
 }
 
 ONNC_INLINE void onnc_sink_pixel(const onnc_int8_sink *sink, uint8_t *to, const onnc_ints *sums) {

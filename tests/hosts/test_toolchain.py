@@ -3,15 +3,18 @@
 import dataclasses
 import os
 import shlex
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import onnx
 import pytest
 
+import onnc_wasm
 from onnc_wasm import host, targets
 from onnc_wasm.disk import cache
 from onnc_wasm.toolchain import sources, tools
-from tests.support import handmade
+from tests.support import graphs, handmade
 from tests.support.refusals import refused
 
 
@@ -96,6 +99,37 @@ def test_another_clang_is_used_when_asked_for(tmp_path, monkeypatch, variable):
     model = host.from_bytes(targets.module(source), source.weights)
     handmade.assert_same(model.run(inputs), expected)
     assert "called" in log.read_text()
+
+
+@pytest.fixture
+def gcc(monkeypatch):
+    if not shutil.which("gcc"):
+        pytest.skip("gcc is not on PATH")
+    monkeypatch.setenv("ONNC_WASM_CC", "gcc -march=native")
+
+
+def test_gcc_builds_every_file_of_the_runtime(gcc):
+    """Each by itself, since a model includes only the kernels that it calls."""
+    kernels = {path.relative_to(sources.RUNTIME) for path in sources.RUNTIME.glob("*/*.c")}
+    names = [path.as_posix() for path in kernels if path.parts[0] not in ("host", "command")]
+    assert names
+    for name in names:
+        assert tools.native_compiler().compile(sources.including(name), ["-O0"])
+
+
+def test_a_model_built_by_gcc_agrees_with_onnxruntime(gcc, tmp_path):
+    g = graphs.Graph()
+    features = g.Sigmoid(g.Conv(g.input(1, 3, 6, 6), g.normal(4, 3, 3, 3), pads=[1] * 4))
+    halves = g.Cast(g.Cast(g.input(7), to=onnx.TensorProto.FLOAT16), to=onnx.TensorProto.FLOAT)
+    model = g.model(g.LogSoftmax(g.MatMul(features, g.normal(6, 5))), halves)
+    onnc_wasm.build(model, tmp_path, target="native")
+    outputs = onnc_wasm.load(tmp_path).run(g.feeds)
+    graphs.assert_close(outputs.values(), graphs.reference(model, g.feeds), 1e-3)
+
+
+def test_another_compilers_warnings_do_not_hide_its_error(gcc):
+    with refused("gcc", "failed", "culprit"):
+        tools.native_compiler().compile("#pragma unknown\n" * 99 + "int x = culprit;", [])
 
 
 def test_refusals():
