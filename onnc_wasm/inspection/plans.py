@@ -4,7 +4,8 @@ import bisect
 from collections.abc import Iterable, Sequence
 
 from onnc_wasm.inspection.records import Buffer, Call, Node, Plan
-from onnc_wasm.ir import call, sizes
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Origin, walk
 from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.view import View
@@ -28,7 +29,7 @@ def describe(program: Program, nodes: Sequence[Node]) -> Plan:
             writes=in_arena(made.writes),
         )
         for step in walk(program.graph.steps)
-        if isinstance(made := step.primitive, call.Call)
+        if isinstance(made := step.primitive, KernelCall)
     )
     return Plan(
         calls=calls,
