@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.artifact.product import Product
 from onnc_wasm.building import memo
+from onnc_wasm.disk.atomic import check_output
 from onnc_wasm.disk.publish import publish
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.text import progress
@@ -66,6 +67,9 @@ def build(
     make = functools.partial(_compile, model, **options)
     if isinstance(model, str | os.PathLike):
         product, from_cache = memo.fetch(Path(model), options, make, native=target == "native")
+        sources = [Path(model), *(Path(model).parent / name for name in product.data_files)]
+        for name in product.files:
+            check_output(Path(folder, name), sources)
     else:
         product, from_cache = make(), False
     progress.report("writing the files")

@@ -12,8 +12,10 @@ from onnc_wasm.cli.printing import show
 from onnc_wasm.detect import Detection, Detector, Settings, default_model, draw
 from onnc_wasm.detect.datasets import Anchors
 from onnc_wasm.detect.families import FAMILIES
+from onnc_wasm.disk.atomic import check_output
 from onnc_wasm.formats.images import image_format, read_image, write_image
 from onnc_wasm.formats.labels import read_labels
+from onnc_wasm.reader.files import model_files
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -69,7 +71,9 @@ def _detect(options: argparse.Namespace) -> int:
     image, overrides = read_image(options.image), settings(options)
     if options.file:
         image_format(options.file)
-    with Detector(options.model or default_model(), overrides) as detector:
+    model = options.model or default_model()
+    check_output(options.file, [options.image, options.labels], model_files(model))
+    with Detector(model, overrides) as detector:
         detections = detector.detect(image)
     if options.file:
         write_image(options.file, draw(image, detections))

@@ -9,10 +9,13 @@ import onnx
 from onnx.helper import printable_type
 
 from onnc_wasm.cli.numbers import divisors, number, numbers
+from onnc_wasm.disk.atomic import check_default_output, check_output
 from onnc_wasm.edit import add_node, check, extract, merge, preprocess, save
 from onnc_wasm.edit.adding import Variable
+from onnc_wasm.edit.files import serialised
 from onnc_wasm.edit.notation import parse_dtype, parse_shape, parse_value
 from onnc_wasm.formats.pixels import IMAGENET, Preprocessing
+from onnc_wasm.reader.files import model_files
 
 # sna4onnx's repeating flags: short name, long name, values and meaning.
 _REPEATING = (
@@ -76,8 +79,10 @@ def _add_node(options: argparse.Namespace) -> int:
         sources=options.connection_src_op_output_names,
         destinations=options.connection_dest_op_input_names,
     )
-    options.result = options.result or options.model.with_name(f"{options.model.stem}_mod.onnx")
-    return _write(model, options)
+    if options.result is None:
+        options.result = options.model.with_name(f"{options.model.stem}_mod.onnx")
+        check_default_output(options.result, serialised(model), "-of FILE names the result")
+    return _write(model, options, options.model)
 
 
 def _variables(flags: list[list[str]]) -> list[Variable]:
@@ -97,7 +102,8 @@ def _merge_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _merge(options: argparse.Namespace) -> int:
-    return _write(merge(options.first, options.second, options.connect), options)
+    model = merge(options.first, options.second, options.connect)
+    return _write(model, options, options.first, options.second)
 
 
 def _extract_flags(parser: argparse.ArgumentParser) -> None:
@@ -108,7 +114,8 @@ def _extract_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _extract(options: argparse.Namespace) -> int:
-    return _write(extract(options.model, inputs=options.input, outputs=options.output), options)
+    model = extract(options.model, inputs=options.input, outputs=options.output)
+    return _write(model, options, options.model)
 
 
 def _preprocess_flags(parser: argparse.ArgumentParser) -> None:
@@ -132,7 +139,7 @@ def _preprocess(options: argparse.Namespace) -> int:
         usual = getattr(IMAGENET if options.imagenet else Preprocessing(), step)
         steps[step] = usual if getattr(options, step) is None else getattr(options, step)
     model = preprocess(options.model, input_name=options.input, pixels=options.pixels, **steps)
-    return _write(model, options)
+    return _write(model, options, options.model)
 
 
 def _file_flags(parser: argparse.ArgumentParser, *models: str) -> None:
@@ -141,7 +148,8 @@ def _file_flags(parser: argparse.ArgumentParser, *models: str) -> None:
     parser.add_argument("-o", dest="result", type=Path, metavar="OUT.onnx", required=True)
 
 
-def _write(model: onnx.ModelProto, options: argparse.Namespace) -> int:
+def _write(model: onnx.ModelProto, options: argparse.Namespace, *sources: Path) -> int:
+    check_output(options.result, *map(model_files, sources))
     save(model, options.result)
     if complaint := check(model):
         print(f"warning: {options.result} fails ONNX's checker: {complaint}", file=sys.stderr)

@@ -7,7 +7,9 @@ from onnc_wasm import inspection
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import status_line
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.disk.atomic import check_default_output, check_output, write_file
+from onnc_wasm.errors import Error
+from onnc_wasm.reader.files import model_files
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -29,14 +31,24 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 
 def _inspect(options: argparse.Namespace) -> int:
+    page = None if options.html is None else _page(options)
     with status_line():
         report = inspection.inspect(
             options.model, **flags.bindings(options), **flags.tuning(options)
         )
     text = inspection.as_text(report)
-    if options.html is not None:
-        page = Path(options.html or f"{report.name}.html")
+    if page:
         write_file(page, inspection.as_html(report))
         text += f"\n\nWrote {page}"
     show(inspection.as_json(report) if options.json else text)
     return 0
+
+
+def _page(options: argparse.Namespace) -> Path:
+    page = Path(options.html or f"{options.model.stem}.html")
+    check_output(page, model_files(options.model), options.plugin)
+    if not options.html:
+        check_default_output(page, b"onnc-wasm inspect</title>", "--html FILE names the page")
+    elif page.suffix.lower() == ".onnx":  # As in `inspect --html *.onnx`.
+        raise Error(f"{page}: what follows --html is the page to write, not a model")
+    return page

@@ -11,13 +11,14 @@ from onnc_wasm.cli.numbers import positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
 from onnc_wasm.cli.printing import show
 from onnc_wasm.detect import draw
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.disk.atomic import check_output, write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.array_files import read_pb
 from onnc_wasm.formats.images import read_image, write_image
 from onnc_wasm.formats.pixels import frame_of, to_array
 from onnc_wasm.formats.tensor_file import write_tensor_file
 from onnc_wasm.reader import Bindings
+from onnc_wasm.running.files import files_read
 from onnc_wasm.workflow.modes import ENGINES, TARGET_OF_MODE, build_mode, run_mode
 from onnc_wasm.workflow.results import as_text, decode_result, read_result
 
@@ -94,11 +95,13 @@ def _run(options: argparse.Namespace) -> int:
 def _pb2t(options: argparse.Namespace) -> int:
     if options.tensors.suffix == ".pb":  # As when the last argument of `pb2t *.pb` is forgotten.
         raise Error(f"{options.tensors}: the last argument is the .tensor file to write")
+    check_output(options.tensors, options.sources)
     write_tensor_file(options.tensors, [read_pb(path)[1] for path in options.sources])
     return 0
 
 
 def _jpg2t(options: argparse.Namespace) -> int:
+    check_output(options.tensors, [options.image])
     image, steps = read_image(options.image), preprocessing(options)
     channels, plane = 1 if options.grey else 3, (options.height, options.width)
     shape = (*plane, channels) if steps.nhwc else (channels, *plane)
@@ -108,6 +111,7 @@ def _jpg2t(options: argparse.Namespace) -> int:
 
 
 def _numpy2text(options: argparse.Namespace) -> int:
+    check_output(options.text, [options.result])
     values = read_result(options.result, options.dtype)
     write_file(options.text, as_text(values))
     print(values.size)
@@ -115,6 +119,8 @@ def _numpy2text(options: argparse.Namespace) -> int:
 
 
 def _detection(options: argparse.Namespace) -> int:
+    built = files_read(options.build) if options.build else ()
+    check_output(options.file, [options.result, options.image, options.labels], built)
     image = read_image(options.image)
     detections = decode_result(options.result, image, settings(options), options.build)
     write_image(options.file, draw(image, detections))

@@ -37,6 +37,7 @@ def add_binding_flags(parser: argparse.ArgumentParser) -> None:
         "--plugin",
         type=_plugin,
         action="append",
+        default=[],
         metavar="FILE.py",
         help="run this file first, so that it can register operators",
     )
@@ -77,14 +78,14 @@ def tuning(options: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(options, name) for name in ("loop_limit", "winograd", "optimize")}
 
 
-def _plugin(path: str) -> str:
+def _plugin(path: str) -> Path:
     if not Path(path).is_file():
         raise argparse.ArgumentTypeError(f"{path!r} is not a file")
     try:
         runpy.run_path(path)
     except Exception as error:
         raise argparse.ArgumentTypeError(f"{path} failed: {error!r}") from None
-    return path
+    return Path(path)
 
 
 def _assignment(text: str) -> tuple[str, str]:

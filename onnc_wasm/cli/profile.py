@@ -9,12 +9,13 @@ from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.cli.printing import show
 from onnc_wasm.codegen.emit import describe
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.disk.atomic import check_output, write_file
 from onnc_wasm.profile import report
 from onnc_wasm.profile.calls import time_calls
 from onnc_wasm.profile.engines import ENGINES
 from onnc_wasm.profile.workload import workload
 from onnc_wasm.reader import Bindings
+from onnc_wasm.running.files import files_read
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -34,6 +35,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 
 def _profile(options: argparse.Namespace) -> int:
+    check_output(options.trace, files_read(options.model, options.inputs), options.plugin)
     program = compiler.plan(options.model, **flags.bindings(options), **flags.tuning(options))
     manifest = describe(program, "model")
     inputs = workload(manifest, options.inputs, Bindings())

@@ -2,15 +2,19 @@
 
 import argparse
 import sys
+from itertools import chain
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
 from onnc_wasm.cli.printing import show
+from onnc_wasm.disk.atomic import check_output
 from onnc_wasm.edit.files import save
 from onnc_wasm.errors import Error
 from onnc_wasm.quantize import quantize
+from onnc_wasm.quantize.samples import samples_in
+from onnc_wasm.reader.files import model_files
 
 USUAL_PERCENTILE = 99.99
 
@@ -54,6 +58,8 @@ def _quantize(options: argparse.Namespace) -> int:
     given = bindings(options)
     if given.pop("outputs"):
         raise Error("quantize takes whole models; `onnc-wasm edit extract` cuts one at a value")
+    samples = chain.from_iterable(samples_in(options.calibrate))
+    check_output(options.file, model_files(options.model), samples, options.plugin)
     model, report = quantize(
         options.model,
         options.calibrate,

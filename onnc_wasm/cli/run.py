@@ -8,10 +8,11 @@ from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
 from onnc_wasm.cli.printing import show
+from onnc_wasm.disk.atomic import check_output
 from onnc_wasm.formats.array_files import check_output_file, write_arrays
 from onnc_wasm.formats.labels import read_labels
 from onnc_wasm.reader import Bindings
-from onnc_wasm.running.files import run_files
+from onnc_wasm.running.files import files_read, run_files
 from onnc_wasm.running.report import report
 
 
@@ -42,6 +43,8 @@ def _run(options: argparse.Namespace) -> int:
     labels = read_labels(options.labels) if options.labels else None
     if options.file:
         check_output_file(options.file)
+    read = files_read(options.model, options.inputs)
+    check_output(options.file, read, [options.labels], options.plugin)
     steps, given = preprocessing(options), Bindings(**bindings(options))
     notes: list[str] = []
     outputs = run_files(options.model, options.inputs, steps, given, options.threads, notes.append)

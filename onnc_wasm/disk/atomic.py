@@ -1,11 +1,31 @@
-"""Writes files so that a reader sees the old content or the new, never a part of it."""
+"""Writes files whole or not at all, and never over what a command was not asked to replace."""
 
 import os
 import secrets
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from onnc_wasm.errors import Error
+
+
+def check_output(path: str | os.PathLike[str] | None, *inputs: Iterable[Path | None]) -> None:
+    """Refuses an output that is one of the inputs, by any name or link.
+
+    The inputs are gone through only if the output exists, so a generator may take its time.
+    """
+    if path is None or not os.path.isfile(target := os.path.realpath(path)):  # noqa: PTH113
+        return
+    for source in (source for group in inputs for source in group):
+        if source and os.path.isfile(source) and source.samefile(target):  # noqa: PTH113
+            alias = "" if source == Path(path) else f" ({source})"
+            raise Error(f"{path}: is an input{alias}, and would be lost; name another output")
+
+
+def check_default_output(path: Path, mark: bytes, remedy: str) -> None:
+    """Under a name that the user did not give, only a file that holds our `mark` is replaced."""
+    if path.is_file() and mark not in path.read_bytes():
+        raise Error(f"{path}: exists, and is not what this command writes; {remedy}")
 
 
 def write_file(

@@ -43,6 +43,11 @@ def publish(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> None:
         raise Error(f"{root}: cannot write the build: {error.strerror or error}") from error
 
 
+def published(folder: Path) -> list[Path]:
+    """The files of the folder's build, if it has one."""
+    return [folder / name for name in (RECORD, *_read_record(folder))]
+
+
 def _replace_build(root: Path, files: dict[str, bytes], lock: tuple[int, ...]) -> None:
     earlier = _read_record(root)
     if _exists(root / _YIELDING) and _digest(root / _YIELDING) != earlier.get(_YIELDING):

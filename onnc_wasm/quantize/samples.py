@@ -30,9 +30,7 @@ class Folder:
 
     @classmethod
     def of(cls, folder: Path, slots: list[Slot], steps: Preprocessing) -> "Folder":
-        if not folder.is_dir():
-            raise Error(f"{folder}: not a folder")
-        if not (files := list(_samples_in(folder))):
+        if not (files := list(samples_in(folder))):
             raise Error(f"{folder}: holds no images, nor .npy, .npz, .pb or .tensor files")
         return cls(files, slots, steps)
 
@@ -71,7 +69,9 @@ def sized_for(model: onnx.ModelProto, samples: Samples, given: Bindings) -> Bind
     return replace(given, dims={**dims, **given.dims}, shapes=shapes)
 
 
-def _samples_in(folder: Path) -> Iterator[list[Path]]:
+def samples_in(folder: Path) -> Iterator[list[Path]]:
+    if not folder.is_dir():
+        raise Error(f"{folder}: not a folder")
     suffixes = _TENSOR_SUFFIXES | set(Image.registered_extensions()) - {".pdf"}
     inputs = sorted(folder.glob("input_*.pb"), key=lambda path: (len(path.name), path))
     if inputs and folder.name.startswith("test_data_set"):
@@ -81,6 +81,6 @@ def _samples_in(folder: Path) -> Iterator[list[Path]]:
         if path.name.startswith("."):
             continue
         if path.is_dir() and not path.is_symlink():
-            yield from _samples_in(path)
+            yield from samples_in(path)
         elif path.suffix.lower() in suffixes:
             yield [path]

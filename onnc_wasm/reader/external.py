@@ -26,7 +26,7 @@ class _Extract:
 
 def load(tensors: Sequence[onnx.TensorProto], model: Path) -> tuple[str, ...]:
     """Moves the data into `tensors`, and returns the files' names as the model gives them."""
-    extracts = [_extract(t) for t in tensors if t.data_location == onnx.TensorProto.EXTERNAL]
+    extracts = _extracts(tensors)
     locations = tuple(dict.fromkeys(extract.location for extract in extracts))
     files = {location: _find(location, model) for location in locations}
     try:
@@ -41,6 +41,14 @@ def load(tensors: Sequence[onnx.TensorProto], model: Path) -> tuple[str, ...]:
     except OSError as error:
         raise Error(f"cannot read its external data: {error}") from None
     return locations
+
+
+def data_files(tensors: Sequence[onnx.TensorProto], model: Path) -> set[Path]:
+    return {_find(location, model) for location in {each.location for each in _extracts(tensors)}}
+
+
+def _extracts(tensors: Sequence[onnx.TensorProto]) -> list[_Extract]:
+    return [_extract(t) for t in tensors if t.data_location == onnx.TensorProto.EXTERNAL]
 
 
 def _extract(tensor: onnx.TensorProto) -> _Extract:

@@ -52,6 +52,15 @@ def read_with_data_files(source: ModelSource) -> tuple[onnx.ModelProto, tuple[st
         return model, external.load(census.take(model), path)
 
 
+def model_files(path: Path) -> Iterator[Path]:
+    """The model's file, and those of its external data."""
+    yield path
+    if path.is_file():  # A pipe can be read only once.
+        content = _content(path)
+        with naming(path):
+            yield from external.data_files(census.take(_parse(content)), path)
+
+
 @contextlib.contextmanager
 def naming(source: ModelSource) -> Iterator[None]:
     """Puts the file's name in front of a refusal."""

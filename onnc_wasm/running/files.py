@@ -1,12 +1,15 @@
 """Runs a build folder or an ONNX file on input files."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from onnc_wasm.disk.publish import published
 from onnc_wasm.formats.arrays import Array
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.host import load
 from onnc_wasm.reader import Bindings, read_sound_proto
+from onnc_wasm.reader.files import model_files
 from onnc_wasm.running.compiling import BUILT_SUFFIXES, bindings_for, compile_and_load, run_on
 from onnc_wasm.running.inputs import Note, read_inputs, require_all
 from onnc_wasm.running.slots import compiled_slots, graph_slots
@@ -35,6 +38,19 @@ def run_files(
     with compile_and_load(proto, bindings_for(proto, inputs, bindings)) as model:
         require_all(inputs, compiled_slots(model.manifest, Bindings()))
         return run_on(model, inputs)
+
+
+def files_read(path: Path, arguments: Sequence[str] = ()) -> Iterator[Path]:
+    """All that `run_files` may read. Any "=" of an argument may be that of NAME=FILE."""
+    for argument in arguments:
+        parts = argument.split("=")
+        yield from (Path(os.path.expanduser("=".join(parts[i:]))) for i in range(len(parts)))  # noqa: PTH111
+    if path.is_dir():
+        yield from published(_build_in(path))
+    elif path.suffix in BUILT_SUFFIXES:
+        yield from (path, *published(path.parent))
+    else:
+        yield from model_files(path)
 
 
 def _build_in(path: Path) -> Path:

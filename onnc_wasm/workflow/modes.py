@@ -8,30 +8,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnc_wasm.building import build
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.disk.atomic import check_default_output, check_output, write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import raw_bytes
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.host.command import run_command
 from onnc_wasm.reader import Bindings
-from onnc_wasm.running.files import run_files
+from onnc_wasm.running.files import files_read, run_files
 
 TARGET_OF_MODE = {"native": "native", "ssvm": "wasi", "wasm": "wasm"}
 ENGINES = ("wasmtime", "wasmedge")
 
+_MARK = "Written by onnc-wasm"
 _TOOL = """\
 #!/bin/sh
-# Written by onnc-wasm, for the Python that made this build.
+# {mark}, for the Python that made this build.
 exec {python} -P -m onnc_wasm onnc {command} "$@"
 """
 
 
 def build_mode(mode: str, model: Path, folder: Path, bindings: Bindings) -> None:
     binaries = folder / "bin"
-    build(model, binaries, target=TARGET_OF_MODE[mode], **vars(bindings))
     tools = {"jpg2t": "jpg2t", "detection": 'detection --build "$(dirname "$0")"'}
+    for name in tools:
+        check_default_output(binaries / name, _MARK.encode(), "build into another folder")
+    build(model, binaries, target=TARGET_OF_MODE[mode], **vars(bindings))
     for name, command in tools.items():
-        script = _TOOL.format(python=shlex.quote(sys.executable), command=command)
+        script = _TOOL.format(mark=_MARK, python=shlex.quote(sys.executable), command=command)
         write_file(binaries / name, script, executable=True)
 
 
@@ -42,6 +45,7 @@ def run_mode(
     if engine != ENGINES[0] and mode != "ssvm":
         raise Error(f"{engine} runs only the ssvm mode")
     program, weights = _built_files(mode, folder, name)
+    check_output(result, [tensors], files_read(program.parent))
     result.parent.mkdir(parents=True, exist_ok=True)
     if mode == "wasm":
         outputs = run_files(program, [str(tensors)], Preprocessing(), Bindings())

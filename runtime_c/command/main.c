@@ -75,6 +75,9 @@ static command_paths parse(const onnc_model *model, int count, char **arguments)
   }
   /* A command that holds its weights ignores a path for them, so that scripts need not know. */
   if (found < (command_holds_weights ? 1 : 2)) usage(2);
+  for (int i = 0; i < found; i++)
+    if (system_is_same_file(result, positional[i]))
+      command_refuse("%s: is an input, and would be lost; name another output", result);
   return (command_paths){positional[0], positional[1], result};
 }
 

@@ -41,6 +41,12 @@ bool system_is_stream(const char *path) {
   return lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }
 
+bool system_is_same_file(const char *one, const char *other) {
+  struct stat a, b;
+  return stat(one, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) && a.st_dev == b.st_dev &&
+         a.st_ino == b.st_ino;
+}
+
 system_failure system_create(const char *path, bool stream, int *file) {
   *file = open(path, O_WRONLY | O_CREAT | (stream ? O_TRUNC : O_EXCL), 0666);
   return failure_of(*file);

@@ -19,6 +19,8 @@ system_failure system_write(int file, const void *bytes, size_t *count);
 
 /* Whether the path names a device or a pipe, which must be written to and not replaced. */
 bool system_is_stream(const char *path);
+/* Whether both paths lead to one regular file. */
+bool system_is_same_file(const char *one, const char *other);
 /* Opens a stream, or creates a file that must not exist, to write. */
 system_failure system_create(const char *path, bool stream, int *file);
 system_failure system_close(int file);

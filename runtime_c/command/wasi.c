@@ -141,6 +141,13 @@ bool system_is_stream(const char *path) {
   return status_of(locate(path), &status) == 0 && status.type != REGULAR_FILE;
 }
 
+/* A runtime that knows no inodes gives 0 for all. */
+bool system_is_same_file(const char *one, const char *other) {
+  wasi_file_status a, b;
+  return status_of(locate(one), &a) == 0 && status_of(locate(other), &b) == 0 &&
+         a.type == REGULAR_FILE && a.inode && a.device == b.device && a.inode == b.inode;
+}
+
 system_failure system_create(const char *path, bool stream, int *file) {
   return failure_of(open_at(locate(path), stream ? 0 : CREATE | EXCLUSIVE, RIGHT_TO_WRITE, file));
 }
