@@ -22,6 +22,11 @@ C_FLAGS = (
     *("-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno"),
     *("-ffunction-sections", "-fdata-sections", "-fvisibility=hidden"),
 )
+_OTHER_COMPILERS_FLAGS = (
+    "-w",  # Their warnings would only bury their errors.
+    # gcc 12 rewrites some loops to count from address 0, and then drops them as reads of NULL.
+    "-fno-delete-null-pointer-checks",
+)
 _OUTPUT = "output"
 _LINES_OF_DIAGNOSTICS = 40
 
@@ -128,11 +133,10 @@ def archive(content: bytes) -> bytes:
 
 
 def _named(variable: str, command: Sequence[str]) -> Tool:
-    """Without warnings: those of a compiler that we have not seen would only bury its errors."""
     program = shutil.which(command[0]) if command else None
     if program is None:
         raise Error(f"{variable} is set, but {shlex.join(command[:1])} is not a program")
-    return Tool((str(Path(program).absolute()), *command[1:], "-w"))
+    return Tool((str(Path(program).absolute()), *command[1:], *_OTHER_COMPILERS_FLAGS))
 
 
 def in_parallel(jobs: Iterable[Callable[[], _Result]]) -> list[_Result]:

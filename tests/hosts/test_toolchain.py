@@ -15,7 +15,9 @@ from onnc_wasm import host, targets
 from onnc_wasm.disk import cache
 from onnc_wasm.toolchain import sources, tools
 from tests.support import graphs, handmade
+from tests.support.commands import succeed
 from tests.support.refusals import refused
+from tests.support.shared import shared
 
 
 @pytest.fixture
@@ -125,6 +127,11 @@ def test_a_model_built_by_gcc_agrees_with_onnxruntime(gcc, tmp_path):
     onnc_wasm.build(model, tmp_path, target="native")
     outputs = onnc_wasm.load(tmp_path).run(g.feeds)
     graphs.assert_close(outputs.values(), graphs.reference(model, g.feeds), 1e-3)
+
+
+def test_gcc_keeps_the_loops_of_a_quantised_network(gcc):
+    model = shared("models", "kws-int8-qoperator", "model.onnx")
+    assert "agrees with onnxruntime" in succeed("verify", model, "--target", "native")
 
 
 def test_another_compilers_warnings_do_not_hide_its_error(gcc):
