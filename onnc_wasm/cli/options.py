@@ -33,6 +33,13 @@ def add_binding_flags(parser: argparse.ArgumentParser) -> None:
         metavar="VALUE",
         help="end the model at this value",
     )
+    group.add_argument(
+        "--loop-limit",
+        type=int,
+        default=LOOP_LIMIT,
+        metavar="N",
+        help="room for the results of a loop whose length is not known (default %(default)s turns)",
+    )
     parser.add_argument(
         "--plugin",
         type=_plugin,
@@ -50,18 +57,12 @@ def bindings(options: argparse.Namespace) -> dict[str, Any]:
         "shapes": dict(options.shape),
         "consts": dict(options.const),
         "outputs": options.output_values,
+        "loop_limit": options.loop_limit,
     }
 
 
 def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("optimisation")
-    group.add_argument(
-        "--loop-limit",
-        type=int,
-        default=LOOP_LIMIT,
-        metavar="N",
-        help="room for the results of a loop whose length is not known (default %(default)s turns)",
-    )
     group.add_argument(
         "--no-winograd",
         dest="winograd",
@@ -75,7 +76,7 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
 
 def tuning(options: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments for `build`."""
-    return {name: getattr(options, name) for name in ("loop_limit", "winograd", "optimize")}
+    return {"winograd": options.winograd, "optimize": options.optimize}
 
 
 def _plugin(path: str) -> Path:

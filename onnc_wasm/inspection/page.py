@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jinja2
 
+from onnc_wasm.errors import hint
 from onnc_wasm.inspection.records import Report
 from onnc_wasm.inspection.rows import rows_of
 from onnc_wasm.inspection.text import figures, provenance
@@ -71,4 +72,5 @@ def _environment() -> jinja2.Environment:
         "family": _family,
         "printable": printable,
     }
+    environment.globals["hint"] = hint
     return environment

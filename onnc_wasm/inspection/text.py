@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+from onnc_wasm.errors import hint
 from onnc_wasm.inspection.records import Report
 from onnc_wasm.text.quantities import bytes_text, counted, flops_text
 from onnc_wasm.text.tables import printable, table
@@ -14,7 +15,7 @@ def as_json(report: Report) -> str:
 
 def as_text(report: Report) -> str:
     sizes = [(name, f"{low}..{high}") for name, (low, high) in report.ranges.items()]
-    sizes += [(name, f"to bind: --dim {name}=N or =LOW..HIGH") for name in report.unbound]
+    sizes += [(name, f"to bind: {hint('--dim', f'{name}=N')}") for name in report.unbound]
     operators = [
         (f"{each.count:,}", each.name, "" if each.supported else "not supported")
         for each in report.operators

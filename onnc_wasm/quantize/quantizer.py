@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from onnc_wasm.edit import files, graphs
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.pixels import Preprocessing
+from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.quantize import losses, qdq
 from onnc_wasm.quantize.calibration import calibrate
 from onnc_wasm.quantize.network import Network
@@ -37,6 +38,7 @@ def quantize(
     dims: Mapping[str, Extent] | None = None,
     shapes: Mapping[str, Sequence[Extent]] | None = None,
     consts: Mapping[str, ArrayLike] | None = None,
+    loop_limit: int = LOOP_LIMIT,
     progress: bool = False,
 ) -> tuple[onnx.ModelProto, Report]:
     """`samples` is a folder, or the inputs of each run. Sizes are bound only to run those."""
@@ -44,7 +46,8 @@ def quantize(
         raise Error(f"the percentile must be above 50 and at most 100, not {percentile}")
     if keep_worst < 0:
         raise Error(f"{keep_worst} layers cannot be kept")
-    original, given = read_proto(model), Bindings(dims or {}, shapes or {}, consts or {})
+    original = read_proto(model)
+    given = Bindings(dims or {}, shapes or {}, consts or {}, loop_limit=loop_limit)
     found = _samples(samples, original, given, images or Preprocessing("resize"))
     prober = Prober(found, sized_for(original, found, given), progress)
 

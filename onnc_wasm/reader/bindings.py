@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from onnc_wasm import limits
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, hint
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import CODES, FLOATS, SMALL_FLOATS, STORABLE, Array, DType
 from onnc_wasm.ir.sizes import Size, Symbol
@@ -21,15 +21,18 @@ Extent: TypeAlias = int | tuple[int, int]
 
 @dataclass(frozen=True)
 class Bindings:
+    """What the user settles that the file leaves open."""
+
     dims: Mapping[str, Extent] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[Extent]] = field(default_factory=dict)
     consts: Mapping[str, ArrayLike] = field(default_factory=dict)
     outputs: Sequence[str] = ()
+    loop_limit: int = limits.LOOP_LIMIT  # The tools pass it on to `build` with the others.
 
 
 class Unbound(Error):
     def __init__(self, names: Sequence[str]) -> None:
-        flags = " ".join(f"--dim {name}=N" for name in names)
+        flags = " ".join(hint("--dim", f"{name}=N") for name in names)
         super().__init__(
             f"the model has sizes to bind: give {flags} (LOW..HIGH for a size that varies)"
         )
@@ -97,7 +100,8 @@ def bind_inputs(
             if any(lead in other[1:] for other in shapes.values()):
                 continue
             extents[lead] = 1
-            notes.append(f"size {lead!r} is taken as 1; --dim {lead}=N or =LOW..HIGH changes that")
+            flag = hint("--dim", f"{lead}=N")
+            notes.append(f"size {lead!r} is taken as 1; {flag} changes that (N may be LOW..HIGH)")
 
     axes = dict.fromkeys(axis for shape in shapes.values() for axis in shape)
     if unbound := [axis for axis in axes if isinstance(axis, str) and axis not in extents]:
@@ -120,7 +124,8 @@ def _named_shape(
     declared, given = declared_shape(value), bindings.shapes.get(value.name)
     if given is None:
         if declared is None:
-            raise Error(f"input {value.name!r} declares no shape: give --shape {value.name}=AxBxC")
+            flag = hint("--shape", f"{value.name}=AxBxC")
+            raise Error(f"input {value.name!r} declares no shape: give {flag}")
         return declared
     if declared is not None and len(declared) != len(given):
         _check_fit(value.name, declared, given)

@@ -9,6 +9,7 @@ import onnx
 from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import shape_text
+from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.reader import Bindings
 from onnc_wasm.reader.bindings import check_names, declared_shape
 from onnc_wasm.reader.tensors import dtype_of
@@ -39,8 +40,11 @@ def graph_slots(graph: onnx.GraphProto, bindings: Bindings) -> list[Slot]:
 
 
 def compiled_slots(manifest: Manifest, bindings: Bindings) -> list[Slot]:
-    if bindings.consts or bindings.outputs:
-        raise Error("--const and --output take effect when a model is built, and this one has been")
+    if bindings.consts or bindings.outputs or bindings.loop_limit != LOOP_LIMIT:
+        raise Error(
+            "--loop-limit, --const and --output take effect when a model is built,"
+            " and this one has been"
+        )
     known = {port.name for port in manifest.inputs} | {size.name for size in manifest.dimensions}
     if unknown := [name for name in (*bindings.dims, *bindings.shapes) if name not in known]:
         raise Error(f"the build has no input or open size named {unknown[0]!r}")

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import shlex
 from pathlib import Path
 
 import jinja2
@@ -38,4 +39,5 @@ def _environment() -> jinja2.Environment:
     environment = templates.for_code(Path(__file__).parent / "templates")
     environment.filters |= {"c": _c_string, "js": _js_string, "summary": _summary}
     environment.globals["messages"] = list(abi.MESSAGES.values())
+    environment.globals["quote"] = shlex.quote
     return environment

@@ -64,7 +64,8 @@ def _built_files(mode: str, folder: Path, name: str) -> tuple[Path, Path]:
     weights = binaries / f"{name}.weight"
     names = [path.stem for path in binaries.glob("*.weight")]
     if not names:
-        raise Error(f"{folder}: holds no build; `build.sh {mode} MODEL.onnx {folder}` makes one")
+        command = shlex.join(["build.sh", mode, "MODEL.onnx", str(folder)])
+        raise Error(f"{folder}: holds no build; `{command}` makes one")
     if name not in names:
         raise Error(f"{folder}: the model there is named {names[0]!r}, not {name!r}")
     if not program.is_file():

@@ -9,6 +9,7 @@ extern const char command_name[];
 extern const bool command_holds_weights;
 extern const char *const command_messages[];    /* By onnc_status. */
 extern const char *const command_size_names[];  /* As in the table of sizes. */
+extern const char *const command_size_hints[];  /* The flag that states each, quoted. */
 extern const char *const command_input_names[]; /* Each followed by its type and shape. */
 extern const bool command_input_is_bool[];
 

@@ -78,8 +78,8 @@ static void infer_sizes(const onnc_model *model, const input_file *file) {
   }
   for (int32_t i = 0; i < model->given_size_count; i++)
     if (model->sizes[i] == COMMAND_UNKNOWN)
-      command_refuse("%s: the lengths of its tensors do not tell the size %s: add --dim %s=N",
-                     file->path, command_size_names[i], command_size_names[i]);
+      command_refuse("%s: the lengths of its tensors do not tell the size %s: add %s", file->path,
+                     command_size_names[i], command_size_hints[i]);
 }
 
 static void read_input(const onnc_model *model, const input_file *file, int32_t input) {

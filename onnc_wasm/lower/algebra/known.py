@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, hint
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOATS, INT64, Array
 from onnc_wasm.ir.sizes import Size, Varying
@@ -23,7 +23,7 @@ class NeedsConstants(Error):
     """`NotKnown`, in the user's terms: `subject` comes from these `inputs` of the model."""
 
     def __init__(self, subject: str, inputs: Sequence[str]) -> None:
-        flags = " ".join(f"--const {name}=VALUE" for name in inputs)
+        flags = " ".join(hint("--const", f"{name}=VALUE") for name in inputs)
         remedy = f"give {flags}" if inputs else "here it depends on a size that varies"
         super().__init__(f"{subject} must be known at compile time; {remedy}")
         self.subject, self.inputs = subject, tuple(inputs)
