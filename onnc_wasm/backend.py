@@ -17,6 +17,10 @@ from onnc_wasm.errors import Error
 from onnc_wasm.host import Model
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.lower.algebra.known import NeedsConstants
+from onnc_wasm.lower.translate import is_supported
+from onnc_wasm.reader import read_proto
+from onnc_wasm.reader.bindings import Bindings, initialized_inputs, input_dtype
+from onnc_wasm.reader.convert import main_graph
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -29,8 +33,7 @@ _Constants: TypeAlias = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes],
 class PreparedModel(BackendRep):
     def __init__(self, model: onnx.ModelProto) -> None:
         graph = model.graph
-        self._defaulted = {tensor.name for tensor in graph.initializer}
-        self._defaulted |= {tensor.values.name for tensor in graph.sparse_initializer}
+        self._defaulted = set(initialized_inputs(graph, Bindings()))
         self._inputs = [value.name for value in graph.input if value.name not in self._defaulted]
         self._outputs = [value.name for value in graph.output]
         self._results = namedtupledict("Outputs", self._outputs)
@@ -89,7 +92,15 @@ class WasmBackend(Backend):
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        return cls.supports_device(device)
+        """Whether the compiler knows the opsets, the inputs' types and every operator."""
+        try:
+            graph = main_graph(read_proto(model), Bindings())
+            for value in model.graph.input:
+                if value.name in graph.inputs:
+                    input_dtype(value)
+        except Error:
+            return False
+        return cls.supports_device(device) and all(map(is_supported, graph.walk()))
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:

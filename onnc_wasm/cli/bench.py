@@ -10,11 +10,11 @@ from onnc_wasm.building import build
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.cli.printing import show
-from onnc_wasm.cli.status import status_line
+from onnc_wasm.cli.status import status_line, warn
 from onnc_wasm.errors import Error
 from onnc_wasm.profile import bench
 from onnc_wasm.profile.engines import ENGINES
-from onnc_wasm.profile.workload import workload
+from onnc_wasm.profile.workload import warning_if_busy, workload
 from onnc_wasm.reader import Bindings
 from onnc_wasm.running.compiling import BUILT_SUFFIXES
 
@@ -36,6 +36,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
 
 def _bench(options: argparse.Namespace) -> int:
     bindings, tuning = flags.bindings(options), flags.tuning(options)
+    warnings: list[str] = []  # These wait until the status line is gone.
     with status_line(), tempfile.TemporaryDirectory(prefix="onnc-wasm-") as temporary:
         if options.model.is_dir() or options.model.suffix in BUILT_SUFFIXES:
             if tuning != options.usual_tuning:
@@ -47,13 +48,17 @@ def _bench(options: argparse.Namespace) -> int:
                 options.model, temporary, threads=options.threads > 1, **bindings, **tuning
             )
             folder, sizes, manifest = built.folder, Bindings(), built.manifest
-        timing = bench.time_build(
-            folder,
-            manifest,
-            workload(manifest, options.inputs, sizes),
-            engine=options.engine,
-            threads=options.threads,
-            seconds=options.seconds,
-        )
+        inputs = workload(manifest, options.inputs, sizes)
+        with warning_if_busy(warnings.append, options.threads):
+            timing = bench.time_build(
+                folder,
+                manifest,
+                inputs,
+                engine=options.engine,
+                threads=options.threads,
+                seconds=options.seconds,
+            )
     show(json.dumps(dataclasses.asdict(timing)) if options.json else bench.as_text(timing))
+    for warning in warnings:
+        warn(warning)
     return 0

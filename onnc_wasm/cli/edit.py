@@ -2,13 +2,13 @@
 
 import argparse
 import re
-import sys
 from pathlib import Path
 
 import onnx
 from onnx.helper import printable_type
 
 from onnc_wasm.cli.numbers import divisors, number, numbers
+from onnc_wasm.cli.status import warn
 from onnc_wasm.disk.atomic import check_default_output, check_output
 from onnc_wasm.edit import add_node, check, extract, merge, preprocess, save
 from onnc_wasm.edit.adding import Variable
@@ -152,7 +152,7 @@ def _write(model: onnx.ModelProto, options: argparse.Namespace, *sources: Path) 
     check_output(options.result, *map(model_files, sources))
     save(model, options.result)
     if complaint := check(model):
-        print(f"warning: {options.result} fails ONNX's checker: {complaint}", file=sys.stderr)
+        warn(f"{options.result} fails ONNX's checker: {complaint}")
     if not options.non_verbose:
         print(f"wrote {options.result}")
         for side, ports in (("input ", model.graph.input), ("output", model.graph.output)):

@@ -8,12 +8,13 @@ from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.cli.printing import show
+from onnc_wasm.cli.status import warn
 from onnc_wasm.codegen.emit import describe
 from onnc_wasm.disk.atomic import check_output, write_file
 from onnc_wasm.profile import report
 from onnc_wasm.profile.calls import time_calls
 from onnc_wasm.profile.engines import ENGINES
-from onnc_wasm.profile.workload import workload
+from onnc_wasm.profile.workload import warning_if_busy, workload
 from onnc_wasm.reader import Bindings
 from onnc_wasm.running.files import files_read
 
@@ -39,9 +40,10 @@ def _profile(options: argparse.Namespace) -> int:
     program = compiler.plan(options.model, **flags.bindings(options), **flags.tuning(options))
     manifest = describe(program, "model")
     inputs = workload(manifest, options.inputs, Bindings())
-    times = time_calls(
-        program, inputs, engine=options.engine, variant=options.variant, seconds=options.seconds
-    )
+    with warning_if_busy(warn):
+        times = time_calls(
+            program, inputs, engine=options.engine, variant=options.variant, seconds=options.seconds
+        )
     if options.trace:
         write_file(options.trace, report.chrome_trace(times).encode())
     show(report.table(times, options.top))

@@ -1,4 +1,4 @@
-"""One line on the terminal that shows what long work is doing, and is gone afterwards."""
+"""What goes to standard error: warnings, and a passing line that shows what long work is doing."""
 
 import contextlib
 import sys
@@ -11,6 +11,10 @@ from onnc_wasm.text import progress
 # Quick work shows nothing, rather than a flicker.
 QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.2
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
 
 
 @contextlib.contextmanager

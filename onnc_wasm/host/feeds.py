@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from onnc_wasm.artifact.manifest import Manifest, Port
 from onnc_wasm.errors import Error
 
+COMPILED_IN = "an input with an initializer, or given by --const, is compiled in"
+
 
 def dtype_of(port: Port) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, port.dtype, port.dtype))
@@ -22,7 +24,7 @@ def arrays(manifest: Manifest, feeds: Mapping[str, ArrayLike]) -> list[NDArray[A
         raise Error(f"inputs must be a dict of arrays by name: the model takes {names}")
     for name in feeds:
         if name not in names:
-            raise Error(f"no input is named {name!r}: the model takes {names}")
+            raise Error(f"no input is named {name!r}: the model takes {names} ({COMPILED_IN})")
     for name in names:
         if name not in feeds:
             raise Error(f"input {name!r} is missing")

@@ -18,6 +18,8 @@ from onnc_wasm.reader.tensors import dtype_of
 
 Extent: TypeAlias = int | tuple[int, int]
 
+_MAX_INITIALIZER_NOTES = 3
+
 
 @dataclass(frozen=True)
 class Bindings:
@@ -66,8 +68,26 @@ def check_names(declared: Sequence[onnx.ValueInfoProto], bindings: Bindings) -> 
                 raise Error(f"the model has no {kind} named {name!r}; it has {choice}")
 
 
+def initialized_inputs(graph: onnx.GraphProto, bindings: Bindings) -> list[str]:
+    """ONNX lets a caller override these. Here they are weights, to be folded and packed."""
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    weights = {tensor.name for tensor in (*graph.initializer, *sparse)} - bindings.consts.keys()
+    return [value.name for value in graph.input if value.name in weights]
+
+
+def initializer_notes(names: Sequence[str]) -> list[str]:
+    """Old files list every weight as an input, and get one line for all."""
+    if len(names) > _MAX_INITIALIZER_NOTES:
+        return [f"{len(names)} inputs with initializers, such as {names[0]!r}, are compiled in"]
+    return [
+        f"input {name!r} has an initializer, which is compiled in;"
+        f" {hint('--const', f'{name}=VALUE')} changes that value"
+        for name in names
+    ]
+
+
 def bind_constant(value: onnx.ValueInfoProto, given: ArrayLike) -> Array:
-    dtype, array = _dtype(value), np.asarray(given)
+    dtype, array = input_dtype(value), np.asarray(given)
     try:
         converted = array.astype(dtype)
     except (ValueError, TypeError, OverflowError):
@@ -110,7 +130,7 @@ def bind_inputs(
     def size(axis: int | str) -> Size:
         return axis if isinstance(axis, int) else _size(axis, extents[axis])
 
-    inputs = {v.name: Input(_dtype(v), tuple(map(size, shapes[v.name]))) for v in declared}
+    inputs = {v.name: Input(input_dtype(v), tuple(map(size, shapes[v.name]))) for v in declared}
     for name, port in inputs.items():
         limits.check_shape(f"input {name!r}", [sizes.high(extent) for extent in port.shape])
     return inputs, notes
@@ -120,7 +140,7 @@ def _named_shape(
     value: onnx.ValueInfoProto, bindings: Bindings, extents: dict[str, Extent]
 ) -> list[int | str]:
     """The input's axes. Those that `bindings.shapes` settles are added to `extents`."""
-    _dtype(value)
+    input_dtype(value)
     declared, given = declared_shape(value), bindings.shapes.get(value.name)
     if given is None:
         if declared is None:
@@ -156,7 +176,7 @@ def _size(name: str, extent: Extent) -> Size:
     return low if low == high else Symbol(name, low, high).size
 
 
-def _dtype(value: onnx.ValueInfoProto) -> DType:
+def input_dtype(value: onnx.ValueInfoProto) -> DType:
     kind = value.type.WhichOneof("value")
     if kind != "tensor_type":
         found = (kind or "untyped_type").removesuffix("_type")

@@ -9,7 +9,14 @@ import onnx
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.reader import functions
-from onnc_wasm.reader.bindings import Bindings, bind_constant, bind_inputs, check_names
+from onnc_wasm.reader.bindings import (
+    Bindings,
+    bind_constant,
+    bind_inputs,
+    check_names,
+    initialized_inputs,
+    initializer_notes,
+)
 from onnc_wasm.reader.files import ModelSource, naming, read_proto, read_with_data_files
 from onnc_wasm.reader.model import OnnxGraph, OnnxModel, OnnxNode, Scope, domain_of, function_key
 from onnc_wasm.reader.order import schedule
@@ -34,6 +41,7 @@ def read_sound_proto(source: ModelSource, outputs: Sequence[str] = ()) -> onnx.M
 def bind(proto: onnx.ModelProto, graph: OnnxGraph, bindings: Bindings) -> OnnxModel:
     declared = {value.name: value for value in proto.graph.input}
     inputs, notes = bind_inputs([declared[name] for name in graph.inputs], bindings)
+    notes += initializer_notes(initialized_inputs(proto.graph, bindings))
     return OnnxModel(graph, inputs, tuple(notes))
 
 

@@ -9,6 +9,7 @@ from onnc_wasm.formats.arrays import Array
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.host import load
 from onnc_wasm.reader import Bindings, read_sound_proto
+from onnc_wasm.reader.bindings import initialized_inputs, initializer_notes
 from onnc_wasm.reader.files import model_files
 from onnc_wasm.running.compiling import BUILT_SUFFIXES, bindings_for, compile_and_load, run_on
 from onnc_wasm.running.inputs import Note, read_inputs, require_all
@@ -32,7 +33,11 @@ def run_files(
 
     proto = read_sound_proto(path, bindings.outputs)
     slots = graph_slots(proto.graph, bindings)
-    inputs = read_inputs(arguments, slots, steps, note)
+    initialized = initialized_inputs(proto.graph, bindings)
+    inputs = read_inputs(arguments, slots, steps, note, initialized)
+    if note:
+        for text in initializer_notes(initialized):
+            note(text)
     if not bindings.outputs:  # An inner value may need only some of the inputs.
         require_all(inputs, slots)
     with compile_and_load(proto, bindings_for(proto, inputs, bindings)) as model:

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, hint
 from onnc_wasm.formats.array_files import read_npy, read_npz, read_pb
 from onnc_wasm.formats.arrays import Array, converted, dense, is_float, is_text, shape_text
 from onnc_wasm.formats.images import read_image
 from onnc_wasm.formats.pixels import Preprocessing, frame_of, to_array
 from onnc_wasm.formats.tensor_file import read_tensor_file
+from onnc_wasm.host.feeds import COMPILED_IN
 from onnc_wasm.running.slots import Slot
 
 Note = Callable[[str], None]  # Tells the user of something that was assumed.
@@ -28,16 +29,29 @@ class _Item:
 
 
 def read_inputs(
-    arguments: Sequence[str], slots: Sequence[Slot], steps: Preprocessing, note: Note | None = None
+    arguments: Sequence[str],
+    slots: Sequence[Slot],
+    steps: Preprocessing,
+    note: Note | None = None,
+    initialized: Sequence[str] = (),
 ) -> dict[str, Array]:
-    """Each argument is FILE or NAME=FILE. Unnamed tensors fill the free inputs in order."""
+    """Each argument is FILE or NAME=FILE. Unnamed tensors fill the free inputs in order.
+
+    The `initialized` inputs have no slots, and a tensor that is meant for one is refused.
+    """
     names = [slot.name for slot in slots]
-    items = [item for argument in arguments for item in _items(argument, names)]
+    items = [item for argument in arguments for item in _items(argument, names, initialized)]
     chosen: dict[str, _Item] = {}
     for item in sorted(items, key=lambda item: item.name is None):
         name = item.name or next((name for name in names if name not in chosen), None)
         if name is None:
             raise Error(f"{item.path}: one tensor too many; {_wanted(slots)}")
+        if name in initialized:
+            raise Error(
+                f"{item.path}: input {name!r} has an initializer, which is compiled in, so it takes"
+                f" no file; `onnc-wasm edit extract MODEL.onnx {hint('--input', name)} -o OUT.onnx`"
+                " makes it a plain input"
+            )
         if name in chosen:
             raise Error(f"input {name!r} is given twice: in {chosen[name].path} and in {item.path}")
         chosen[name] = item
@@ -68,24 +82,25 @@ def fitted(array: Array, slot: Slot, path: Path) -> Array:
     raise Error(f"{path}: its shape is {shape_text(array.shape)}, which does not fit input {slot}")
 
 
-def _items(argument: str, names: Sequence[str]) -> list[_Item]:
+def _items(argument: str, names: Sequence[str], initialized: Sequence[str]) -> list[_Item]:
     # Names and paths may both hold "=", so only an input's own name counts as a prefix.
-    name = max((name for name in names if argument.startswith(f"{name}=")), key=len, default=None)
+    known = [*names, *initialized]
+    name = max((name for name in known if argument.startswith(f"{name}=")), key=len, default=None)
     if name is None:
         if "=" in argument and not Path(argument).exists():
             raise Error(
                 f"{argument}: neither a file nor NAME=FILE; "
-                f"the inputs are named {', '.join(map(repr, names))}"
+                f"the inputs are named {', '.join(map(repr, names))} ({COMPILED_IN})"
             )
-        return _items_in(Path(argument), names)
+        return _items_in(Path(argument), names, known)
     path = Path(argument.removeprefix(f"{name}=")).expanduser()
-    items = _items_in(path, [name])
+    items = _items_in(path, [name], [name])
     if len(items) != 1:
         raise Error(f"{path}: holds {len(items)} tensors, and input {name!r} takes one")
     return [_Item(path, items[0].content, name)]
 
 
-def _items_in(path: Path, names: Sequence[str]) -> list[_Item]:
+def _items_in(path: Path, names: Sequence[str], known: Sequence[str]) -> list[_Item]:
     match path.suffix.lower():
         case ".tensor":
             return [_Item(path, data) for data in read_tensor_file(path)]
@@ -93,15 +108,15 @@ def _items_in(path: Path, names: Sequence[str]) -> list[_Item]:
             return [_Item(path, read_npy(path))]
         case ".pb":
             name, array = read_pb(path)
-            return [_Item(path, array, name if name in names else None)]
+            return [_Item(path, array, name if name in known else None)]
         case ".npz":
-            return _archived_items(path, names)
+            return _archived_items(path, names, known)
     return [_Item(path, None)]
 
 
-def _archived_items(path: Path, names: Sequence[str]) -> list[_Item]:
+def _archived_items(path: Path, names: Sequence[str], known: Sequence[str]) -> list[_Item]:
     arrays = read_npz(path)
-    if named := [name for name in arrays if name in names]:
+    if named := [name for name in arrays if name in known]:
         return [_Item(path, arrays[name], name) for name in named]
     # A lone array leaves no doubt, and arr_0, arr_1 are numpy's names for positions.
     if len(arrays) == 1 or list(arrays) == [f"arr_{index}" for index in range(len(arrays))]:

@@ -11,7 +11,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import shape_text
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.reader import Bindings
-from onnc_wasm.reader.bindings import check_names, declared_shape
+from onnc_wasm.reader.bindings import check_names, declared_shape, initialized_inputs
 from onnc_wasm.reader.tensors import dtype_of
 
 
@@ -35,7 +35,7 @@ class Slot:
 def graph_slots(graph: onnx.GraphProto, bindings: Bindings) -> list[Slot]:
     """The inputs that have neither an initializer nor a value in `bindings`."""
     check_names(graph.input, bindings)
-    settled = {*(tensor.name for tensor in graph.initializer), *bindings.consts}
+    settled = {*initialized_inputs(graph, bindings), *bindings.consts}
     return [_bound(_slot(value), bindings) for value in graph.input if value.name not in settled]
 
 

@@ -16,6 +16,7 @@ from onnc_wasm.formats.archives import ARCHIVE_SUFFIXES, unpack
 from onnc_wasm.formats.arrays import is_float
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.reader import Bindings, ModelSource, read_sound_proto
+from onnc_wasm.reader.bindings import initialized_inputs
 from onnc_wasm.running.compiling import bindings_for, run_on
 from onnc_wasm.running.inputs import read_inputs
 from onnc_wasm.running.slots import graph_slots
@@ -92,8 +93,10 @@ def _stored_trials(subject: Subject, folders: Sequence[Path]) -> Iterator[Trial]
 def _seeded_trials(
     subject: Subject, files: Sequence[str], steps: Preprocessing, runs: int, seed: int
 ) -> Iterator[Trial]:
-    given = read_inputs(files, graph_slots(subject.model.graph, subject.bindings), steps)
-    subject = replace(subject, bindings=bindings_for(subject.model, given, subject.bindings))
+    graph, bindings = subject.model.graph, subject.bindings
+    initialized = initialized_inputs(graph, bindings)
+    given = read_inputs(files, graph_slots(graph, bindings), steps, initialized=initialized)
+    subject = replace(subject, bindings=bindings_for(subject.model, given, bindings))
     always_nan = set(subject.outputs)
     with subject.compiled() as modules:
         manifest = next(iter(modules.values())).manifest

@@ -61,3 +61,26 @@ def test_refusals():
         backend.run_model(MODEL, {"x": X})
     with refused("'x'", "float64"):
         backend.run_model(MODEL, [X.astype(float), np.array([2])])
+
+
+BRANCHES = "then_branch = a () => (t) { t = OP(x) }, else_branch = b () => (e) { e = Neg(x) }"
+
+
+@pytest.mark.parametrize("body", ["y = OP(x)", f"y = If(c) <{BRANCHES}>", "y = own.F(x)"])
+@pytest.mark.parametrize(
+    ("operator", "known"),
+    [("Relu", True), ("Mish", True), ("Frobnicate", False), ("own.G", False), ("other.F", False)],
+)
+def test_is_compatible_looks_at_every_operator(body, operator, known):
+    imports = 'opset_import: ["" : 18, "own" : 1]'
+    text = f"""<ir_version: 10, {imports}> main (float[2] x, bool c) => (y) {{ {body} }}
+        <domain: "own", {imports}> F (x) => (y) {{ y = {"OP" if "own" in body else "Neg"}(x) }}"""
+    model = onnx.parser.parse_model(text.replace("OP", operator))
+    assert backend.is_compatible(model) == known
+    assert not backend.is_compatible(model, "CUDA")
+
+
+@pytest.mark.parametrize(("opset", "x"), [(999, "float[2]"), (18, "complex64[2]")])
+def test_is_compatible_looks_at_opsets_and_types(opset, x):
+    text = f'<ir_version: 10, opset_import: ["" : {opset}]> g ({x} x) => (y) {{ y = Identity(x) }}'
+    assert not backend.is_compatible(onnx.parser.parse_model(text))

@@ -10,11 +10,11 @@ import onnx
 import pytest
 
 import onnc_wasm
-from onnc_wasm.profile import bench
+from onnc_wasm.profile import bench, workload
 from onnc_wasm.profile.engines import ENGINES, FEWEST_RUNS
 from tests.support import node
 from tests.support.cases import ints
-from tests.support.commands import fail, succeed
+from tests.support.commands import attempt, fail, succeed
 from tests.support.graphs import Graph
 
 QUICKLY = ["--seconds", "0"]
@@ -29,6 +29,7 @@ def _our_node(monkeypatch):
 @pytest.fixture(autouse=True)
 def _one_launch(monkeypatch):
     monkeypatch.setattr(bench, "LAUNCHES", 1)
+    monkeypatch.setattr(workload, "_PROBE_SECONDS", 0.001)
 
 
 @pytest.fixture(scope="module")
@@ -116,3 +117,15 @@ def test_refusals(folder, tmp_path, monkeypatch):
     assert "wasm target" in fail("bench", tmp_path, "--engine", "node")
     monkeypatch.setenv("PATH", str(tmp_path))
     assert "install Node" in fail("bench", folder, "--engine", "node")
+
+
+@pytest.mark.parametrize("command", ["bench", "profile"])
+@pytest.mark.parametrize(
+    ("shares", "busy"), [((0.99, 0.9), False), ((0.25, 0.25), True), ((1.0, 0.4), True)]
+)
+def test_a_busy_machine_is_warned_of(model, monkeypatch, command, shares, busy):
+    readings = iter(shares)
+    monkeypatch.setattr(workload, "cpu_share", lambda threads: next(readings))
+    outcome = attempt(command, model, *QUICKLY)
+    assert outcome.code == 0 and "busy" not in outcome.out
+    assert ("warning: the machine is busy" in outcome.err) == busy
