@@ -214,6 +214,8 @@ class Conv(Primitive):
         results = [self.output, *views_in(self.epilogue)]
         channels = -2 if self.is_depthwise else -1
         sources = [] if self.is_depthwise and self.is_flat else [self.source]
+        if sources and self.source.shape[5] != self.weights.shape[5]:
+            return False
         channels_last = all(view.is_contiguous_along(channels) for view in (*sources, *results))
         return channels_last and all(pixel_stride(view) is not None for view in results)
 

@@ -15,7 +15,8 @@ def rebase(view: View, old: View, new: View) -> View | None:
     """
     if view == old:
         return new
-    if view.size == 0 or old.size == 0:
+    fits = view.buffer is old.buffer and old.covers_buffer and old.shape == new.shape
+    if not fits or view.size == 0 or old.size == 0:
         return None
     old, new = merge_axes([old.permute(old.order), new.permute(old.order)])
     if old.rank <= 1:

@@ -19,6 +19,10 @@ from onnc_wasm.ir.dtypes import Array, DType
 from onnc_wasm.ir.sizes import Shape, Size, Symbol
 
 
+class Misfit(Error):
+    """Shapes that can never fit together: every run that got this far would fail."""
+
+
 @dataclass(eq=False)
 class Buffer:
     """`size` elements of memory.
@@ -145,8 +149,13 @@ class View:
         return self.permute(axes)
 
     def narrow(self, axis: int, start: Size, count: Size, step: Size = 1) -> Self:
-        """`count` places along an axis. The caller keeps them in range."""
+        """`count` places along an axis. Where sizes vary, the caller sees that they fit."""
         shape, strides = list(self.shape), list(self.strides)
+        ends = (start, start + (count - 1) * step)
+        strays = any(sizes.high(end) < 0 or sizes.at_most(shape[axis], end) for end in ends)
+        # The body of a loop that never runs may pick from an empty axis.
+        if strays and sizes.low(count) > 0 and shape[axis] != 0:
+            raise Misfit(f"{count} place(s) from {start} do not fit in the size {shape[axis]}")
         offset = self.offset + start * strides[axis]
         shape[axis], strides[axis] = count, strides[axis] * step
         return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
@@ -188,7 +197,7 @@ class View:
         """The same elements in the same row-major order, if strides can express that."""
         shape = tuple(shape)
         if self.size == 0:
-            return replace(self, shape=shape, strides=dense_strides(shape))
+            return replace(self, shape=shape, strides=dense_strides(shape)) if 0 in shape else None
         (merged,) = merge_axes([self])
         runs = list(zip(merged.shape, merged.strides, strict=True))
         strides: list[Size] = []

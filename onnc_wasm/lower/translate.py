@@ -11,6 +11,7 @@ from typing import TypeAlias
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Graph
+from onnc_wasm.ir.view import Misfit
 from onnc_wasm.lower import ops, quantized
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.known import NeedsConstants, NotKnown
@@ -107,8 +108,8 @@ def _lower_node(node: OnnxNode, values: Mapping[str, Tensor]) -> list[Tensor]:
         raise NeedsConstants(f"{node}: {which}", trace.inputs_behind(error.tensor)) from None
     except NeedsConstants as error:
         raise NeedsConstants(f"{node}: {error.subject}", error.inputs) from None
-    except trace.Misfit as error:
-        raise trace.Misfit(f"{node}: {error}") from None
+    except Misfit as error:
+        raise Misfit(f"{node}: {error}") from None
     except Error as error:
         raise Error(f"{node}: {error}") from None
 

@@ -32,6 +32,11 @@ def test_edge_case(name):
     check_test_data(shared("cases", name), 1e-6)
 
 
+@pytest.mark.parametrize("name", ["pad_then_fold", "large_offset", "float_range_count"])
+def test_an_exporters_idiom(name):
+    check_test_data(shared("exports", name), 1e-6)
+
+
 @pytest.mark.parametrize("name", ["mnist-8", "super-resolution-10"])
 def test_a_model_gives_its_authors_outputs(name):
     check_test_data(shared("models", name), 1e-4)

@@ -10,7 +10,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.ir.rebase import rebase
 from onnc_wasm.ir.sizes import Symbol
-from onnc_wasm.ir.view import View, merge_axes
+from onnc_wasm.ir.view import Misfit, View, merge_axes
 
 N, M = Symbol("n", 1, 4), Symbol("m", 2, 6)
 POINTS = ({N: 1, M: 2}, {N: 4, M: 6}, {N: 2, M: 3}, {N: 3, M: 2})
@@ -128,3 +128,27 @@ def test_a_rebased_view_sees_the_values_at_their_new_places(extents):
             moved[places(old, point)] = places(new, point)
             np.testing.assert_array_equal(places(rebased, point), moved[places(view, point)])
     assert carried > TRIALS
+
+
+@pytest.mark.parametrize(
+    ("extent", "start", "count", "step"),
+    [
+        (3, 0, 5, 1),
+        (3, 3, 1, 1),
+        (3, -1, 2, 1),
+        (5, 1, 3, 2),
+        (5, 1, 3, -1),
+        (N.size, 1, N.size, 1),
+    ],
+)
+def test_a_view_refuses_to_be_narrowed_past_its_axis(extent, start, count, step):
+    with pytest.raises(Misfit, match="do not fit"):
+        View.empty(INT64, (2, extent)).narrow(1, start, count, step)
+
+
+def test_a_view_is_neither_reshaped_nor_rebased_to_what_does_not_fit():
+    assert View.empty(INT64, (0, 3)).try_reshape((2, 3)) is None
+    whole, other = View.empty(INT64, (4, 3)), View.empty(INT64, (2, 3))
+    assert rebase(whole.pick(0, 3), whole.narrow(0, 0, 2), other) is None
+    assert rebase(whole.pick(0, 3), whole, other) is None
+    assert rebase(other.pick(0, 1), whole, whole) is None

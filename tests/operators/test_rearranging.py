@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from tests.support.cases import Cases, both_ways, combinations, floats, ints
+from tests.support.graphs import Graph
 from tests.support.refusals import refused
 
 LEAST, MOST = -(2**63), 2**63 - 1
@@ -131,3 +132,19 @@ def test_counting_ngrams(varies):
         lengths = {"min_gram_length": least, "max_skip_count": skips}
         g.add(g.TfIdfVectorizer(tokens, mode=mode, **lengths, **pool))
     g.verify()
+
+
+def test_a_float_range_has_as_many_values_as_in_onnxruntime():
+    g, random = Graph(), np.random.default_rng(0)
+    ranges = [g.Range(*floats(0, 1, 0.04))]
+    for step in random.choice([0.1, 0.04, 0.3, 0.7, 0.01, -0.1, -0.3], 60):
+        start = round(random.uniform(-3, 3), 1)
+        ranges.append(g.Range(*floats(start, start + step * random.integers(1, 40), step)))
+    g.check(*ranges, tolerance=1e-4)
+
+
+def test_so_has_one_that_ends_at_a_size():
+    g = Graph()
+    end = g.Cast(g.Size(g.input(3, declared=["n"])), to=1)
+    ranges = [g.Range(np.float32(0), end, np.float32(step)) for step in (0.04, 0.1, 0.7)]
+    g.check_each(ranges, [{"v0": g.normal(n)} for n in range(1, 9)], 1e-4, dims={"n": (1, 8)})

@@ -84,12 +84,15 @@ class Graph:
                 feeds = self.feeds | changes
                 assert_close(compiled.run(feeds).values(), reference(model, feeds), tolerance)
 
+    def plan(self, *outputs, **options):
+        return compiler.plan(self.model(*outputs), **options)
+
     def compile(self, *outputs, **options):
-        return compiler.instantiate(compiler.plan(self.model(*outputs), **options))
+        return compiler.instantiate(self.plan(*outputs, **options))
 
     def labels(self, *outputs, **options):
         """What each kernel call does."""
-        steps = compiler.plan(self.model(*outputs), **options).graph.steps
+        steps = self.plan(*outputs, **options).graph.steps
         return [step.primitive.label for step in steps if hasattr(step.primitive, "label")]
 
     def _operand(self, value):

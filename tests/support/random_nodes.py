@@ -160,6 +160,18 @@ def padded_convolution(b, x):
 
 
 @move(1)
+def folded_convolution(b, x):
+    """A series padded to whole periods and laid out in rows, as in TimesNet."""
+    if x.rank != 3 or not (length := x.shape[2].fixed) or not (channels := x.shape[1].fixed):
+        return None
+    period, lead = b.between(2, 5), b.pick([0, 0, 1, 3])
+    rows = -(-(lead + length) // period) + b.between(0, 1)
+    padded = b.raw("Pad", x, np.array([0, 0, lead, 0, 0, rows * period - lead - length]))
+    shape = (*x.shape[:2], Extent(rows), Extent(period))
+    return convolution(b, b.node("Reshape", shape, padded, np.array([0, channels, rows, period])))
+
+
+@move(1)
 def transposed_convolution(b, x):
     if x.rank not in (3, 4) or not (channels := x.shape[1].fixed):
         return None

@@ -10,7 +10,7 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Shape, Size
-from onnc_wasm.ir.view import magnitude
+from onnc_wasm.ir.view import Misfit, magnitude
 from onnc_wasm.lower.algebra import fold, trace
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant, leading_order
 
@@ -58,7 +58,7 @@ def fitted(name: str, tensor: Tensor, shape: Shape) -> Tensor:
     """The tensor, which must have `shape`, with its sizes spelled as that spells them."""
     complaint = f"{name} must have the shape {list(shape)}, not {list(tensor.shape)}"
     if tensor.rank != len(shape):
-        raise trace.Misfit(complaint)
+        raise Misfit(complaint)
     for have, want in zip(tensor.shape, shape, strict=True):
         trace.require_equal(have, want, complaint)
     return replace(tensor, shape=shape)

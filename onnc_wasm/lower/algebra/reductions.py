@@ -32,11 +32,11 @@ def reduce(combine: Combine, tensor: Tensor, axes: Iterable[int]) -> Tensor:
     start = identity(combine, tensor.dtype)
     if tensor.size == 0:
         return constant(start, tensor.dtype).expand(shape)
-    if tensor.is_known and (folded := _fold(combine, tensor, axes)) is not None:
-        return folded
     count = sizes.high(sizes.product(tensor.shape[axis] for axis in axes))
     if combine == "add" and tensor.dtype == dtypes.FLOAT32 and count > LONGEST_FLOAT32_SUM:
         return reduce(combine, tensor.cast(dtypes.FLOAT64), axes).cast(dtypes.FLOAT32)
+    if tensor.is_known and (folded := _fold(combine, tensor, axes)) is not None:
+        return folded
     result = Tensor.empty(tensor.dtype, shape, tensor.order)
     trace.emit(Reduce(result.expand(tensor.shape), tensor, combine, axes))
     return result

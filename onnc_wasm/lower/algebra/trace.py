@@ -7,7 +7,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.primitives import (
     Block,
@@ -19,13 +18,9 @@ from onnc_wasm.ir.primitives import (
     StoreSizes,
 )
 from onnc_wasm.ir.sizes import Size, Symbol
-from onnc_wasm.ir.view import Buffer, View
+from onnc_wasm.ir.view import Buffer, Misfit, View
 from onnc_wasm.lower.algebra.budget import Budget
 from onnc_wasm.lower.options import Options
-
-
-class Misfit(Error):
-    """Shapes that can never fit together: every run that got this far would fail."""
 
 
 @dataclass

@@ -11,6 +11,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT32, INT64
 from onnc_wasm.ir.primitives import Block, Fault, If, Require, SetSize
 from onnc_wasm.ir.sizes import Size
+from onnc_wasm.ir.view import Misfit
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.reductions import reduce
@@ -49,7 +50,7 @@ def choose(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
         with trace.inside(block):
             try:
                 possible.append((block, branch()))
-            except trace.Misfit as misfit:
+            except Misfit as misfit:
                 # Models that serve several input sizes have a branch for each.
                 if block is choice.otherwise and not possible:
                     raise

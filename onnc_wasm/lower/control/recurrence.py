@@ -8,7 +8,7 @@ from typing import TypeAlias
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.ir.sizes import Shape, Size
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.ir.view import Misfit
 from onnc_wasm.lower.algebra.arrange import concat, fitted, flip
 from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, where
@@ -81,7 +81,7 @@ class Layer:
         if clip is not None and not clip > 0:
             raise Error(f"attribute 'clip' must be positive, not {clip}")
         if (x.rank, r.rank) != (3, 3):
-            raise trace.Misfit(f"X and R need 3 axes, not {list(x.shape)} and {list(r.shape)}")
+            raise Misfit(f"X and R need 3 axes, not {list(x.shape)} and {list(r.shape)}")
         self._backwards, self._layout, self._clip = BACKWARDS[direction], layout, clip
         self._x = x.move_axis(layout, 0)
         self.directions = len(self._backwards)

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT64, Array
+from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, Array
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.known import known_array, known_ints, known_sizes
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange
@@ -49,18 +49,17 @@ def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
 
 @operator("Range")
 def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    """Halves are always counted in float32, whatever `stash_type` allows."""
+    """Halves are always stepped in float32, whatever `stash_type` allows."""
     start, limit, delta = (reshape(bound, ()) for bound in (start, limit, delta))
     if known_array(delta) == 0:
         raise Error("its input 'delta' is 0")
     count: sizes.Size
-    if start.dtype in FLOATS and not (start.is_known and limit.is_known):
-        (count,) = known_sizes(apply("ceil", (limit - start) / delta).cast(INT64))
-    elif start.dtype in FLOATS:
-        steps = float(known_array((limit - start) / delta))
-        if not math.isfinite(steps):
+    if start.dtype in FLOATS:
+        # As in onnxruntime and numpy: a float32 quotient could round down to a whole number.
+        steps = (limit.cast(FLOAT64) - start.cast(FLOAT64)) / delta.cast(FLOAT64)
+        if steps.is_constant and not math.isfinite(steps.array):
             raise Error("the range is not finite")
-        count = math.ceil(steps)
+        (count,) = known_sizes(apply("ceil", steps).cast(INT64))
     else:
         (first,), (last,), (step,) = known_sizes(start), known_sizes(limit), known_ints(delta)
         count = -((first - last) // step)

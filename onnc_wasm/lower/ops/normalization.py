@@ -54,7 +54,7 @@ def batch_normalization(
     else:
         centre, variance = aligned(running_mean), aligned(running_variance)
     factor = aligned(scale) / apply("sqrt", variance + epsilon)
-    return [reshape(image * factor + (aligned(bias) - centre * factor), x.shape), *statistics]
+    return [reshape((image - centre) * factor + aligned(bias), x.shape), *statistics]
 
 
 @operator("LayerNormalization")

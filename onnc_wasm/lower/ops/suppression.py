@@ -4,6 +4,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT32, INT32, INT64
+from onnc_wasm.ir.view import Misfit
 from onnc_wasm.lower.algebra import selection, trace
 from onnc_wasm.lower.algebra.arrange import concat, contiguous, fitted, reshape
 from onnc_wasm.lower.algebra.known import clamped_sizes
@@ -22,7 +23,7 @@ def non_max_suppression(
     center_point_box: int = 0,
 ) -> Tensor:
     if scores.rank != 3:
-        raise trace.Misfit(f"'scores' must have 3 axes, not {list(scores.shape)}")
+        raise Misfit(f"'scores' must have 3 axes, not {list(scores.shape)}")
     images, classes, count = scores.shape
     boxes = fitted("'boxes'", boxes, (images, count, 4))
     most: sizes.Size = 0

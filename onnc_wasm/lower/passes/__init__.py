@@ -1,6 +1,7 @@
 """Rewrites of a graph of primitives that keep its results and make it cheaper."""
 
 from onnc_wasm.ir.program import Graph
+from onnc_wasm.lower.passes.checks import check_early
 from onnc_wasm.lower.passes.copies import elide_copies
 from onnc_wasm.lower.passes.epilogues import fuse_activations, fuse_epilogues
 from onnc_wasm.lower.passes.maps import fuse_maps
@@ -15,6 +16,7 @@ __all__ = ["optimize", "prune"]
 
 
 def optimize(graph: Graph) -> None:
+    check_early(graph.steps)
     uses = Uses(graph)
     for rewrite in (
         fuse_epilogues,

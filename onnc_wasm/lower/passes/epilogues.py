@@ -21,6 +21,16 @@ from onnc_wasm.lower.passes.uses import Uses
 Product: TypeAlias = Conv | MatMul
 Absorb: TypeAlias = Callable[[Product, Formula], Product | None]
 
+# A folded shift is added in another order, or scaled apart from the value that it should cancel.
+# Either rounds off up to 2^-24 of the shift, so it may be only this many times an input's share.
+MOST_SHIFT = 256
+
+
+def keeps_digits(shift: Array, gain: Callable[[], Array]) -> bool:
+    """`gain` gives the greatest result that inputs of size 1 can have."""
+    size = np.abs(shift)
+    return bool((size <= MOST_SHIFT).all() or (size / MOST_SHIFT <= np.maximum(gain(), 1)).all())
+
 
 def fuse_epilogues(uses: Uses) -> None:
     """Takes single operations: run it before they vanish into longer formulas."""
@@ -90,7 +100,8 @@ def _absorb_operand(product: Product, operation: str, operand: Formula) -> Produ
     if not epilogue.is_linear:
         return None
     if (values := _per_channel(product, operand)) is not None:
-        return _absorb_constant(product, operation, values)
+        with np.errstate(all="ignore"):
+            return _absorb_constant(product, operation, values)
     if operation == "add" and isinstance(operand, View):
         if epilogue.bias is None and _varies_only_by_channel(product, operand):
             return replace(product, epilogue=replace(epilogue, bias=operand))
@@ -108,9 +119,8 @@ def _absorb_constant(product: Product, operation: str, values: Array) -> Product
         return _with_bias(product, bias + values if operation == "add" else bias - values)
     if operation not in ("mul", "div") or epilogue.residual is not None:
         return None
-    with np.errstate(all="ignore"):
-        factors = values if operation == "mul" else 1 / values
-    scaled = _with_scaled_weights(product, factors) if np.isfinite(factors).all() else None
+    factors = values if operation == "mul" else 1 / values
+    scaled = _with_scaled_weights(product, factors)
     return scaled if scaled is None or epilogue.bias is None else _with_bias(scaled, bias * factors)
 
 
@@ -120,13 +130,25 @@ def _with_scaled_weights(product: Product, factors: Array) -> Product | None:
         return None
     if isinstance(product, Conv):
         factors = factors.transpose(4, 5, 0, 1, 2, 3)
-    scaled = View.of(weights.unexpand().array * factors).expand(weights.shape)
+    values = weights.unexpand().array * factors
+    if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+        return None
+    scaled = View.of(values).expand(weights.shape)
     if isinstance(product, Conv):
         return replace(product, weights=scaled)
     return replace(product, right=scaled)
 
 
-def _with_bias(product: Product, values: Array) -> Product:
+def _with_bias(product: Product, values: Array) -> Product | None:
+    def gain() -> Array:
+        weights = (product.weights if isinstance(product, Conv) else product.right).unexpand()
+        if not weights.is_constant:
+            return np.ones(())
+        axes = (2, 3, 4, 5) if isinstance(product, Conv) else 2
+        return np.asarray(np.abs(weights.array).sum(axes, keepdims=isinstance(product, MatMul)))
+
+    if not keeps_digits(values, gain):
+        return None
     bias = View.of(values).expand(product.output.shape)
     return replace(product, epilogue=replace(product.epilogue, bias=bias))
 

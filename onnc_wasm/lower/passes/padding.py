@@ -47,7 +47,10 @@ def _unpadded(conv: Conv, interior: View, image: View) -> Conv | None:
     for axis in box.order:
         if 1 <= axis <= 3 and (stride := box.strides[axis]) != 0:
             start, offset = sizes.divide(offset, stride)
-            box = box.narrow(axis, start, extents.get(stride, 1))
+            count = extents.get(stride, 1)
+            if sizes.low(start) < 0 or not sizes.at_most(start + count, box.shape[axis]):
+                return None  # The interior runs on into the next row.
+            box = box.narrow(axis, start, count)
             pads[axis - 1] += start
     order = box.order
     if merge_axes([box.permute(order)]) != merge_axes([interior.permute(interior.order)]):

@@ -13,7 +13,9 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, Array
 from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.primitives import Conv, Map, MatMul, Prologue
+from onnc_wasm.ir.scalar import OPERATIONS
 from onnc_wasm.ir.view import View, merge_axes
+from onnc_wasm.lower.passes.epilogues import keeps_digits
 from onnc_wasm.lower.passes.maps import seen_through
 from onnc_wasm.lower.passes.uses import Uses
 
@@ -80,13 +82,15 @@ def _as_affine(formula: Formula) -> _Affine | None:
     match formula:
         case View() if formula.dtype == FLOAT32:
             return _Affine(formula, np.ones(()), np.zeros(()))
-        case Apply(_, "add" | "mul" as operation, (rest, operand)):
+        case Apply(_, "add" | "sub" | "mul" as operation, (rest, operand)):
             inner, values = _as_affine(rest), _per_column(operand)
-            if inner is None or values is None or not np.isfinite(values).all():
+            if inner is None or values is None:
                 return None
-            if operation == "add":
-                return replace(inner, shift=inner.shift + values)
-            return replace(inner, scale=inner.scale * values, shift=inner.shift * values)
+            with np.errstate(all="ignore"):
+                scale = inner.scale * values if operation == "mul" else inner.scale
+                shift = OPERATIONS[operation].compute(inner.shift, values)
+            if (abs(scale) <= np.finfo(FLOAT32).max).all() and keeps_digits(shift, scale.__abs__):
+                return _Affine(inner.view, scale, shift)
     return None
 
 
