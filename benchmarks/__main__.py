@@ -12,7 +12,7 @@ from benchmarks.cases import CASES, CLASSIC, MOBILE, QUANTISED
 from benchmarks.measures import MEASURES, measure
 from benchmarks.results import Figures, Results
 from onnc_wasm import Error
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.support.atomic import write_file
 
 _PAGE = machine.CHECKOUT / "docs" / "performance.md"
 _GROUPS = {"classic": CLASSIC, "mobile": MOBILE, "int8": QUANTISED}

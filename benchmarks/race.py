@@ -10,7 +10,7 @@ ROUNDS = 7
 _TURN_SECONDS = 0.12
 _WARM_TURN_SECONDS = 0.2
 _STEADY_TURNS = 3
-_MOST_WARM_TURNS = 15
+_MAX_WARM_TURNS = 15
 _GAIN_THAT_COUNTS = 0.03
 
 
@@ -29,7 +29,7 @@ def race(runners: Mapping[str, Runner], rounds: int = ROUNDS) -> dict[str, float
 def _warm(runner: Runner) -> None:
     """Runs until a few turns in a row bring no gain: V8 optimises hot code in the background."""
     best, turns_without_gain = float("inf"), 0
-    for _ in range(_MOST_WARM_TURNS):
+    for _ in range(_MAX_WARM_TURNS):
         latest = median(runner(_WARM_TURN_SECONDS))
         gained = latest < best * (1 - _GAIN_THAT_COUNTS)
         best, turns_without_gain = min(best, latest), 0 if gained else turns_without_gain + 1

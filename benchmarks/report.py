@@ -8,7 +8,7 @@ from benchmarks.quantities import Quantity, speed_up
 from benchmarks.results import Results
 from benchmarks.targets import TARGETS
 from onnc_wasm import Error
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.support.atomic import write_file
 
 BEGIN, END = "<!-- results: written by the benchmark -->", "<!-- end of results -->"
 

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
+from onnc_wasm.support.atomic import write_file
 
 # Keyed by quantity and subject, such as "ms.peer" or "size.wasm". Sizes are in bytes.
 Figures = dict[str, float]

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from models import hub, quantised, resnet, seeding, yolo, zoo
 from onnc_wasm import Error
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.support.atomic import write_file
 
 BUILT = Path(__file__).parent / "built"
 

@@ -7,13 +7,13 @@ from onnc_wasm.errors import Error
 
 if TYPE_CHECKING:
     from onnc_wasm import backend, edit, inspection
-    from onnc_wasm.building import Build, build
     from onnc_wasm.host import Model, load
+    from onnc_wasm.tools.build import Build, build
 
 __all__ = ["Build", "Error", "Model", "backend", "build", "edit", "inspection", "load"]
 
 # Each is imported at its first use: running a build needs no compiler, and a cached one no numpy.
-_HOMES = {"Build": "building", "build": "building", "Model": "host", "load": "host"}
+_HOMES = {"Build": "tools.build", "build": "tools.build", "Model": "host", "load": "host"}
 
 if not TYPE_CHECKING:
 

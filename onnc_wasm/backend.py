@@ -16,7 +16,7 @@ from onnc_wasm import compiler
 from onnc_wasm.errors import Error
 from onnc_wasm.host import Model
 from onnc_wasm.ir.dtypes import Array
-from onnc_wasm.lower.algebra.known import NeedsConstants
+from onnc_wasm.lower.static.known import NeedsConstants
 from onnc_wasm.lower.translate import is_supported
 from onnc_wasm.reader import read_proto
 from onnc_wasm.reader.bindings import Bindings, initialized_inputs, input_dtype

@@ -7,15 +7,20 @@ from typing import Any
 import onnx
 from numpy.typing import ArrayLike
 
-from onnc_wasm import host, targets
+from onnc_wasm import host, kernels, rewrite, targets
 from onnc_wasm.artifact.product import Product
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Program
 from onnc_wasm.limits import LOOP_LIMIT
-from onnc_wasm.lower import Options, lower
+from onnc_wasm.lower.options import Options
+from onnc_wasm.lower.translate import translate
+from onnc_wasm.lower.weights import storage
+from onnc_wasm.lower.weights.narrowing import narrow_weights
+from onnc_wasm.plan import plan_memory
 from onnc_wasm.reader import Bindings, ModelSource, read
 from onnc_wasm.reader.bindings import Extent
-from onnc_wasm.text import progress
+from onnc_wasm.reader.model import OnnxModel
+from onnc_wasm.support import progress
 
 
 def compile_model(
@@ -25,13 +30,26 @@ def compile_model(
     progress.report("reading the model")
     graph = read(model, bindings)
     progress.report("choosing kernels and planning memory")
-    program = lower(graph, options)
+    program = program_of(graph, options)
     progress.report("writing C and packing the weights")
     source = emit(program, name_of(model))
     files = targets.files(source, **packaging)
     memory_bytes = program.memory_bytes + program.scratch_bytes
     notes = graph.notes + program.graph.notes
     return Product(files, source.manifest, memory_bytes, notes, graph.data_files)
+
+
+def program_of(model: OnnxModel, options: Options) -> Program:
+    """The stages between reading and writing C."""
+    graph = translate(model, options)
+    rewrite.prune(graph)
+    if options.optimize:
+        rewrite.optimize(graph)
+    setup = kernels.select(graph, options.winograd)
+    if options.weights:
+        setup = narrow_weights(graph, setup, options.weights)
+    setup = storage.store_as_halves(graph, setup, storage.halves_in(model.graph))
+    return plan_memory(graph, setup)
 
 
 def plan(
@@ -49,7 +67,7 @@ def plan(
     """The kernel calls and buffer plan that `build` would write as C."""
     graph = read(model, Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()))
     options = Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit, weights=weights)
-    return lower(graph, options)
+    return program_of(graph, options)
 
 
 def instantiate(program: Program) -> host.Model:

@@ -9,21 +9,21 @@ from collections.abc import Sequence
 from onnc_wasm.errors import Error
 
 # Protobuf's own limit. Larger models keep their weights as external data.
-MOST_FILE_BYTES = (1 << 31) - 1
+MAX_FILE_BYTES = (1 << 31) - 1
 # wasm32 addresses 4 GiB, of which the stack, the code's data and scratch need a little.
-MOST_MEMORY = (1 << 32) - (1 << 26)
+MAX_MEMORY = (1 << 32) - (1 << 26)
 # Kernels index with 32-bit integers.
-MOST_ELEMENTS = (1 << 31) - 1
+MAX_ELEMENTS = (1 << 31) - 1
 # numpy's own limit for broadcasting.
-MOST_RANK = 32
+MAX_RANK = 32
 # With functions expanded, and each subgraph counted as often as it is lowered.
-MOST_NODES = 250_000
+MAX_NODES = 250_000
 # Subgraphs and function calls within each other. Protobuf itself gives up at 33 subgraphs.
-MOST_NESTING = 24
+MAX_NESTING = 24
 # All sparse tensors together, once they are dense.
-MOST_SPARSE_BYTES = 1 << 28
+MAX_SPARSE_BYTES = 1 << 28
 # One list of strings, at the four bytes a letter and the one width for all that numpy gives it.
-MOST_TEXT_BYTES = 1 << 29
+MAX_TEXT_BYTES = 1 << 29
 # A sequence's tensors are each lowered by themselves.
 LONGEST_SEQUENCE = 65_536
 # The constants computed at compile time may take this much, plus a multiple of the model's own.
@@ -34,35 +34,35 @@ LOOP_LIMIT = 1024
 
 
 def check_rank(subject: str, rank: int) -> None:
-    if rank > MOST_RANK:
-        raise Error(f"{subject} has {rank:,} axes; the most is {MOST_RANK}")
+    if rank > MAX_RANK:
+        raise Error(f"{subject} has {rank:,} axes; the most is {MAX_RANK}")
 
 
 def check_shape(subject: str, shape: Sequence[int]) -> None:
     """An empty axis excuses no other, since strides still span those."""
     check_rank(subject, len(shape))
-    if math.prod(max(extent, 1) for extent in shape) > MOST_ELEMENTS:
+    if math.prod(max(extent, 1) for extent in shape) > MAX_ELEMENTS:
         raise Error(
-            f"{subject} is too large at {list(shape)}; a tensor may have {MOST_ELEMENTS:,} elements"
+            f"{subject} is too large at {list(shape)}; a tensor may have {MAX_ELEMENTS:,} elements"
         )
 
 
 def check_memory(subject: str, size: int) -> None:
-    if size > MOST_MEMORY:
+    if size > MAX_MEMORY:
         raise Error(f"{subject} needs {size / 2**30:,.1f} GiB of memory; WebAssembly has 4 GiB")
 
 
 def check_text(subject: str, strings: Sequence[bytes]) -> None:
     longest = max(map(len, strings), default=0)
-    if 4 * longest * len(strings) > MOST_TEXT_BYTES:
+    if 4 * longest * len(strings) > MAX_TEXT_BYTES:
         raise Error(
             f"{subject} has {len(strings):,} strings of up to {longest:,} bytes;"
-            f" at one width they take over {MOST_TEXT_BYTES >> 20} MiB"
+            f" at one width they take over {MAX_TEXT_BYTES >> 20} MiB"
         )
 
 
 def check_nodes(count: int) -> None:
-    if count > MOST_NODES:
+    if count > MAX_NODES:
         raise Error(
-            f"the model has over {MOST_NODES:,} nodes, once its functions and loops are expanded"
+            f"the model has over {MAX_NODES:,} nodes, once its functions and loops are expanded"
         )

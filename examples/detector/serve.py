@@ -19,7 +19,7 @@ from onnc_wasm.reader import read_proto
 
 PAGE = Path(__file__).parent / "page"
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
-MOST_PHOTOS = 8
+MAX_PHOTOS = 8
 
 
 def make_site(site: Path, options: argparse.Namespace) -> None:
@@ -63,7 +63,7 @@ def describe(detector: Detector) -> dict[str, object]:
 
 def copy_photos(folder: Path | None, site: Path) -> list[str]:
     files = sorted(folder.iterdir()) if folder else []
-    photos = [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES][:MOST_PHOTOS]
+    photos = [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES][:MAX_PHOTOS]
     for photo in photos:
         image = read_image(photo)
         image.thumbnail((1280, 1280))

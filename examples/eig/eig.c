@@ -1,7 +1,7 @@
 /* The eigenvalues and eigenvectors of a symmetric matrix, by Jacobi's method: each rotation zeroes
    one pair of elements off the diagonal, and sweeps over all pairs converge quadratically. */
 
-#define EIG_MOST_SWEEPS 60
+#define EIG_MAX_SWEEPS 60
 
 /* Rotates two lines of a matrix, whose elements lie `step` apart. */
 static void eig_rotate(double *p, double *q, int32_t step, int32_t n, double cosine, double sine) {
@@ -37,7 +37,7 @@ static void eig_symmetric(double *values, double *vectors, double *work, const d
     vectors[i] = i / n == i % n;
   }
   bool rotated = true;
-  for (int32_t sweep = 0; rotated && sweep < EIG_MOST_SWEEPS; sweep++) {
+  for (int32_t sweep = 0; rotated && sweep < EIG_MAX_SWEEPS; sweep++) {
     rotated = false;
     for (int32_t p = 0; p < n; p++) {
       for (int32_t q = p + 1; q < n; q++) rotated |= eig_zero_pair(work, vectors, n, p, q);

@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits
 
 from models.digits import MODEL, SAMPLE
 from models.network import Floats, Network
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.support.atomic import write_file
 
 SIDE, CLASSES, CHANNELS = 8, 10, 16
 EPOCHS, BATCH, LEARNING_RATE, MOMENTUM = 40, 32, 0.05, 0.9

@@ -6,17 +6,17 @@ import json
 import tempfile
 from pathlib import Path
 
-from onnc_wasm.building import build
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import status_line, warn
 from onnc_wasm.errors import Error
-from onnc_wasm.profile import bench
-from onnc_wasm.profile.engines import ENGINES
-from onnc_wasm.profile.workload import warning_if_busy, workload
 from onnc_wasm.reader import Bindings
-from onnc_wasm.running.compiling import BUILT_SUFFIXES
+from onnc_wasm.tools.build import build
+from onnc_wasm.tools.profile import bench
+from onnc_wasm.tools.profile.engines import ENGINES
+from onnc_wasm.tools.profile.workload import warning_if_busy, workload
+from onnc_wasm.tools.run.compiling import BUILT_SUFFIXES
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

@@ -4,12 +4,12 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from onnc_wasm.building import build
-from onnc_wasm.building.summary import summary
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import status_line
 from onnc_wasm.targets import TARGETS
+from onnc_wasm.tools.build import build
+from onnc_wasm.tools.build.summary import summary
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

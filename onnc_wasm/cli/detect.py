@@ -10,12 +10,12 @@ from onnc_wasm.cli.image_flags import add_fit_flags
 from onnc_wasm.cli.numbers import fraction, numbers, positive_integer
 from onnc_wasm.cli.printing import show
 from onnc_wasm.detect import Detection, Detector, Settings, default_model, draw
-from onnc_wasm.detect.datasets import Anchors
-from onnc_wasm.detect.families import FAMILIES
-from onnc_wasm.disk.atomic import check_output
 from onnc_wasm.formats.images import image_format, read_image, write_image
 from onnc_wasm.formats.labels import read_labels
 from onnc_wasm.reader.files import model_files
+from onnc_wasm.support.atomic import check_output
+from onnc_wasm.tools.detect.datasets import Anchors
+from onnc_wasm.tools.detect.families import FAMILIES
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

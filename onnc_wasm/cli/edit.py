@@ -9,13 +9,13 @@ from onnx.helper import printable_type
 
 from onnc_wasm.cli.numbers import divisors, number, numbers
 from onnc_wasm.cli.status import warn
-from onnc_wasm.disk.atomic import check_default_output, check_output
 from onnc_wasm.edit import add_node, check, extract, merge, preprocess, save
-from onnc_wasm.edit.adding import Variable
-from onnc_wasm.edit.files import serialised
-from onnc_wasm.edit.notation import parse_dtype, parse_shape, parse_value
 from onnc_wasm.formats.pixels import IMAGENET, Preprocessing
 from onnc_wasm.reader.files import model_files
+from onnc_wasm.support.atomic import check_default_output, check_output
+from onnc_wasm.tools.edit.adding import Variable
+from onnc_wasm.tools.edit.files import serialised
+from onnc_wasm.tools.edit.notation import parse_dtype, parse_shape, parse_value
 
 # sna4onnx's repeating flags: short name, long name, values and meaning.
 _REPEATING = (

@@ -7,9 +7,9 @@ from onnc_wasm import inspection
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import status_line
-from onnc_wasm.disk.atomic import check_default_output, check_output, write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.reader.files import model_files
+from onnc_wasm.support.atomic import check_default_output, check_output, write_file
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

@@ -11,16 +11,16 @@ from onnc_wasm.cli.numbers import positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
 from onnc_wasm.cli.printing import show
 from onnc_wasm.detect import draw
-from onnc_wasm.disk.atomic import check_output, write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.array_files import read_pb
 from onnc_wasm.formats.images import read_image, write_image
 from onnc_wasm.formats.pixels import frame_of, to_array
 from onnc_wasm.formats.tensor_file import write_tensor_file
 from onnc_wasm.reader import Bindings
-from onnc_wasm.running.files import files_read
-from onnc_wasm.workflow.modes import ENGINES, TARGET_OF_MODE, build_mode, run_mode
-from onnc_wasm.workflow.results import as_text, decode_result, read_result
+from onnc_wasm.support.atomic import check_output, write_file
+from onnc_wasm.tools.onnc.modes import ENGINES, TARGET_OF_MODE, build_mode, run_mode
+from onnc_wasm.tools.onnc.results import as_text, decode_result, read_result
+from onnc_wasm.tools.run.files import files_read
 
 _RESULT_TYPES = ("float32", "float64", "float16", "int64", "int32", "int8", "uint8")
 

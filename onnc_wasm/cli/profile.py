@@ -10,13 +10,13 @@ from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import warn
 from onnc_wasm.codegen.emit import describe
-from onnc_wasm.disk.atomic import check_output, write_file
-from onnc_wasm.profile import report
-from onnc_wasm.profile.calls import time_calls
-from onnc_wasm.profile.engines import ENGINES
-from onnc_wasm.profile.workload import warning_if_busy, workload
 from onnc_wasm.reader import Bindings
-from onnc_wasm.running.files import files_read
+from onnc_wasm.support.atomic import check_output, write_file
+from onnc_wasm.tools.profile import report
+from onnc_wasm.tools.profile.calls import time_calls
+from onnc_wasm.tools.profile.engines import ENGINES
+from onnc_wasm.tools.profile.workload import warning_if_busy, workload
+from onnc_wasm.tools.run.files import files_read
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

@@ -9,12 +9,12 @@ from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
 from onnc_wasm.cli.printing import show
-from onnc_wasm.disk.atomic import check_output
-from onnc_wasm.edit.files import save
 from onnc_wasm.errors import Error
 from onnc_wasm.quantize import quantize
-from onnc_wasm.quantize.samples import samples_in
 from onnc_wasm.reader.files import model_files
+from onnc_wasm.support.atomic import check_output
+from onnc_wasm.tools.edit.files import save
+from onnc_wasm.tools.quantize.samples import samples_in
 
 USUAL_PERCENTILE = 99.99
 

@@ -8,12 +8,12 @@ from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
 from onnc_wasm.cli.printing import show
-from onnc_wasm.disk.atomic import check_output
 from onnc_wasm.formats.array_files import check_output_file, write_arrays
 from onnc_wasm.formats.labels import read_labels
 from onnc_wasm.reader import Bindings
-from onnc_wasm.running.files import files_read, run_files
-from onnc_wasm.running.report import report
+from onnc_wasm.support.atomic import check_output
+from onnc_wasm.tools.run.files import files_read, run_files
+from onnc_wasm.tools.run.report import report
 
 
 def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from onnc_wasm.text import progress
+from onnc_wasm.support import progress
 
 # Quick work shows nothing, rather than a flicker.
 QUIET_SECONDS = 0.5

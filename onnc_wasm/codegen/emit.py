@@ -18,7 +18,7 @@ from onnc_wasm.ir.primitives import Step
 from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.sizes import Size, Symbol, Varying
 from onnc_wasm.ir.view import View
-from onnc_wasm.text import templates
+from onnc_wasm.support import templates
 
 
 def emit(program: Program, name: str) -> Source:

@@ -10,11 +10,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, dense, is_float, is_integer, is_text, shape_text
 from onnc_wasm.formats.files import read_file
 from onnc_wasm.formats.tensor_file import write_tensor_file
+from onnc_wasm.support.atomic import write_file
 
 OUTPUT_SUFFIXES = (".npy", ".npz", ".pb", ".tensor")
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.files import read_file
+from onnc_wasm.support.atomic import write_file
 
 # Phones take 200 megapixels, which is past the limit that Pillow comes with.
 MAX_PIXELS = 400_000_000

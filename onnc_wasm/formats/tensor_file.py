@@ -4,10 +4,10 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
-from onnc_wasm.disk.atomic import write_file
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, raw_bytes
 from onnc_wasm.formats.files import read_file
+from onnc_wasm.support.atomic import write_file
 
 _MAGIC = b".TSR\0\0\0\0"
 _HEADER = struct.Struct("<8sQ")  # The magic and the number of tensors.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
+from onnc_wasm.ir.dtypes import DType, extremes
 from onnc_wasm.ir.formula import Apply, Formula
 from onnc_wasm.ir.sizes import Shape, Size, Symbol
 from onnc_wasm.ir.view import View
@@ -108,6 +109,11 @@ class Reduce(Primitive):
     formula: Formula
     combine: Combine
     axes: tuple[int, ...]
+
+
+def identity(combine: Combine, dtype: DType) -> float:
+    least, greatest = extremes(dtype)
+    return {"add": 0, "mul": 1, "min": greatest, "max": least}[combine]
 
 
 @dataclass(frozen=True)

@@ -228,6 +228,15 @@ def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     return tuple(strides)
 
 
+def leading_order(tensors: Sequence[View]) -> tuple[int, ...]:
+    """The memory order for a result: that of the fullest operand, so that layouts carry on."""
+
+    def fullness(tensor: View) -> tuple[int, bool]:
+        return sum(stride != 0 for stride in tensor.strides), tensor.buffer.data is None
+
+    return max(tensors, key=fullness).order
+
+
 def merge_axes(views: Sequence[View]) -> list[View]:
     """Views of one shape with as few axes as walk all of them in the same row-major order."""
     shape: list[Size] = []

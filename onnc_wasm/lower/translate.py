@@ -14,10 +14,10 @@ from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.view import Misfit
 from onnc_wasm.lower import ops, quantized
 from onnc_wasm.lower.algebra import trace
-from onnc_wasm.lower.algebra.known import NeedsConstants, NotKnown
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
 from onnc_wasm.lower.nodes import definitions, halves, labels, registry, schema
 from onnc_wasm.lower.options import Options
+from onnc_wasm.lower.static.known import NeedsConstants, NotKnown
 from onnc_wasm.reader.model import OnnxGraph, OnnxModel, OnnxNode
 
 __all__ = ["ops", "translate"]

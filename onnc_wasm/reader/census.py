@@ -11,7 +11,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.reader.model import FunctionKey, function_key
 from onnc_wasm.reader.tensors import dtype_of
 
-TOO_DEEP = f"its subgraphs and functions are nested more than {limits.MOST_NESTING} deep"
+TOO_DEEP = f"its subgraphs and functions are nested more than {limits.MAX_NESTING} deep"
 
 
 def take(model: onnx.ModelProto) -> list[onnx.TensorProto]:
@@ -68,7 +68,7 @@ class _Census:
         return bulk
 
     def _nodes(self, nodes: Iterable[onnx.NodeProto], level: int) -> _Bulk:
-        if level > limits.MOST_NESTING:
+        if level > limits.MAX_NESTING:
             raise Error(TOO_DEEP)
         total = _Bulk()
         for node in nodes:
@@ -79,7 +79,7 @@ class _Census:
                 within = (self.function(key, level + 1) + _Bulk(1)).around(within)
             total += _Bulk(within.nodes + 1, within.depth + 1)
             limits.check_nodes(total.nodes)
-        if total.depth > limits.MOST_NESTING + 1:
+        if total.depth > limits.MAX_NESTING + 1:
             raise Error(TOO_DEEP)
         return total
 
@@ -107,10 +107,10 @@ class _Census:
             _check_shape(each.values.name, list(each.dims))
             self._tensors([each.values, each.indices], ())
             self._sparse_bytes += math.prod(each.dims) * dtype_of(each.values.data_type).itemsize
-            if self._sparse_bytes > limits.MOST_SPARSE_BYTES:
+            if self._sparse_bytes > limits.MAX_SPARSE_BYTES:
                 raise Error(
                     f"its sparse tensors, such as {each.values.name!r}, take over"
-                    f" {limits.MOST_SPARSE_BYTES >> 20} MiB once they are dense"
+                    f" {limits.MAX_SPARSE_BYTES >> 20} MiB once they are dense"
                 )
 
 

@@ -73,7 +73,7 @@ def naming(source: ModelSource) -> Iterator[None]:
 
 
 def _content(path: Path) -> bytes:
-    if _size_of(path) > limits.MOST_FILE_BYTES:
+    if _size_of(path) > limits.MAX_FILE_BYTES:
         found = _other_format(read_file(path, _TELLING_BYTES))
         raise Error(f"{path}: {found or 'is over 2 GiB, more than one ONNX file can hold'}")
     return read_file(path)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from onnc_wasm.codegen.source import Source
 from onnc_wasm.targets.rendering import render
-from onnc_wasm.toolchain import sources
+from onnc_wasm.targets.toolchain import sources
 
 COMMAND = ("command/main.c", "command/tensor_file.c", "command/files.c", "command/messages.c")
 EMBEDDER = "host/embedded.c"

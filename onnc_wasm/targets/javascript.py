@@ -28,7 +28,7 @@ _ARRAYS = {
 }
 _BYTES = "Uint8Array"  # For uint8, bool and the floats of 8 bits or fewer.
 # V8's longest string is just under 512 MiB, and base64 makes four characters of three bytes.
-_MOST_EMBEDDED_BYTES = 380 << 20
+_MAX_EMBEDDED_BYTES = 380 << 20
 
 
 def package(
@@ -36,8 +36,8 @@ def package(
 ) -> dict[str, bytes]:
     """`binaries` are the modules and the weights, by file name."""
     name = manifest.name
-    if options.embed and manifest.weight_bytes > _MOST_EMBEDDED_BYTES:
-        raise Error(f"cannot embed more than {_MOST_EMBEDDED_BYTES >> 20} MiB of weights")
+    if options.embed and manifest.weight_bytes > _MAX_EMBEDDED_BYTES:
+        raise Error(f"cannot embed more than {_MAX_EMBEDDED_BYTES >> 20} MiB of weights")
     files = {
         f"{variant}{'Threads' if threads else ''}": file
         for threads in (False, True)

@@ -9,7 +9,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.targets import c_files
 from onnc_wasm.targets.options import Options
 from onnc_wasm.targets.rendering import render
-from onnc_wasm.toolchain import sources, tools
+from onnc_wasm.targets.toolchain import sources, tools
 
 
 def files(source: Source, options: Options) -> dict[str, bytes]:

@@ -9,7 +9,7 @@ import jinja2
 
 from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.manifest import Port
-from onnc_wasm.text import templates
+from onnc_wasm.support import templates
 
 
 def render(template: str, **values: object) -> str:

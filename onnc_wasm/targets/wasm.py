@@ -8,7 +8,7 @@ from onnc_wasm.codegen.source import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import c_files, javascript
 from onnc_wasm.targets.options import Options
-from onnc_wasm.toolchain import sources, wasm
+from onnc_wasm.targets.toolchain import sources, wasm
 
 
 def files(source: Source, options: Options) -> dict[str, bytes]:

@@ -3,10 +3,10 @@
 #include "system.h"
 
 /* A WASI runtime may copy all that one call moves. */
-enum { MOST_BYTES_A_CALL = 1 << 22, LONGEST_PATH = 4096 };
+enum { MAX_BYTES_A_CALL = 1 << 22, LONGEST_PATH = 4096 };
 
 static size_t slice_of(size_t count) {
-  return count < MOST_BYTES_A_CALL ? count : MOST_BYTES_A_CALL;
+  return count < MAX_BYTES_A_CALL ? count : MAX_BYTES_A_CALL;
 }
 
 input_file file_open(const char *path) {

@@ -40,7 +40,7 @@ _Noreturn void WASI(proc_exit)(int code);
 
 enum { FIRST_PREOPEN = 3, FOLLOW_LINKS = 1, REGULAR_FILE = 4, CREATE = 1, EXCLUSIVE = 4 };
 enum { RIGHT_TO_READ = 1 << 1, RIGHT_TO_SEEK = 1 << 2, RIGHT_TO_WRITE = 1 << 6 };
-enum { NO_FOLDER = -1, LONGEST_PATH = 4096, MOST_ARGUMENTS = 256 };
+enum { NO_FOLDER = -1, LONGEST_PATH = 4096, MAX_ARGUMENTS = 256 };
 
 static system_failure failure_of(int error) {
   switch (error) {
@@ -173,9 +173,9 @@ uint32_t system_unique(void) {
 void system_exit(int code) { wasi_proc_exit(code); }
 
 __attribute__((export_name("_start"))) void wasi_start(void) {
-  static char *arguments[MOST_ARGUMENTS + 1], text[4 * LONGEST_PATH];
+  static char *arguments[MAX_ARGUMENTS + 1], text[4 * LONGEST_PATH];
   size_t count, bytes;
-  if (wasi_args_sizes_get(&count, &bytes) || count > MOST_ARGUMENTS || bytes > sizeof text ||
+  if (wasi_args_sizes_get(&count, &bytes) || count > MAX_ARGUMENTS || bytes > sizeof text ||
       wasi_args_get(arguments, text))
     command_refuse("the command line is too long");
   system_exit(command_main((int)count, arguments));

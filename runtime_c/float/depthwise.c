@@ -5,7 +5,7 @@
 #include "float/kernels.h"
 #include "float/vector.h"
 
-enum { BAND_CHANNELS = 16, TURN_PIXELS = 4, TURN_VECTORS = 2, MOST_ADJACENT_TAPS = 5 };
+enum { BAND_CHANNELS = 16, TURN_PIXELS = 4, TURN_VECTORS = 2, MAX_ADJACENT_TAPS = 5 };
 
 /* One row of results, for the channels of one band. */
 typedef struct onnc_depthwise_row {
@@ -22,7 +22,7 @@ typedef onnc_vector depthwise_sums[TURN_VECTORS][TURN_PIXELS];
 /* Adds one row of taps at dilation 1, loading each input once for all the pixels that see it. */
 ONNC_INLINE void depthwise_adjacent(onnc_vector *sums, const float *inputs, const float *weights,
                                     const int taps, const int stride) {
-  onnc_vector filter[MOST_ADJACENT_TAPS];
+  onnc_vector filter[MAX_ADJACENT_TAPS];
   ONNC_UNROLLED for (int x = 0; x < taps; x++) filter[x] = onnc_load(weights + x * ONNC_LANES);
   ONNC_UNROLLED for (int i = 0; i < (TURN_PIXELS - 1) * stride + taps; i++) {
     const onnc_vector input = onnc_load(inputs + i * BAND_CHANNELS);

@@ -9,7 +9,7 @@
 #include "float/gemm.h"
 
 /* Without the gap, planes would often lie a power of two apart and share a set of the cache. */
-enum { MOST_POINTS = 6, PLANE_GAP = 16 };
+enum { MAX_POINTS = 6, PLANE_GAP = 16 };
 
 /* Bt d */
 ONNC_INLINE void winograd_evaluate(onnc_vector *t, const onnc_vector *d, const int points) {
@@ -51,7 +51,7 @@ ONNC_INLINE void winograd_interpolate(onnc_vector *y, const onnc_vector *m, cons
 
 /* The pixels of one tile or patch, row by row. */
 typedef struct onnc_winograd_pixels {
-  const float *inputs[MOST_POINTS * MOST_POINTS];
+  const float *inputs[MAX_POINTS * MAX_POINTS];
   float *outputs[4 * 4];
   const float *residuals[4 * 4], *bias;
   bool has_residual;
@@ -61,8 +61,8 @@ typedef struct onnc_winograd_pixels {
 ONNC_INLINE void winograd_input(const winograd_pixels *pixels, float *planes, int32_t plane,
                                 int32_t channels, const int points) {
   ONNC_ROLLED for (int32_t c = 0; c < channels; c += ONNC_LANES) {
-    onnc_vector half[MOST_POINTS][MOST_POINTS], d[MOST_POINTS], t[MOST_POINTS];
-    onnc_vector(*halves)[MOST_POINTS] = half;
+    onnc_vector half[MAX_POINTS][MAX_POINTS], d[MAX_POINTS], t[MAX_POINTS];
+    onnc_vector(*halves)[MAX_POINTS] = half;
     ONNC_OPAQUE(pixels);
     ONNC_OPAQUE(halves);
     ONNC_UNROLLED for (int y = 0; y < points; y++) {
@@ -88,8 +88,8 @@ ONNC_INLINE void winograd_input(const winograd_pixels *pixels, float *planes, in
 ONNC_INLINE void winograd_output(const winograd_pixels *pixels, const float *planes, int32_t plane,
                                  int32_t channels, const int points, const int tile) {
   ONNC_ROLLED for (int32_t c = 0; c < channels; c += ONNC_LANES) {
-    onnc_vector half[4][MOST_POINTS], m[MOST_POINTS], result[4];
-    onnc_vector(*halves)[MOST_POINTS] = half;
+    onnc_vector half[4][MAX_POINTS], m[MAX_POINTS], result[4];
+    onnc_vector(*halves)[MAX_POINTS] = half;
     ONNC_OPAQUE(pixels);
     ONNC_OPAQUE(halves);
     const float *from = planes + c;

@@ -19,7 +19,7 @@ enum {
   NAP_NANOSECONDS = 10 * 1000 * 1000,
   SPINS_IN_A_NAP = 1 << 24,
   NAPS_BEFORE_GIVING_UP = 1000,
-  MOST_PARTS = 31,
+  MAX_PARTS = 31,
   STOPPED = -1,
   FOREVER = -1,
 };
@@ -92,7 +92,7 @@ void onnc_run_parallel(onnc_call *call) {
     return;
   }
   current_call = call;
-  part_count = onnc_min(thread_count * ONNC_PARTS_PER_THREAD, MOST_PARTS);
+  part_count = onnc_min(thread_count * ONNC_PARTS_PER_THREAD, MAX_PARTS);
   unfinished.value = part_count;
   unclaimed.value = (int32_t)((1u << part_count) - 1);
   wake(&unclaimed);

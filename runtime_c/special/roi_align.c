@@ -2,7 +2,7 @@
 #include "kernels.h"
 
 /* Along one side of a bin. A box far larger than any image must not stall the run. */
-#define ALIGN_MOST_SAMPLES 0x1p16f
+#define ALIGN_MAX_SAMPLES 0x1p16f
 
 typedef struct {
   float start, bin;
@@ -18,8 +18,8 @@ static align_axis align_along(const onnc_roi_align_args *args, const float *box,
   const float start = box[1 - axis], length = box[3 - axis] - start;
   const float bin = (length < 1 && !args->may_be_tiny ? 1 : length) / args->regions.bins[axis];
   const float samples = args->samples ? args->samples : __builtin_ceilf(bin);
-  if (samples > ALIGN_MOST_SAMPLES) onnc_fault(ONNC_SIZE_OUT_OF_RANGE);
-  const bool counts = samples > 0 && samples <= ALIGN_MOST_SAMPLES;
+  if (samples > ALIGN_MAX_SAMPLES) onnc_fault(ONNC_SIZE_OUT_OF_RANGE);
+  const bool counts = samples > 0 && samples <= ALIGN_MAX_SAMPLES;
   return (align_axis){start, bin, counts ? (int32_t)samples : 0, args->regions.size[axis]};
 }
 

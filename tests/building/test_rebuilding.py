@@ -13,9 +13,9 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm import compiler
-from onnc_wasm.building import memo
-from onnc_wasm.disk import cache
-from onnc_wasm.toolchain import sources, tools
+from onnc_wasm.support import cache
+from onnc_wasm.targets.toolchain import sources, tools
+from onnc_wasm.tools.build import memo
 from tests.support.graphs import Graph
 from tests.support.random_graphs import random_model
 

@@ -1,7 +1,7 @@
 import onnx
 import pytest
 
-from onnc_wasm.detect.clues import pixel_range
+from onnc_wasm.tools.detect.clues import pixel_range
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from onnc_wasm.detect import Detection, Settings, draw
-from onnc_wasm.detect.decoder import Decoder, suppress
 from onnc_wasm.formats.pixels import Placement
+from onnc_wasm.tools.detect.decoder import Decoder, suppress
 from tests.support import detections
 from tests.support.detections import LAYOUTS, Planted, overlap, scattered
 from tests.support.refusals import refused

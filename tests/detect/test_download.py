@@ -8,7 +8,8 @@ import threading
 
 import pytest
 
-from onnc_wasm.detect import default_model, download
+from onnc_wasm.detect import default_model
+from onnc_wasm.tools.detect import download
 from tests.support.refusals import refused
 
 CONTENT = b"the model" * 100_000

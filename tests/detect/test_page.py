@@ -13,9 +13,9 @@ import pytest
 from PIL import Image
 
 from onnc_wasm.detect import Settings
-from onnc_wasm.detect.decoder import Decoder
 from onnc_wasm.formats.images import read_image
 from onnc_wasm.formats.pixels import Preprocessing, frame_of, to_array
+from onnc_wasm.tools.detect.decoder import Decoder
 from tests.support import node, web
 from tests.support.detections import BEST_IN_PHOTO, LAYOUTS, overlap, scattered
 from tests.support.shared import CHECKOUT, shared

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from onnc_wasm.cli import main
-from onnc_wasm.edit.notation import parse_dtype, parse_shape, parse_value
+from onnc_wasm.tools.edit.notation import parse_dtype, parse_shape, parse_value
 from tests.support.editing import assert_gives, noise, parse
 from tests.support.refusals import refused
 

@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.support.atomic import write_file
 from tests.support.refusals import refused
 
 

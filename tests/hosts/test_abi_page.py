@@ -12,7 +12,7 @@ import wasmtime
 
 from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.manifest import Port
-from onnc_wasm.toolchain import sources, tools
+from onnc_wasm.targets.toolchain import sources, tools
 from tests.support import handmade, node
 from tests.support.shared import CHECKOUT
 

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import onnc_wasm
-from onnc_wasm.toolchain import sources
+from onnc_wasm.targets.toolchain import sources
 from tests.support import handmade, node
 
 NETWORK = """

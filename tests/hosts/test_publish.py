@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from onnc_wasm.disk import _commit
-from onnc_wasm.disk.publish import RECORD, publish
+from onnc_wasm.support import _commit
+from onnc_wasm.support.publish import RECORD, publish
 from tests.support.refusals import refused
 
 OLD = {"m.wasm": b"old module", "m.weight": b"old weights", "c/old/model.c": b"old code"}
@@ -27,7 +27,7 @@ def contents(folder):
 def publish_in_a_process(folder, preparation):
     program = f"""
 import os, resource, signal, subprocess, sys
-from onnc_wasm.disk.publish import publish
+from onnc_wasm.support.publish import publish
 {preparation}
 publish({str(folder)!r}, {NEW!r})
 """

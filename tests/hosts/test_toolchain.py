@@ -12,8 +12,8 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm import host, targets
-from onnc_wasm.disk import cache
-from onnc_wasm.toolchain import sources, tools
+from onnc_wasm.support import cache
+from onnc_wasm.targets.toolchain import sources, tools
 from tests.support import graphs, handmade
 from tests.support.commands import succeed
 from tests.support.refusals import refused

@@ -1,6 +1,6 @@
 import pytest
 
-from onnc_wasm.lower.kernels import nests, policy
+from onnc_wasm.kernels import nests, policy
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from onnc_wasm.lower.kernels import policy
+from onnc_wasm.kernels import policy
 from tests.support import plain
 from tests.support.epilogues import with_random_epilogue
 from tests.support.graphs import Graph

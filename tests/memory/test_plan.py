@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnc_wasm import compiler
-from onnc_wasm.lower.memory.placement import Slot, peak, place
+from onnc_wasm.plan.placement import Slot, peak, place
 from tests.support.graphs import Graph, assert_close, reference
 
 slots = st.builds(

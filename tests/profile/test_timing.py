@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 import onnc_wasm
-from onnc_wasm.profile import bench, workload
-from onnc_wasm.profile.engines import ENGINES, FEWEST_RUNS
+from onnc_wasm.tools.profile import bench, workload
+from onnc_wasm.tools.profile.engines import ENGINES, FEWEST_RUNS
 from tests.support import node
 from tests.support.cases import ints
 from tests.support.commands import attempt, fail, succeed

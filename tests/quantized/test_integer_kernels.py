@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from onnc_wasm.lower.kernels import policy
+from onnc_wasm.kernels import policy
 from tests.support import plain
 from tests.support.graphs import Graph, assert_close
 from tests.support.integers import BYTES, Grid, check_everywhere, saturated, steps

@@ -38,7 +38,7 @@ def dequantized(g, dtype, shape, axis=0, block=0, zeros=True):
 
 
 def test_products_with_packed_weights(monkeypatch):
-    monkeypatch.setattr("onnc_wasm.lower.kernels.policy.MIN_PARALLEL_FLOPS", 0)
+    monkeypatch.setattr("onnc_wasm.kernels.policy.MIN_PARALLEL_FLOPS", 0)
     g, cases = Graph(opset=21), {}
     shapes = itertools.cycle([(64, 72), (77, 61), (131, 34), (700, 53), (9, 501)])
     for dtype, block, rows in itertools.product(TYPES, (0, 16, 32), (1, 7)):

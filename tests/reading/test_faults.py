@@ -7,7 +7,7 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm import compiler
-from onnc_wasm.toolchain import tools
+from onnc_wasm.targets.toolchain import tools
 from tests.support import node
 from tests.support.cases import ints
 from tests.support.graphs import Graph

@@ -119,7 +119,7 @@ def test_files_too_large_are_refused_unread(tmp_path):
     os.truncate(tmp_path / "weights.bin", 5 << 30)  # A hole, which takes no room.
     with refused(path, "5.0 GiB"):
         compiler.plan(path)
-    os.truncate(path, limits.MOST_FILE_BYTES + 1)
+    os.truncate(path, limits.MAX_FILE_BYTES + 1)
     with refused(path, "over 2 GiB"):
         compiler.plan(path)
 

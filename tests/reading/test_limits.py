@@ -137,7 +137,7 @@ def test_a_size_squared_again_and_again():
 
 def test_the_highest_rank_works():
     g = Graph()
-    x = g.input(*[2, 1, 1, 1] * (limits.MOST_RANK // 4))
+    x = g.input(*[2, 1, 1, 1] * (limits.MAX_RANK // 4))
     g.check(g.Add(g.Relu(g.Transpose(x)), floats(1, 2)))
 
 
@@ -180,11 +180,11 @@ def branching(depth):
 
 @pytest.mark.parametrize("nest", [branching, lambda depth: calling(depth, 1)], ids=["If", "calls"])
 def test_nesting(tmp_path, nest):
-    with compiler.instantiate(compiler.plan(nest(limits.MOST_NESTING))) as model:
+    with compiler.instantiate(compiler.plan(nest(limits.MAX_NESTING))) as model:
         feeds = {"v0": floats(1, -2), "v1": True}
         results = model.run({port.name: feeds[port.name] for port in model.manifest.inputs})
         assert_close(results.values(), [floats(-1, 2)])
-    for depth in (limits.MOST_NESTING + 1, 40):
+    for depth in (limits.MAX_NESTING + 1, 40):
         (tmp_path / "model.onnx").write_bytes(nest(depth).SerializeToString())
         with refused("model.onnx", "nested more than 24 deep"):
             compiler.plan(tmp_path / "model.onnx")
@@ -208,7 +208,7 @@ def test_nodes_count_as_often_as_they_are_lowered(monkeypatch):
     items = g.Loop(np.int64(100), None, g.SequenceConstruct(x), body=body)
     model = g.model(g.ConcatFromSequence(items, axis=0))
     assert compiler.plan(model).graph.outputs
-    monkeypatch.setattr(limits, "MOST_NODES", 50)
+    monkeypatch.setattr(limits, "MAX_NODES", 50)
     with refused("Loop", "over 50 nodes"):
         compiler.plan(model)
 
@@ -216,7 +216,7 @@ def test_nodes_count_as_often_as_they_are_lowered(monkeypatch):
 def test_the_page_states_the_limits():
     page = (CHECKOUT / "docs" / "limits.md").read_text()
     stated = set(re.findall(r"\d[\d,]*\d(?: MiB)?", page))
-    counts = (limits.MOST_ELEMENTS, limits.MOST_RANK, limits.MOST_NODES, limits.MOST_NESTING)
+    counts = (limits.MAX_ELEMENTS, limits.MAX_RANK, limits.MAX_NODES, limits.MAX_NESTING)
     assert {f"{count:,}" for count in (*counts, limits.LOOP_LIMIT)} <= stated
-    amounts = (limits.MOST_SPARSE_BYTES, limits.MOST_TEXT_BYTES, limits.FOLDED_BYTES)
+    amounts = (limits.MAX_SPARSE_BYTES, limits.MAX_TEXT_BYTES, limits.FOLDED_BYTES)
     assert {f"{limits.LONGEST_SEQUENCE:,}", *(f"{n >> 20} MiB" for n in amounts)} <= stated

@@ -10,7 +10,7 @@ import onnc_wasm
 from onnc_wasm import compiler, inspection
 from onnc_wasm.artifact import abi
 from onnc_wasm.codegen.emit import emit
-from onnc_wasm.verify.seeded import seeded_inputs
+from onnc_wasm.tools.verify.seeded import seeded_inputs
 from tests.conformance import node_tests
 from tests.support.graphs import Graph
 from tests.support.mutants import mutant, with_settings_fixed
@@ -52,7 +52,7 @@ MODEL = onnx.parser.parse_model("""
     share <along> (v) => (w) { w = Softmax <axis: int = @along> (v) }
 """)
 # Only what is this small is run: a mutant may well be a sound model that takes an hour.
-MOST_BYTES, MOST_FLOPS = 10**7, 10**8
+MAX_BYTES, MAX_FLOPS = 10**7, 10**8
 
 
 def survivors(models, **options):
@@ -67,7 +67,7 @@ def survivors(models, **options):
             error.add_note(f"on mutant {number}")
             raise
         flops = sum(call.flops for _, call in program.calls if isinstance(call.flops, int))
-        if program.memory_bytes < MOST_BYTES and flops < MOST_FLOPS:
+        if program.memory_bytes < MAX_BYTES and flops < MAX_FLOPS:
             programs.append(program)
     return programs
 

@@ -5,8 +5,8 @@ from PIL import Image
 
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.formats.tensor_file import write_tensor_file
-from onnc_wasm.running.inputs import read_inputs
-from onnc_wasm.running.slots import Slot
+from onnc_wasm.tools.run.inputs import read_inputs
+from onnc_wasm.tools.run.slots import Slot
 from tests.support.refusals import refused
 
 A, B = np.arange(6, dtype=np.float32).reshape(1, 2, 3), np.array([4, 5], np.int64)

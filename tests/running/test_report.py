@@ -1,6 +1,6 @@
 import numpy as np
 
-from onnc_wasm.running.report import report
+from onnc_wasm.tools.run.report import report
 from tests.support.refusals import refused
 
 LABELS = ["cat", "dog", "eel"]

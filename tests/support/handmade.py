@@ -12,10 +12,10 @@ from onnc_wasm import targets
 from onnc_wasm.artifact import weight_file
 from onnc_wasm.artifact.manifest import Dimension, Manifest, Port
 from onnc_wasm.codegen.source import Source
-from onnc_wasm.disk.publish import publish
+from onnc_wasm.support.publish import publish
 
 WIDTH = 16
-MOST_ROWS = 64
+MAX_ROWS = 64
 MEET, TRAP, HANG, FAULT = range(4)
 
 
@@ -104,7 +104,7 @@ def scaler(name: str = "scaler", seed: int = 0) -> Source:
         [Port("x", "float32", ("rows", WIDTH)), Port("row", "int32", ())],
         [Port("y", "float32", ("rows", WIDTH)), Port("positive", "float32", ("found",))],
         body,
-        dimensions=[Dimension("rows", 1, MOST_ROWS), Dimension("found", 0, WIDTH)],
+        dimensions=[Dimension("rows", 1, MAX_ROWS), Dimension("found", 0, WIDTH)],
         payload=scales(seed).tobytes(),
     )
 

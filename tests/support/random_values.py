@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 RUNS = 3  # With the least sizes, the greatest, and some between.
-MOST_ELEMENTS = 30_000
+MAX_ELEMENTS = 30_000
 
 
 class Extent(tuple):
@@ -110,5 +110,5 @@ class Builder:
             x = self.values[-1] if self.chance(0.7) else self.pick(self.values)
             made = self._random.choices(moves, weights)[0](self, x)
             made = made if isinstance(made, list) else [made] if made else []
-            self.values += [value for value in made if value.most_elements <= MOST_ELEMENTS]
+            self.values += [value for value in made if value.most_elements <= MAX_ELEMENTS]
             count -= bool(made)

@@ -19,15 +19,15 @@ import pytest
 from onnc_wasm import compiler, host
 from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.codegen.emit import emit
-from onnc_wasm.disk.atomic import write_file
-from onnc_wasm.lower.memory.placement import aligned
-from onnc_wasm.toolchain import sources, tools
+from onnc_wasm.plan.placement import aligned
+from onnc_wasm.support.atomic import write_file
+from onnc_wasm.targets.toolchain import sources, tools
 
 TASKS = 3
 _HARNESS = Path(__file__).with_suffix(".c")
 _SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 _FLAGS = [*_SANITIZE, "-gline-tables-only", "-w", f"-DONNC_THREADS={TASKS}"]
-_LEAST_GAP = 4096
+_MIN_GAP = 4096
 
 # What gives the kernels each module's own loops and tiles, though in portable C.
 VARIANTS = {
@@ -65,7 +65,7 @@ def _set_apart(program):
 
     def place(buffer):
         nonlocal end
-        gap = aligned(max(buffer.capacity, _LEAST_GAP))
+        gap = aligned(max(buffer.capacity, _MIN_GAP))
         start, end = end + gap, end + 2 * gap + aligned(buffer.capacity)
         return start
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnc_wasm.verify.compare import compare
+from onnc_wasm.tools.verify.compare import compare
 
 NAN, INF = np.nan, np.inf
 

@@ -8,7 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnc_wasm
-from onnc_wasm.running import compiling
+from onnc_wasm.tools.run import compiling
 from onnc_wasm.verify import verify
 from tests.support.commands import attempt, fail, succeed
 from tests.support.refusals import refused

@@ -11,7 +11,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from onnc_wasm.disk.atomic import write_file
+from onnc_wasm.support.atomic import write_file
 from tests.support import detections, node
 from tests.support.commands import fail, succeed
 from tests.support.detections import Planted

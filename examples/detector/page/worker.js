@@ -2,9 +2,9 @@
 import { decode } from "./decode.js";
 import { fillInput } from "./pixels.js";
 
-const MOST_THREADS = 4;
+const MAX_THREADS = 4;
 const LONGEST_SIDE = 2048;
-const LEAST_SCORE = 0.05; // The slider's lowest, so that moving it needs no new run.
+const MIN_SCORE = 0.05; // The slider's lowest, so that moving it needs no new run.
 
 let config, views, input, output;
 
@@ -12,7 +12,7 @@ async function start() {
   const { load } = await import("./model/model.mjs");
   let weights = 0;
   const model = await load({
-    threads: Math.min(navigator.hardwareConcurrency, MOST_THREADS),
+    threads: Math.min(navigator.hardwareConcurrency, MAX_THREADS),
     onProgress(progress) {
       weights = progress.total;
       postMessage({ progress });
@@ -49,7 +49,7 @@ function detect(picture) {
   const began = performance.now();
   const placement = fillInput(input, pixelsOf(picture), config.input);
   views.run();
-  const settings = { ...config.output, score: Math.min(config.output.score, LEAST_SCORE) };
+  const settings = { ...config.output, score: Math.min(config.output.score, MIN_SCORE) };
   const objects = decode(output, settings, config.input, placement);
   return { objects, milliseconds: performance.now() - began };
 }

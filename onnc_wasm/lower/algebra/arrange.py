@@ -10,9 +10,9 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Shape, Size
-from onnc_wasm.ir.view import Misfit, magnitude
+from onnc_wasm.ir.view import Misfit, leading_order, magnitude
 from onnc_wasm.lower.algebra import fold, trace
-from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant, leading_order
+from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
 
 
 def copy(tensor: Tensor, order: Sequence[int] | None = None) -> Tensor:

@@ -17,7 +17,7 @@ GROWTH_LIMIT = 1 << 16
 # Joining a constant to itself doubles it at each node. Operands count together only up to this.
 JOINED_LIMIT = 1 << 24
 # Bounding a product of sizes takes twice as long with each factor that varies.
-MOST_FACTORS = 6
+MAX_FACTORS = 6
 
 
 def is_worth_folding(result_size: int, operands: Sequence[Array]) -> bool:
@@ -59,7 +59,7 @@ def _equal(a: Size, b: Size) -> bool | None:
 
 def _product(a: Size, b: Size) -> Size | None:
     factors = sum(len(size.terms[0][0]) for size in (a, b) if isinstance(size, Varying))
-    return a * b if factors <= MOST_FACTORS else None
+    return a * b if factors <= MAX_FACTORS else None
 
 
 def _if_counts(operation: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size | None]:

@@ -6,8 +6,7 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import dtypes, scalar, sizes
-from onnc_wasm.ir.dtypes import DType
-from onnc_wasm.ir.primitives import Combine, Reduce
+from onnc_wasm.ir.primitives import Combine, Reduce, identity
 from onnc_wasm.lower.algebra import fold, trace
 from onnc_wasm.lower.algebra.arrange import copy
 from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant, where
@@ -15,11 +14,6 @@ from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant, where
 # Each addition may round the same way, so the error of a float32 sum can grow by 2^-25 a term.
 # Longer sums, as over the pixels of a large image, are taken in float64.
 LONGEST_FLOAT32_SUM = 1 << 12
-
-
-def identity(combine: Combine, dtype: DType) -> float:
-    least, greatest = dtypes.extremes(dtype)
-    return {"add": 0, "mul": 1, "min": greatest, "max": least}[combine]
 
 
 def reduce(combine: Combine, tensor: Tensor, axes: Iterable[int]) -> Tensor:

@@ -16,7 +16,7 @@ from onnc_wasm.ir.dtypes import BOOL, CODES, INT64, NOT_A_TENSOR, STORABLE, DTyp
 from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.primitives import Map
 from onnc_wasm.ir.sizes import Shape, Size, Varying
-from onnc_wasm.ir.view import View
+from onnc_wasm.ir.view import View, leading_order
 from onnc_wasm.lower.algebra import fold, trace
 from onnc_wasm.lower.algebra.broadcasting import common_extent, require_stretches, stretched_stride
 
@@ -171,15 +171,6 @@ def stretch(tensor: Tensor, shape: Shape) -> Tensor:
         if have not in (1, want):
             require_stretches(have, want, complaint)
     return _stretched(tensor, shape)
-
-
-def leading_order(tensors: Sequence[View]) -> tuple[int, ...]:
-    """The memory order for a result: that of the fullest operand, so that layouts carry on."""
-
-    def fullness(tensor: View) -> tuple[int, bool]:
-        return sum(stride != 0 for stride in tensor.strides), tensor.buffer.data is None
-
-    return max(tensors, key=fullness).order
 
 
 def check_storable(dtype: DType) -> None:

@@ -11,16 +11,16 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT32, INT64
 from onnc_wasm.ir.primitives import Block, Fault, If, Require, SetSize
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.ir.view import Misfit
+from onnc_wasm.ir.view import Misfit, leading_order
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.reductions import reduce
-from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant, leading_order
+from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
 
 Branch: TypeAlias = Callable[[], Sequence[Tensor]]
 
 # Known integers up to this many are taken for a shape, which later nodes may need to know.
-MOST_JOINED_SIZES = 16
+MAX_JOINED_SIZES = 16
 
 
 def flag(condition: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ def _join_sizes(blocks: Sequence[Block], values: Sequence[Tensor]) -> Tensor | N
     first = values[0]
     if not all(value.is_known and value.shape == first.shape for value in values):
         return None
-    if first.dtype not in (INT32, INT64) or first.array.size > MOST_JOINED_SIZES:
+    if first.dtype not in (INT32, INT64) or first.array.size > MAX_JOINED_SIZES:
         return None
     columns = list(zip(*(value.array.ravel().tolist() for value in values), strict=True))
     if not all(

@@ -13,7 +13,7 @@ from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.tensor import Tensor, assign
 
 # A size that outgrows its range this often is left to the check at run time.
-MOST_WIDENINGS = 6
+MAX_WIDENINGS = 6
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _widened(known: Range | None, old: Size, new: Size, most_turns: int) -> Rang
     if known is None:
         return Range(max(min(sizes.low(old), low), 0), max(sizes.high(old), high))
     feeds_itself = not set(sizes.symbols(old)).isdisjoint(sizes.symbols(new))
-    grows = high > known.high and not known.extrapolated and known.widenings < MOST_WIDENINGS
+    grows = high > known.high and not known.extrapolated and known.widenings < MAX_WIDENINGS
     if not grows:
         high = known.high
     elif feeds_itself:

@@ -6,9 +6,9 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import concat
-from onnc_wasm.lower.algebra.known import known_array
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.control.loops import Body, Results
+from onnc_wasm.lower.static.known import known_array
 
 
 def unroll(count: Size, initial: Sequence[Tensor], body: Body, starts: Tensor | None) -> Results:

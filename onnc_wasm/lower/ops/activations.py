@@ -8,10 +8,10 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, FLOAT32
 from onnc_wasm.lower.algebra.arrange import reshape
-from onnc_wasm.lower.algebra.known import known_array
 from onnc_wasm.lower.algebra.reductions import place_of, places_along, reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.static.known import known_array
 
 _FLOAT32_MAX = float(np.finfo(FLOAT32).max)
 _SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875

@@ -9,7 +9,7 @@ from onnc_wasm.lower.algebra.tensor import Tensor, apply, broadcast_shape, stret
 from onnc_wasm.lower.nodes.registry import operator
 
 # Up to here a power costs less as a product, and is as accurate.
-MOST_FACTORS = 8
+MAX_FACTORS = 8
 
 
 def line_up(a: Tensor, b: Tensor, broadcast: int, axis: int | None) -> Tensor:
@@ -76,6 +76,6 @@ def power(base: Tensor, exponent: float) -> Tensor:
     if exponent == 0.5:
         # Unlike the root, the power is positive at -0 and at minus infinity.
         return where(base.equal(-math.inf), math.inf, apply("sqrt", base + 0))
-    if exponent in range(1, MOST_FACTORS + 1):
+    if exponent in range(1, MAX_FACTORS + 1):
         return functools.reduce(Tensor.__mul__, [base] * int(exponent))
     return apply("pow", base, exponent)

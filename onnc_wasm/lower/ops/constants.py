@@ -9,9 +9,9 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, Array
 from onnc_wasm.lower.algebra.arrange import reshape
-from onnc_wasm.lower.algebra.known import known_array, known_ints, known_sizes
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.static.known import known_array, known_ints, known_sizes
 
 
 @operator("Constant")

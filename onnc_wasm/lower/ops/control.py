@@ -8,7 +8,6 @@ from onnc_wasm.ir.dtypes import BOOL, INT64
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import flip, pad, reshape
-from onnc_wasm.lower.algebra.known import known_sizes
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
 from onnc_wasm.lower.control import loops
 from onnc_wasm.lower.control.branches import choose, flag
@@ -16,6 +15,7 @@ from onnc_wasm.lower.control.loops import Turn
 from onnc_wasm.lower.control.unrolling import unroll
 from onnc_wasm.lower.nodes.containers import Container
 from onnc_wasm.lower.nodes.registry import Subgraph, operator
+from onnc_wasm.lower.static.known import known_sizes
 
 
 @operator("If")

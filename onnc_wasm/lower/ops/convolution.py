@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.lower.algebra import trace, windows
+from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import reshape
-from onnc_wasm.lower.algebra.known import known_ints, known_sizes
 from onnc_wasm.lower.algebra.products import matmul
-from onnc_wasm.lower.algebra.spreading import Spreading, overlap_add, spread
 from onnc_wasm.lower.algebra.tensor import Tensor, stretch
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.spatial import windows
+from onnc_wasm.lower.spatial.transposed import Spreading, overlap_add, spread
+from onnc_wasm.lower.static.known import known_ints, known_sizes
 
 
 def per_channel(values: Tensor, image: Tensor) -> Tensor:

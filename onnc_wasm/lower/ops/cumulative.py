@@ -1,12 +1,11 @@
 """CumSum and CumProd."""
 
-from onnc_wasm.ir.primitives import Combine
+from onnc_wasm.ir.primitives import Combine, identity
 from onnc_wasm.lower.algebra import arrange
-from onnc_wasm.lower.algebra.known import known_ints
-from onnc_wasm.lower.algebra.reductions import identity
 from onnc_wasm.lower.algebra.selection import running
 from onnc_wasm.lower.algebra.tensor import Tensor, constant
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.static.known import known_ints
 
 
 def cumulative(name: str, since: int, combine: Combine) -> None:

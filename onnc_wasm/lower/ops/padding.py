@@ -8,9 +8,9 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower.algebra import arrange, trace
 from onnc_wasm.lower.algebra.indexing import take
-from onnc_wasm.lower.algebra.known import known_ints, known_sizes
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.static.known import known_ints, known_sizes
 
 
 @operator("Pad", since=2)

@@ -5,9 +5,9 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import reshape
-from onnc_wasm.lower.algebra.known import known_sizes
 from onnc_wasm.lower.algebra.tensor import Tensor, arange, normalize_axis, where
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.static.known import known_sizes
 from onnc_wasm.reader.tensors import dtype_of
 
 

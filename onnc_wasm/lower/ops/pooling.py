@@ -7,16 +7,17 @@ from dataclasses import replace
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import dtypes, sizes
 from onnc_wasm.ir.dtypes import INT64
-from onnc_wasm.lower.algebra import windows
+from onnc_wasm.ir.primitives import identity
 from onnc_wasm.lower.algebra.arrange import reshape, variable
 from onnc_wasm.lower.algebra.indexing import scatter
-from onnc_wasm.lower.algebra.known import known_sizes
-from onnc_wasm.lower.algebra.reductions import identity, mean, reduce
-from onnc_wasm.lower.algebra.spreading import spread
+from onnc_wasm.lower.algebra.reductions import mean, reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, where
-from onnc_wasm.lower.algebra.windows import Sliding
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.arithmetic import power
+from onnc_wasm.lower.spatial import windows
+from onnc_wasm.lower.spatial.transposed import spread
+from onnc_wasm.lower.spatial.windows import Sliding
+from onnc_wasm.lower.static.known import known_sizes
 
 
 def space_of(x: Tensor) -> sizes.Shape:

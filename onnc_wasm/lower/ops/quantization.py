@@ -19,7 +19,6 @@ from onnc_wasm.ir.dtypes import (
     UINT32,
     DType,
 )
-from onnc_wasm.lower.algebra import windows
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, broadcast_shape, constant, stretch, where
@@ -30,6 +29,7 @@ from onnc_wasm.lower.quantized import ledger, products
 from onnc_wasm.lower.quantized.grid import BYTES, Grid, nearest, scale_factors, zero_points
 from onnc_wasm.lower.quantized.stored import Stored
 from onnc_wasm.lower.quantized.sums import Sums
+from onnc_wasm.lower.spatial import windows
 from onnc_wasm.reader.tensors import dtype_of
 
 _QUANTIZED = {*BYTES, INT16, UINT16, *CODES}

@@ -16,7 +16,6 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DType
 from onnc_wasm.lower import quantized
-from onnc_wasm.lower.algebra.known import known_array
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
 from onnc_wasm.lower.nodes import registry, schema
 from onnc_wasm.lower.ops.quantization import (
@@ -31,6 +30,7 @@ from onnc_wasm.lower.ops.quantization import (
 from onnc_wasm.lower.quantized import products
 from onnc_wasm.lower.quantized.grid import BYTES, Grid
 from onnc_wasm.lower.quantized.stored import Stored
+from onnc_wasm.lower.static.known import known_array
 from onnc_wasm.reader.model import OnnxNode
 
 DOMAIN = "com.microsoft"

@@ -8,10 +8,10 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64, INT64, INTEGERS
 from onnc_wasm.ir.primitives import Combine
 from onnc_wasm.lower.algebra import trace
-from onnc_wasm.lower.algebra.known import known_ints
 from onnc_wasm.lower.algebra.reductions import mean, place_of, reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, where
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.static.known import known_ints
 
 _Compute = Callable[[Tensor, Sequence[int]], Tensor]
 

@@ -12,11 +12,11 @@ from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT64
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import reshape
-from onnc_wasm.lower.algebra.known import known_array, known_sizes
-from onnc_wasm.lower.algebra.resampling import Method, Scaling, resample
 from onnc_wasm.lower.algebra.tensor import Tensor, constant
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.slicing import distinct_axes
+from onnc_wasm.lower.spatial.resampling import Method, Scaling, resample
+from onnc_wasm.lower.static.known import known_array, known_sizes
 
 
 @operator("Upsample", since=7)

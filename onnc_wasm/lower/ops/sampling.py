@@ -8,15 +8,15 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64, FLOATS, INT32
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower.algebra import windows
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.indexing import gather
 from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.reductions import reduce
-from onnc_wasm.lower.algebra.resampling import clamp, cubic
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.convolution import kernel_of, per_channel
+from onnc_wasm.lower.spatial import windows
+from onnc_wasm.lower.spatial.resampling import clamp, cubic
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # As they were called before opset 20.
 

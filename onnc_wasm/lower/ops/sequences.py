@@ -9,11 +9,11 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT64
 from onnc_wasm.limits import LONGEST_SEQUENCE
 from onnc_wasm.lower.algebra.arrange import concat, reshape
-from onnc_wasm.lower.algebra.known import known_ints, known_sizes
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, normalize_axis
 from onnc_wasm.lower.nodes.containers import Container, optional, sequence
 from onnc_wasm.lower.nodes.registry import Subgraph, operator
 from onnc_wasm.lower.ops.slicing import split_into
+from onnc_wasm.lower.static.known import known_ints, known_sizes
 from onnc_wasm.reader.tensors import dtype_of
 
 

@@ -6,7 +6,6 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.lower.algebra import arrange, trace
-from onnc_wasm.lower.algebra.known import known_ints, known_sizes
 from onnc_wasm.lower.algebra.tensor import (
     Tensor,
     broadcast_shape,
@@ -15,6 +14,7 @@ from onnc_wasm.lower.algebra.tensor import (
     stretch,
 )
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.static.known import known_ints, known_sizes
 
 
 @operator("Identity")

@@ -11,9 +11,9 @@ from onnc_wasm.ir.dtypes import FLOAT64
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower.algebra import routines, trace
 from onnc_wasm.lower.algebra.arrange import concat, contiguous, pad, reshape
-from onnc_wasm.lower.algebra.known import known_array, known_ints, known_sizes
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, stretch
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.static.known import known_array, known_ints, known_sizes
 from onnc_wasm.reader.tensors import dtype_of
 
 

@@ -7,9 +7,9 @@ from onnc_wasm.ir.dtypes import FLOAT32, INT32, INT64
 from onnc_wasm.ir.view import Misfit
 from onnc_wasm.lower.algebra import selection, trace
 from onnc_wasm.lower.algebra.arrange import concat, contiguous, fitted, reshape
-from onnc_wasm.lower.algebra.known import clamped_sizes
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
 from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.static.known import clamped_sizes
 
 
 @operator("NonMaxSuppression", since=10)

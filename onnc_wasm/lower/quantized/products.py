@@ -12,13 +12,14 @@ from onnc_wasm.ir.dtypes import INT32, DType
 from onnc_wasm.ir.integer import IntegerConv, IntegerPool, Requantization
 from onnc_wasm.ir.primitives import Window
 from onnc_wasm.ir.sizes import Shape
-from onnc_wasm.lower.algebra import products, trace, windows
+from onnc_wasm.lower.algebra import products, trace
 from onnc_wasm.lower.algebra.arrange import copy, reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, stretch
-from onnc_wasm.lower.algebra.windows import Sliding
 from onnc_wasm.lower.quantized.grid import BYTES, Grid
 from onnc_wasm.lower.quantized.stored import Stored
 from onnc_wasm.lower.quantized.sums import Sums
+from onnc_wasm.lower.spatial import windows
+from onnc_wasm.lower.spatial.windows import Sliding
 
 _ONE_TAP = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
 

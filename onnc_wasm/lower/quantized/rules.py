@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, INT32
 from onnc_wasm.ir.integer import Requantization
-from onnc_wasm.lower.algebra import arrange, windows
+from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
 from onnc_wasm.lower.nodes.registry import Lowering
@@ -20,6 +20,7 @@ from onnc_wasm.lower.quantized import ledger, products, weight_only
 from onnc_wasm.lower.quantized.grid import Grid
 from onnc_wasm.lower.quantized.stored import Stored, stored_form
 from onnc_wasm.lower.quantized.sums import Sums
+from onnc_wasm.lower.spatial import windows
 from onnc_wasm.reader.model import REARRANGING, OnnxNode
 
 # These need no rule. With the conversions around them, they fuse into one vector loop that reads

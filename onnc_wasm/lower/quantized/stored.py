@@ -16,7 +16,7 @@ from onnc_wasm.lower.quantized import ledger
 from onnc_wasm.lower.quantized.grid import BYTES, Grid
 
 # Constants of up to this many values become floats at compile time. Larger ones stay packed.
-MOST_FOLDED = 4096
+MAX_FOLDED = 4096
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Stored:
     def stays_packed(self) -> bool:
         values = self.values
         small = values.dtype.itemsize == 1
-        return small and values.is_constant and sizes.high(values.size) > MOST_FOLDED
+        return small and values.is_constant and sizes.high(values.size) > MAX_FOLDED
 
     def unfolded(self) -> Tensor:
         """The values, for arithmetic that must leave large constants packed."""

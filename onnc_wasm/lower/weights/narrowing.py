@@ -14,7 +14,7 @@ from onnc_wasm.ir.view import Buffer, View
 from onnc_wasm.lower.weights import storage
 
 # A table with shorter rows holds settings rather than embeddings.
-LEAST_ROW = 16
+MIN_ROW = 16
 
 
 def narrow_weights(graph: Graph, setup: Block, kind: str) -> Block:
@@ -36,7 +36,7 @@ class _Narrower:
         shape = buffer.channels or _rows_of_table(buffer, reader)
         if buffer.data is None or buffer.dtype != FLOAT32 or shape is None:
             return None
-        if buffer.data.size < storage.LEAST_ELEMENTS:
+        if buffer.data.size < storage.MIN_ELEMENTS:
             return None
         values = buffer.data.reshape(-1, *shape)
         with np.errstate(all="ignore"):
@@ -66,7 +66,7 @@ def _rows_of_table(buffer: Buffer, reader: Step) -> tuple[int, int] | None:
     ):
         return None
     row = call.arguments["stride0"]
-    if call.kernel.scatters or not isinstance(row, int) or row < LEAST_ROW or buffer.size % row:
+    if call.kernel.scatters or not isinstance(row, int) or row < MIN_ROW or buffer.size % row:
         return None
     return row, 1
 

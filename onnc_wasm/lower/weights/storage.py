@@ -10,11 +10,11 @@ from onnc_wasm.ir.formula import Apply
 from onnc_wasm.ir.primitives import Block, Map, Step, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.view import Buffer, View
-from onnc_wasm.lower.kernels.nests import map_call
+from onnc_wasm.kernels.nests import map_call
 from onnc_wasm.reader.model import OnnxGraph
 
 # With fewer elements, the call that widens them takes more bytes than it saves.
-LEAST_ELEMENTS = 256
+MIN_ELEMENTS = 256
 
 
 def halves_in(graph: OnnxGraph) -> list[DType]:
@@ -60,7 +60,7 @@ def fill_at_load(
 
 def _as_halves(buffer: Buffer, dtypes: Sequence[DType]) -> Array | None:
     data = buffer.data
-    if data is None or data.dtype != FLOAT32 or data.size < LEAST_ELEMENTS:
+    if data is None or data.dtype != FLOAT32 or data.size < MIN_ELEMENTS:
         return None
     with np.errstate(all="ignore"):
         candidates = (data.astype(dtype) for dtype in dtypes)

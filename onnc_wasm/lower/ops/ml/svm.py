@@ -17,7 +17,7 @@ from onnc_wasm.lower.ops.ml import common
 from onnc_wasm.lower.ops.ml.common import ml_operator
 
 # libsvm keeps the chance of one class against another this far from 0 and 1.
-LEAST_CHANCE = 1e-7
+MIN_CHANCE = 1e-7
 
 
 @ml_operator("SVMRegressor")
@@ -124,7 +124,7 @@ def _weights_by_pair(weights: Array, vectors_per_class: Sequence[int]) -> Array:
 
 def _coupled(chances: Tensor, classes: int) -> Tensor:
     """The probabilities of all classes, from the chance of the first in each pair."""
-    chances = apply("min", apply("max", chances.cast(FLOAT64), LEAST_CHANCE), 1 - LEAST_CHANCE)
+    chances = apply("min", apply("max", chances.cast(FLOAT64), MIN_CHANCE), 1 - MIN_CHANCE)
     result = Tensor.empty(FLOAT64, (chances.shape[0], classes))
     arguments: dict[str, Argument] = {
         "chances": contiguous(chances),

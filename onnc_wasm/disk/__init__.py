@@ -1,1 +1,0 @@
-"""Writing files so that a crash or a race loses nothing."""

@@ -1,0 +1,42 @@
+"""The call for a sweep: the calls of one slice, with what passes between them in scratch."""
+
+from collections.abc import Sequence
+
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.call import InScratch, KernelCall, Slices
+from onnc_wasm.ir.primitives import Sweep
+from onnc_wasm.ir.view import Buffer
+from onnc_wasm.kernels import policy
+from onnc_wasm.plan.placement import Slot, aligned, place
+
+
+def call(sweep: Sweep, calls: Sequence[KernelCall]) -> KernelCall:
+    lasting = {view.buffer for view in sweep.outputs}
+    slots: dict[Buffer, Slot] = {}
+    for now, inner in enumerate(calls):
+        for buffer in (view.buffer for view in inner.writes if view.buffer not in lasting):
+            slots.setdefault(buffer, Slot(aligned(buffer.capacity), now, now)).last = now
+        for buffer in (view.buffer for view in inner.reads if view.buffer in slots):
+            slots[buffer].last = now
+    private_bytes = place(list(slots.values()))
+    in_scratch = {buffer: slot.offset or 0 for buffer, slot in slots.items()}
+    placed = tuple(
+        inner.replace_views(
+            lambda view: (
+                InScratch(view.dtype, in_scratch[view.buffer], view.offset)
+                if view.buffer in in_scratch
+                else view
+            )
+        )
+        for inner in calls
+    )
+    flops = sweep.count * sizes.total(inner.flops for inner in calls)
+    return KernelCall(
+        Slices(sweep.index, sweep.count, placed, private_bytes),
+        {"written": sweep.outputs},
+        {},
+        f"{sweep.name} in {sweep.count} slices",
+        flops,
+        parallel=sizes.high(flops) >= policy.MIN_PARALLEL_ELEMENTS,
+        scratch_bytes=private_bytes + max(inner.scratch_bytes for inner in calls),
+    )

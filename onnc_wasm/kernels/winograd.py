@@ -1,0 +1,111 @@
+"""The calls for a convolution by Winograd's method, which float/winograd.c explains.
+
+The method needs stride 1. At stride s, each s x s block of pixels is first made one pixel of
+s * s times the channels, and likewise for the kernel.
+"""
+
+import itertools
+from dataclasses import replace
+
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.call import Argument, KernelCall
+from onnc_wasm.ir.dtypes import FLOAT32
+from onnc_wasm.ir.formula import Literal
+from onnc_wasm.ir.primitives import Conv, Map, Window
+from onnc_wasm.ir.sizes import Shape
+from onnc_wasm.ir.view import View
+from onnc_wasm.kernels import layers
+from onnc_wasm.kernels.arguments import float_routine
+from onnc_wasm.kernels.context import Context
+from onnc_wasm.kernels.nests import map_call
+from onnc_wasm.kernels.packing import STRIP, constant_strips
+
+# As in float/winograd.c.
+PLANE_GAP = 16
+# Enough tiles to pay for each pass over the weights, and columns for each pass over the tiles.
+BLOCK_TILES = 40
+BLOCK_COLUMNS = 96
+
+
+def calls(conv: Conv, tile: int, context: Context) -> list[KernelCall]:
+    unstrided, blocking = _unstrided(conv)
+    _, outputs, _, side, _, inputs = map(sizes.high, unstrided.weights.shape)
+    key = ("winograd", tile, conv.window.strides, conv.weights)
+    weights = context.once(key, lambda: _transformed(conv, side, tile, context))
+
+    batch, _, height, width = map(sizes.high, conv.output.shape[:4])
+    tiles = min(batch * -(-height // tile) * -(-width // tile), BLOCK_TILES)
+    columns, points = min(outputs, BLOCK_COLUMNS), tile + side - 1
+    tuning: dict[str, Argument] = {
+        "tile": tile,
+        "block_tiles": tiles,
+        "block_columns": columns,
+        "read": f"onnc_winograd_read_{points}",
+        "write": f"onnc_winograd_write_{points}_to_{tile}",
+    }
+    planes = points**2 * (tiles * (inputs + columns) + 2 * PLANE_GAP)
+    scratch_floats = planes + max(inputs, columns) + columns
+    name, routine = f"winograd F({tile},{side})", float_routine("winograd", "gemm")
+    call = layers.layer_call(unstrided, routine, name, weights, tuning, scratch_floats)
+    label = f"{name} {layers.describe(conv)}"
+    return [*blocking, replace(call, label=label, flops=layers.flops(conv))]
+
+
+def _unstrided(conv: Conv) -> tuple[Conv, list[KernelCall]]:
+    """An equal convolution at stride 1, whose weights have only their shape, and its copies."""
+    stride = conv.window.strides[2]
+    if stride == 1:
+        return conv, []
+    side = -(-conv.window.kernel[2] // stride)
+    space = tuple(extent + side - 1 for extent in conv.output.shape[2:4])
+    source, blocking = _blocked(conv.source, stride, conv.window.pads[1:], space)
+    weights = View.empty(FLOAT32, (*conv.weights.shape[:3], side, side, source.shape[5]))
+    window = Window((1, side, side), (1, 1, 1), (1, 1, 1), (0, 0, 0))
+    return replace(conv, source=source, weights=weights, window=window), blocking
+
+
+def _blocked(image: View, stride: int, pads: Shape, space: Shape) -> tuple[View, list[KernelCall]]:
+    """A padded image, shaped as a convolution's source, as `space` blocks of pixels."""
+    batch, _, _, _, groups, channels = image.shape
+    blocks = View.empty(FLOAT32, (batch, 1, *space, groups, stride, stride, channels))
+    copies = [Map(blocks, Literal.of(0, FLOAT32))]
+    for phases in itertools.product(range(stride), repeat=2):
+        target, source = blocks.pick(6, phases[1]).pick(5, phases[0]), image
+        for axis, phase, pad, extent in zip((2, 3), phases, pads, space, strict=True):
+            first = sizes.ceil_div(pad - phase, stride)
+            end = sizes.minimum(sizes.ceil_div(image.shape[axis] + pad - phase, stride), extent)
+            count = sizes.maximum(end - first, 0)
+            target = target.narrow(axis, first, count)
+            source = source.narrow(axis, first * stride + phase - pad, count, stride)
+        copies.append(Map(target, source))
+    merged = blocks.try_reshape((*blocks.shape[:5], stride * stride * channels))
+    assert merged is not None
+    return merged, [map_call(copy) for copy in copies if copy.output.size != 0]
+
+
+def _transformed(conv: Conv, side: int, tile: int, context: Context) -> View:
+    """The weights as the kernel reads them. Only the plain filters are in the weight file."""
+    groups, outputs, _, taps, _, inputs = map(sizes.high, conv.weights.shape)
+    packed = constant_strips(layers.filter_matrices(conv.weights)[0].array)
+    filters = packed.try_reshape((groups * outputs // STRIP, 1, taps, taps, 1, inputs * STRIP))
+    assert filters is not None
+    if (stride := conv.window.strides[2]) > 1:
+        filters, blocking = _blocked(filters, stride, (0, 0), (side, side))
+        inputs *= stride * stride
+        for call in blocking:
+            context.at_load(call)
+    result = View.empty(FLOAT32, [groups * (tile + side - 1) ** 2 * inputs * outputs])
+    arguments: dict[str, Argument] = {
+        "filters": filters,
+        "side": side,
+        "groups": groups,
+        "inputs": inputs,
+        "outputs": outputs,
+        "tile": tile,
+        "block_columns": min(outputs, BLOCK_COLUMNS),
+    }
+    routine = float_routine("winograd_filters")
+    context.at_load(
+        KernelCall(routine, {"output": result}, arguments, "winograd filters", parallel=True)
+    )
+    return result

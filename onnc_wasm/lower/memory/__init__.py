@@ -1,1 +1,0 @@
-"""Gives every buffer a fixed place."""

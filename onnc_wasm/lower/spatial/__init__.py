@@ -1,0 +1,1 @@
+"""Sliding windows and resampling: the geometry that operators on images share."""

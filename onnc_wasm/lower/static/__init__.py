@@ -1,0 +1,1 @@
+"""Reads out of a tensor what the compiler has to know: shapes, axes, pads."""

@@ -1,1 +1,0 @@
-"""Text as people read it: figures, progress, and the layout of generated code."""

@@ -1,0 +1,1 @@
+"""What users do with a model or a build, a package for each command."""

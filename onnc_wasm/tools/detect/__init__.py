@@ -1,0 +1,1 @@
+"""Finds objects in photos with a compiled YOLO model."""

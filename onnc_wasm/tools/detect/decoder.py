@@ -1,0 +1,119 @@
+"""Turns a detector's output into labelled boxes on the photo."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from onnc_wasm.errors import Error
+from onnc_wasm.formats.arrays import Array, shape_text
+from onnc_wasm.formats.pixels import Fit, Placement
+from onnc_wasm.tools.detect.datasets import Anchors, usual_labels
+from onnc_wasm.tools.detect.families import FAMILIES, Family, Floats
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Overrides. Whatever is None follows from the model."""
+
+    family: str | None = None
+    labels: Sequence[str] | None = None
+    anchors: Anchors | None = None
+    score: float | None = None  # The least score that is reported.
+    overlap: float | None = None  # The intersection over union past which two boxes are one.
+    pixel_range: int | None = None  # The value of white: 1 or 255.
+    fit: Fit | None = None
+    bgr: bool | None = None
+    size: tuple[int, int] | None = None  # Width and height, where the model leaves them open.
+
+
+@dataclass(frozen=True)
+class Detection:
+    label: str
+    score: float
+    box: tuple[float, float, float, float]  # x1, y1, x2, y2 in the upright photo's pixels.
+
+    def __str__(self) -> str:
+        return f"{self.label} {self.score:.2f} ({' '.join(f'{edge:.0f}' for edge in self.box)})"
+
+
+class Decoder:
+    """Decodes outputs of one shape, from an input of `size` pixels across and down."""
+
+    def __init__(self, shape: Sequence[int], size: tuple[int, int], settings: Settings) -> None:
+        self.name, self.family = _recognise(tuple(shape), size, settings)
+        classes = self.family.classes or 0
+        self.labels = tuple(settings.labels or usual_labels(classes))
+        self.score = self.family.score if settings.score is None else settings.score
+        self.overlap = self.family.overlap if settings.overlap is None else settings.overlap
+        if len(self.labels) != classes:
+            raise Error(
+                f"there are {len(self.labels)} labels, but an output of {shape_text(shape)} "
+                f"read as {self.name} has {classes} classes"
+            )
+        if settings.anchors and not self.family.anchors:
+            raise Error(f"only v2 takes anchors, and the output is read as {self.name}")
+
+    def decode(self, output: Array, image: Image.Image, at: Placement) -> list[Detection]:
+        """The objects, best first. `at` is where the image lay in the model's input."""
+        if np.isnan(output).any():
+            raise Error("the detector's output holds NaN")
+        # A box with a vast logit overflows, and is dropped below.
+        with np.errstate(all="ignore"):
+            boxes, by_class = self.family.decode(output.astype(float).reshape(self.family.shape))
+            centres = (boxes[:, :2] - (at.left, at.top)) / (at.width, at.height) * image.size
+            extents = boxes[:, 2:] / (at.width, at.height) * image.size
+            corners = np.hstack([centres - extents / 2, centres + extents / 2])
+        classes, scores = by_class.argmax(axis=1), by_class.max(axis=1)
+
+        clipped = corners.clip(0, image.size * 2)
+        shows = np.isfinite(corners).all(axis=1) & (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
+        ranked = np.argsort(-scores, kind="stable")
+        ranked = ranked[(shows & (scores >= self.score))[ranked]]
+        kept = ranked[suppress(corners[ranked], classes[ranked], self.overlap)]
+        return [
+            Detection(self.labels[classes[i]], float(scores[i]), tuple(clipped[i].tolist()))
+            for i in kept
+        ]
+
+
+def suppress(corners: Floats, classes: Array, overlap: float) -> list[int]:
+    """Of boxes that come best first, those that no better kept box of their class overlaps."""
+    areas = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
+    kept, waiting = [], np.arange(len(corners))
+    while waiting.size:
+        best, rest = waiting[0], waiting[1:]
+        kept.append(int(best))
+        near = np.maximum(corners[best, :2], corners[rest, :2])
+        far = np.minimum(corners[best, 2:], corners[rest, 2:])
+        shared = (far - near).clip(min=0).prod(axis=1)
+        covered = shared > overlap * (areas[best] + areas[rest] - shared)
+        waiting = rest[~(covered & (classes[rest] == classes[best]))]
+    return kept
+
+
+def _recognise(
+    shape: tuple[int, ...], size: tuple[int, int], settings: Settings
+) -> tuple[str, Family]:
+    def reading(kind: type[Family]) -> Family:
+        is_one_image = math.prod(shape[: -kind.rank]) == 1
+        return kind(shape[-kind.rank :] if is_one_image else shape, size, settings.anchors)
+
+    readings = {name: reading(kind) for name, kind in FAMILIES.items()}
+    choices = ", ".join(FAMILIES)
+    if settings.family is None:
+        for name, family in readings.items():
+            if family.classes and family.is_typical():
+                return name, family
+        raise Error(
+            f"an output of {shape_text(shape)} for an image of {shape_text(size)} is not that of "
+            f"a known detector; if it is one of {choices}, give --family or --anchors"
+        )
+    if settings.family not in readings:
+        raise Error(f"there is no family named {settings.family!r}; choose from {choices}")
+    if not readings[settings.family].classes:
+        anchors = f" with {len(settings.anchors)} anchors" if settings.anchors else ""
+        raise Error(f"an output of {shape_text(shape)} cannot be {settings.family}'s{anchors}")
+    return settings.family, readings[settings.family]

@@ -1,0 +1,89 @@
+"""A compiled detector: a photo in, labelled boxes out."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import onnx
+from PIL import Image
+
+from onnc_wasm.errors import Error
+from onnc_wasm.formats.arrays import is_integer
+from onnc_wasm.formats.images import as_shown, read_image
+from onnc_wasm.formats.pixels import Frame, Preprocessing, frame_of, place, to_array
+from onnc_wasm.reader import Bindings, ModelSource, read_proto
+from onnc_wasm.tools.detect.clues import embedded_labels, pixel_range
+from onnc_wasm.tools.detect.decoder import Decoder, Detection, Settings
+from onnc_wasm.tools.run.compiling import compile_and_load
+from onnc_wasm.tools.run.slots import Slot, graph_slots
+
+_USUAL_SIDE = 640  # For a model that takes any size, as YOLOv5 and v8 can be exported to.
+
+
+class Detector:
+    """Compiles `model`, and settles how to feed it and how to read it."""
+
+    def __init__(self, model: ModelSource, settings: Settings | None = None) -> None:
+        proto = read_proto(model)
+        try:
+            self._set_up(proto, settings or Settings())
+        except Error as error:
+            raise Error(f"{'the model' if proto is model else model}: {error}") from error
+
+    def _set_up(self, proto: onnx.ModelProto, settings: Settings) -> None:
+        self.input, self.frame = _image_input(proto, settings.size)
+        self.bindings = Bindings(
+            shapes={self.input.name: self.frame.shape},
+            outputs=[value.name for value in proto.graph.output[:1]],
+        )
+        self._model = compile_and_load(proto, self.bindings)
+        [self.output] = self._model.manifest.outputs
+        if any(isinstance(size, str) for size in self.output.shape):
+            raise Error("the output varies in size; export the model without its NMS")
+
+        self.decoder = Decoder(
+            [int(size) for size in self.output.shape],
+            (self.frame.width, self.frame.height),
+            replace(settings, labels=settings.labels or embedded_labels(proto)),
+        )
+        white = settings.pixel_range or (
+            255 if is_integer(self.input.dtype) else pixel_range(proto.graph, self.input.name)
+        )
+        self.preprocessing = Preprocessing(
+            fit=settings.fit or self.decoder.family.fit,
+            scale=white / 255,
+            bgr=self.decoder.family.bgr if settings.bgr is None else settings.bgr,
+        )
+
+    def detect(self, photo: Image.Image | str | os.PathLike[str]) -> list[Detection]:
+        """The objects in the upright photo, best first."""
+        image = (
+            as_shown(photo.copy()) if isinstance(photo, Image.Image) else read_image(Path(photo))
+        )
+        pixels = to_array(image, self.frame, self.preprocessing, self.input.dtype)
+        [output] = self._model.run({self.input.name: pixels}).values()
+        return self.decoder.decode(output, image, place(image, self.frame, self.preprocessing))
+
+    def close(self) -> None:
+        self._model.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _image_input(model: onnx.ModelProto, size: tuple[int, int] | None) -> tuple[Slot, Frame]:
+    slots = graph_slots(model.graph, Bindings())
+    if len(slots) != 1:
+        raise Error(f"a detector takes one input, an image, and this model takes {len(slots)}")
+    [slot] = slots
+    try:
+        frame = frame_of(slot.shape or (1, 3, None, None), size or (_USUAL_SIDE, _USUAL_SIDE))
+    except Error as error:
+        raise Error(f"input {slot.name!r}: {error}") from error
+    if size and size != (frame.width, frame.height):
+        raise Error(f"input {slot} has a fixed size, which --size cannot change")
+    return slot, frame

@@ -1,0 +1,121 @@
+"""Takes a model as far through the compiler as it goes, and reports what was found."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import onnx
+from numpy.typing import ArrayLike
+
+from onnc_wasm.compiler import name_of, program_of
+from onnc_wasm.errors import Error
+from onnc_wasm.ir.program import Program
+from onnc_wasm.ir.view import View
+from onnc_wasm.limits import LOOP_LIMIT
+from onnc_wasm.lower.options import Options
+from onnc_wasm.lower.translate import observed_by, refuse_unsupported
+from onnc_wasm.reader import Bindings, ModelSource, read_proto
+from onnc_wasm.reader.bindings import Extent, Unbound
+from onnc_wasm.reader.convert import bind, main_graph
+from onnc_wasm.reader.files import naming
+from onnc_wasm.reader.model import OnnxGraph, domain_of
+from onnc_wasm.support import progress
+from onnc_wasm.tools.inspection import plans
+from onnc_wasm.tools.inspection.nodes import Listing
+from onnc_wasm.tools.inspection.records import Node, Operator, Plan, Report, Value
+from onnc_wasm.tools.inspection.values import Values, of_view
+
+
+def inspect(
+    model: ModelSource,
+    *,
+    dims: Mapping[str, Extent] | None = None,
+    shapes: Mapping[str, Sequence[Extent]] | None = None,
+    consts: Mapping[str, ArrayLike] | None = None,
+    outputs: Sequence[str] | None = None,
+    loop_limit: int = LOOP_LIMIT,
+    winograd: bool = True,
+    optimize: bool = True,
+    weights: str | None = None,
+) -> Report:
+    """Takes `build`'s options. A model that cannot be built has `problems` and no `plan`."""
+    bindings, values = Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()), Values()
+    options = Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit, weights=weights)
+    progress.report("reading the model")
+    proto = read_proto(model)
+    with naming(model):
+        graph = main_graph(proto, bindings)
+    progress.report("choosing kernels and planning memory")
+    attempt = _Attempt()
+    with observed_by(values.observe):
+        attempt.make(proto, graph, bindings, options)
+    program = attempt.program
+    if program is None:
+        values.infer(proto)
+
+    inputs = {name: attempt.inputs.get(name) or values.declared(name) for name in graph.inputs}
+    listing = Listing(graph, inputs, values)
+    plan = None if program is None else plans.describe(program, listing.nodes)
+    return Report(
+        name=name_of(model),
+        producer=f"{proto.producer_name} {proto.producer_version}".strip(),
+        opsets={domain_of(each.domain) or "ai.onnx": each.version for each in proto.opset_import},
+        inputs=tuple(inputs.values()),
+        outputs=listing.outputs,
+        ranges=attempt.ranges,
+        unbound=attempt.unbound,
+        operators=_operators(listing.nodes),
+        nodes=_with_calls(listing.nodes, plan),
+        parameters=sum(array.size for array in listing.weights),
+        weight_bytes=sum(array.nbytes for array in listing.weights),
+        notes=tuple(attempt.notes),
+        problems=tuple(attempt.problems),
+        plan=plan,
+    )
+
+
+@dataclass
+class _Attempt:
+    """What compiling finds out, up to where it stops."""
+
+    inputs: dict[str, Value] = field(default_factory=dict)
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
+    unbound: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    program: Program | None = None
+
+    def make(
+        self, proto: onnx.ModelProto, graph: OnnxGraph, bindings: Bindings, options: Options
+    ) -> None:
+        """A build stops at its first refusal; this finds the two common ones side by side."""
+        try:
+            refuse_unsupported(graph)
+        except Error as error:
+            self.problems.append(str(error))
+        try:
+            model = bind(proto, graph, bindings)
+            self.notes += model.notes
+            for name, port in model.inputs.items():
+                view = View.empty(port.dtype, port.shape)
+                self.inputs[name] = of_view(name, view)
+                self.ranges |= {s.name: (s.low, s.high) for s in sorted(view.symbols, key=str)}
+            if not self.problems:
+                self.program = program_of(model, options)
+                self.notes += self.program.graph.notes
+        except Error as error:
+            self.problems.append(str(error))
+            self.unbound = error.names if isinstance(error, Unbound) else ()
+
+
+def _operators(nodes: Sequence[Node]) -> tuple[Operator, ...]:
+    counts = Counter((node.operator, node.supported) for node in nodes).most_common()
+    return tuple(Operator(name, count, supported) for (name, supported), count in counts)
+
+
+def _with_calls(nodes: Sequence[Node], plan: Plan | None) -> tuple[Node, ...]:
+    calls = defaultdict(list)
+    for number, call in enumerate(plan.calls if plan else ()):
+        for index in call.nodes:
+            calls[index].append(number)
+    return tuple(replace(node, calls=tuple(calls[index])) for index, node in enumerate(nodes))

@@ -1,0 +1,93 @@
+"""Builds into DIR/bin, and runs what lies there."""
+
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnc_wasm.errors import Error
+from onnc_wasm.formats.arrays import raw_bytes
+from onnc_wasm.formats.pixels import Preprocessing
+from onnc_wasm.host.command import run_command
+from onnc_wasm.reader import Bindings
+from onnc_wasm.support.atomic import check_default_output, check_output, write_file
+from onnc_wasm.tools.build import build
+from onnc_wasm.tools.run.files import files_read, run_files
+
+TARGET_OF_MODE = {"native": "native", "ssvm": "wasi", "wasm": "wasm"}
+ENGINES = ("wasmtime", "wasmedge")
+
+_MARK = "Written by onnc-wasm"
+_TOOL = """\
+#!/bin/sh
+# {mark}, for the Python that made this build.
+exec {python} -P -m onnc_wasm onnc {command} "$@"
+"""
+
+
+def build_mode(mode: str, model: Path, folder: Path, bindings: Bindings) -> None:
+    binaries = folder / "bin"
+    tools = {"jpg2t": "jpg2t", "detection": 'detection --build "$(dirname "$0")"'}
+    for name in tools:
+        check_default_output(binaries / name, _MARK.encode(), "build into another folder")
+    build(model, binaries, target=TARGET_OF_MODE[mode], **vars(bindings))
+    for name, command in tools.items():
+        script = _TOOL.format(mark=_MARK, python=shlex.quote(sys.executable), command=command)
+        write_file(binaries / name, script, executable=True)
+
+
+def run_mode(
+    mode: str, folder: Path, name: str, tensors: Path, result: Path, engine: str = ENGINES[0]
+) -> None:
+    """Writes the bytes of every output, one after another, to `result`."""
+    if engine != ENGINES[0] and mode != "ssvm":
+        raise Error(f"{engine} runs only the ssvm mode")
+    program, weights = _built_files(mode, folder, name)
+    check_output(result, [tensors], files_read(program.parent))
+    result.parent.mkdir(parents=True, exist_ok=True)
+    if mode == "wasm":
+        outputs = run_files(program, [str(tensors)], Preprocessing(), Bindings())
+        write_file(result, b"".join(map(raw_bytes, outputs.values())))
+    elif mode == "native":
+        _execute([program.resolve()], tensors, weights, result)
+    elif engine == "wasmedge":
+        _execute(_wasmedge(program, [tensors, weights, result]), tensors, weights, result)
+    else:
+        run_command(program, tensors, weights, result)
+
+
+def _built_files(mode: str, folder: Path, name: str) -> tuple[Path, Path]:
+    binaries = folder / "bin"
+    program = binaries / (name if mode == "native" else f"{name}.wasm")
+    weights = binaries / f"{name}.weight"
+    names = [path.stem for path in binaries.glob("*.weight")]
+    if not names:
+        command = shlex.join(["build.sh", mode, "MODEL.onnx", str(folder)])
+        raise Error(f"{folder}: holds no build; `{command}` makes one")
+    if name not in names:
+        raise Error(f"{folder}: the model there is named {names[0]!r}, not {name!r}")
+    if not program.is_file():
+        raise Error(f"{program}: no such file; was {folder} built in the {mode} mode?")
+    return program, weights
+
+
+def _wasmedge(program: Path, files: Sequence[Path]) -> list[str | Path]:
+    executable = shutil.which("wasmedge")
+    if executable is None:
+        raise Error("wasmedge is not on the PATH")
+    command: list[str | Path] = [executable]
+    for folder in dict.fromkeys(file.resolve().parent for file in files):
+        if ":" in str(folder):
+            raise Error(f"{folder}: wasmedge cannot be given a folder with a colon in its name")
+        command += ["--dir", f"{folder}:{folder}"]
+    return [*command, program.resolve()]
+
+
+def _execute(command: Sequence[str | Path], tensors: Path, weights: Path, result: Path) -> None:
+    files: list[str | Path] = [tensors.resolve(), weights.resolve(), "-o", result.resolve()]
+    done = subprocess.run([*command, *files], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        said = (done.stderr or done.stdout).strip().removeprefix("error: ")
+        raise Error(said or f"{command[0]}: ended with the status {done.returncode}")

@@ -1,0 +1,71 @@
+"""What a model is timed under: its inputs, and the other load on the machine."""
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from onnc_wasm.artifact.manifest import Manifest
+from onnc_wasm.formats.pixels import Preprocessing
+from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.reader import Bindings
+from onnc_wasm.tools.run.inputs import read_inputs
+from onnc_wasm.tools.run.slots import compiled_slots
+from onnc_wasm.tools.verify.seeded import seeded_inputs
+
+# Long enough to span many of the scheduler's time slices.
+_PROBE_SECONDS = 0.15
+_MIN_CPU_SHARE = 0.8
+
+
+def workload(manifest: Manifest, files: Sequence[str], sizes: Bindings) -> dict[str, Array]:
+    """The files, and seeded values for the rest. An unsettled size is at its largest."""
+    slots = compiled_slots(manifest, sizes)
+    given = read_inputs(files, slots, Preprocessing())
+    chosen = {
+        name: extent
+        for port, slot in zip(manifest.inputs, slots, strict=True)
+        for name, extent in zip(port.shape, slot.shape or (), strict=False)
+        if isinstance(extent, int)
+    }
+    narrowed = tuple(
+        replace(size, low=chosen[size.name], high=chosen[size.name])
+        if size.name in chosen
+        else size
+        for size in manifest.dimensions
+    )
+    return given | seeded_inputs(replace(manifest, dimensions=narrowed), given, seed=0, run=0)
+
+
+@contextlib.contextmanager
+def warning_if_busy(warn: Callable[[str], None], threads: int = 1) -> Iterator[None]:
+    """Probes the machine before and after the timing that it encloses."""
+    before = cpu_share(threads)
+    yield
+    share = (before + cpu_share(threads)) / 2
+    if share < _MIN_CPU_SHARE:
+        warn(
+            f"the machine is busy: a thread got only {share:.0%} of a processor,"
+            " so these times may be too long"
+        )
+
+
+def cpu_share(threads: int) -> float:
+    """The part of the time for which so many threads get to run.
+
+    The load average would lag by a minute, and knows nothing of a container's quota.
+    """
+    threads = min(threads, os.cpu_count() or 1)
+    block, start, used = bytes(1 << 18), time.perf_counter(), time.process_time()
+
+    def spin() -> None:
+        while time.perf_counter() < start + _PROBE_SECONDS:
+            hashlib.sha256(block)  # This lets go of the interpreter's lock.
+
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(threads):
+            pool.submit(spin)
+    return (time.process_time() - used) / (time.perf_counter() - start) / threads

@@ -1,0 +1,72 @@
+"""Compiles a model just to run it, for the inputs that are at hand."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from onnc_wasm.compiler import instantiate, plan
+from onnc_wasm.errors import Error
+from onnc_wasm.formats.arrays import Array
+from onnc_wasm.host import Model
+from onnc_wasm.reader import Bindings
+from onnc_wasm.reader.bindings import Extent, declared_shape
+from onnc_wasm.tools.build import build
+
+BUILT_SUFFIXES = (".wasm", ".so", ".dylib")
+
+# Shapes, axes, pads and scales are scalars or short lists.
+_LONGEST_SETTING = 64
+
+
+@contextlib.contextmanager
+def temporary_build(
+    model: onnx.ModelProto, bindings: Bindings, target: str = "wasm"
+) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as folder:
+        build(model, folder, target=target, **vars(bindings))
+        yield Path(folder)
+
+
+def compile_and_load(model: onnx.ModelProto, bindings: Bindings) -> Model:
+    return instantiate(plan(model, **vars(bindings)))
+
+
+def run_on(model: Model, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Leaves out the inputs that the build has fixed, or has no use for."""
+    return model.run({port.name: inputs[port.name] for port in model.manifest.inputs})
+
+
+def bindings_for(model: onnx.ModelProto, inputs: Mapping[str, Array], given: Bindings) -> Bindings:
+    """Adds to `given` the inputs' sizes, and the values of those inputs that decide shapes."""
+    shapes: dict[str, Sequence[Extent]] = {}
+    for value in model.graph.input:
+        if value.name in inputs:
+            shape = inputs[value.name].shape
+            axes = zip(declared_shape(value) or shape, shape, strict=False)
+            shapes[value.name] = [given.dims.get(str(axis), size) for axis, size in axes]
+    sized = replace(given, shapes={**shapes, **given.shapes})
+
+    def fixing(values: Mapping[str, Array]) -> Bindings:
+        return replace(sized, consts={**sized.consts, **values})
+
+    settings = {k: a for k, a in inputs.items() if a.ndim <= 1 and a.size <= _LONGEST_SETTING}
+    if not settings or _lowers(model, sized):
+        return sized
+    # A fixed input is folded away and no longer exercised, so fix no more than are needed.
+    for name in list(settings):
+        fewer = {other: array for other, array in settings.items() if other != name}
+        if _lowers(model, fixing(fewer)):
+            settings = fewer
+    return fixing(settings)
+
+
+def _lowers(model: onnx.ModelProto, bindings: Bindings) -> bool:
+    try:
+        plan(model, **vars(bindings))
+    except Error:
+        return False
+    return True

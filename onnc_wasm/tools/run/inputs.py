@@ -1,0 +1,163 @@
+"""Reads the files named on a command line as a model's inputs."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnc_wasm.errors import Error, hint
+from onnc_wasm.formats.array_files import read_npy, read_npz, read_pb
+from onnc_wasm.formats.arrays import Array, converted, dense, is_float, is_text, shape_text
+from onnc_wasm.formats.images import read_image
+from onnc_wasm.formats.pixels import Preprocessing, frame_of, to_array
+from onnc_wasm.formats.tensor_file import read_tensor_file
+from onnc_wasm.host.feeds import COMPILED_IN
+from onnc_wasm.tools.run.slots import Slot
+
+Note = Callable[[str], None]  # Tells the user of something that was assumed.
+
+
+@dataclass(frozen=True)
+class _Item:
+    """One tensor of a file: typed values, a .tensor's bare bytes, or None for an image."""
+
+    path: Path
+    content: Array | memoryview | None
+    name: str | None = None  # The input that it is meant for, if anything says so.
+
+
+def read_inputs(
+    arguments: Sequence[str],
+    slots: Sequence[Slot],
+    steps: Preprocessing,
+    note: Note | None = None,
+    initialized: Sequence[str] = (),
+) -> dict[str, Array]:
+    """Each argument is FILE or NAME=FILE. Unnamed tensors fill the free inputs in order.
+
+    The `initialized` inputs have no slots, and a tensor that is meant for one is refused.
+    """
+    names = [slot.name for slot in slots]
+    items = [item for argument in arguments for item in _items(argument, names, initialized)]
+    chosen: dict[str, _Item] = {}
+    for item in sorted(items, key=lambda item: item.name is None):
+        name = item.name or next((name for name in names if name not in chosen), None)
+        if name is None:
+            raise Error(f"{item.path}: one tensor too many; {_wanted(slots)}")
+        if name in initialized:
+            raise Error(
+                f"{item.path}: input {name!r} has an initializer, which is compiled in, so it takes"
+                f" no file; `onnc-wasm edit extract MODEL.onnx {hint('--input', name)} -o OUT.onnx`"
+                " makes it a plain input"
+            )
+        if name in chosen:
+            raise Error(f"input {name!r} is given twice: in {chosen[name].path} and in {item.path}")
+        chosen[name] = item
+    given = [(slot, chosen[slot.name]) for slot in slots if slot.name in chosen]
+    inputs = {slot.name: _array(item, slot, steps) for slot, item in given}
+
+    # Nothing in a model says how its images were scaled, and a wrong guess gives plausible junk.
+    for slot, item in given:
+        if note and item.content is None and is_float(slot.dtype) and steps.keeps_values:
+            note(f"{item.path} goes in as 0-255; --imagenet, --scale, --mean and --std change that")
+    return inputs
+
+
+def require_all(inputs: dict[str, Array], slots: Sequence[Slot]) -> None:
+    if missing := [slot for slot in slots if slot.name not in inputs]:
+        raise Error(f"no file is given for input {', '.join(map(str, missing))}")
+
+
+def fitted(array: Array, slot: Slot, path: Path) -> Array:
+    """The array in the slot's type, with a batch axis of 1 if that is all that it lacks."""
+    try:
+        array = converted(array, slot.dtype)
+    except Error as error:
+        raise Error(f"{path}: for input {slot.name!r}: {error}") from error
+    for shape in (array.shape, (1, *array.shape)):
+        if slot.admits(shape):
+            return array.reshape(shape)
+    raise Error(f"{path}: its shape is {shape_text(array.shape)}, which does not fit input {slot}")
+
+
+def _items(argument: str, names: Sequence[str], initialized: Sequence[str]) -> list[_Item]:
+    # Names and paths may both hold "=", so only an input's own name counts as a prefix.
+    known = [*names, *initialized]
+    name = max((name for name in known if argument.startswith(f"{name}=")), key=len, default=None)
+    if name is None:
+        if "=" in argument and not Path(argument).exists():
+            raise Error(
+                f"{argument}: neither a file nor NAME=FILE; "
+                f"the inputs are named {', '.join(map(repr, names))} ({COMPILED_IN})"
+            )
+        return _items_in(Path(argument), names, known)
+    path = Path(argument.removeprefix(f"{name}=")).expanduser()
+    items = _items_in(path, [name], [name])
+    if len(items) != 1:
+        raise Error(f"{path}: holds {len(items)} tensors, and input {name!r} takes one")
+    return [_Item(path, items[0].content, name)]
+
+
+def _items_in(path: Path, names: Sequence[str], known: Sequence[str]) -> list[_Item]:
+    match path.suffix.lower():
+        case ".tensor":
+            return [_Item(path, data) for data in read_tensor_file(path)]
+        case ".npy":
+            return [_Item(path, read_npy(path))]
+        case ".pb":
+            name, array = read_pb(path)
+            return [_Item(path, array, name if name in known else None)]
+        case ".npz":
+            return _archived_items(path, names, known)
+    return [_Item(path, None)]
+
+
+def _archived_items(path: Path, names: Sequence[str], known: Sequence[str]) -> list[_Item]:
+    arrays = read_npz(path)
+    if named := [name for name in arrays if name in known]:
+        return [_Item(path, arrays[name], name) for name in named]
+    # A lone array leaves no doubt, and arr_0, arr_1 are numpy's names for positions.
+    if len(arrays) == 1 or list(arrays) == [f"arr_{index}" for index in range(len(arrays))]:
+        return [_Item(path, array) for array in arrays.values()]
+    raise Error(
+        f"{path}: its arrays are named {', '.join(map(repr, arrays))}, "
+        f"but the inputs {', '.join(map(repr, names))}"
+    )
+
+
+def _array(item: _Item, slot: Slot, steps: Preprocessing) -> Array:
+    if isinstance(item.content, np.ndarray):
+        return fitted(item.content, slot, item.path)
+    if slot.shape is None:
+        raise Error(f"{item.path}: has no shape, nor has input {slot.name!r}; give --shape")
+    if item.content is not None:
+        return _from_bytes(item.content, slot, item.path)
+    image = read_image(item.path)
+    try:
+        return to_array(image, frame_of(slot.shape, image.size, steps.nhwc), steps, slot.dtype)
+    except Error as error:
+        raise Error(f"{item.path}: an image does not suit input {slot.name!r}: {error}") from error
+
+
+def _from_bytes(data: memoryview, slot: Slot, path: Path) -> Array:
+    """The byte count settles one open size. Beside another, an open batch is taken as 1."""
+    shape = list(slot.shape or ())
+    if shape and isinstance(shape[0], str) and sum(isinstance(n, str) for n in shape) > 1:
+        shape[0] = 1
+    open_sizes = sum(isinstance(size, str) for size in shape)
+    if open_sizes > 1:
+        raise Error(f"{path}: a .tensor file has no shapes; give --shape for input {slot}")
+    unit = slot.dtype.itemsize * math.prod(size for size in shape if isinstance(size, int))
+    count = len(data) // unit if open_sizes and unit else 1
+    if is_text(slot.dtype) or len(data) != count * unit:
+        multiple = "a multiple of " if open_sizes else ""
+        raise Error(f"{path}: holds {len(data)} bytes, but input {slot} takes {multiple}{unit}")
+    values = np.frombuffer(data, slot.dtype)
+    values = values if np.little_endian else values.byteswap()
+    return dense(values.reshape([size if isinstance(size, int) else count for size in shape]))
+
+
+def _wanted(slots: Sequence[Slot]) -> str:
+    return f"the model takes {', '.join(map(str, slots)) or 'no inputs'}"

@@ -1,0 +1,138 @@
+"""Compiles a model, runs it on each set of inputs, and compares."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnc_wasm.errors import Error
+from onnc_wasm.formats.archives import ARCHIVE_SUFFIXES, unpack
+from onnc_wasm.formats.arrays import is_float
+from onnc_wasm.formats.pixels import Preprocessing
+from onnc_wasm.reader import Bindings, ModelSource, read_sound_proto
+from onnc_wasm.reader.bindings import initialized_inputs
+from onnc_wasm.tools.run.compiling import bindings_for, run_on
+from onnc_wasm.tools.run.inputs import read_inputs
+from onnc_wasm.tools.run.slots import graph_slots
+from onnc_wasm.tools.verify import zoo
+from onnc_wasm.tools.verify.locating import locate
+from onnc_wasm.tools.verify.seeded import seeded_inputs
+from onnc_wasm.tools.verify.trial import Subject, Trial
+from onnc_wasm.tools.verify.verdict import Check, Verdict
+
+
+def verify(
+    source: ModelSource,
+    *,
+    inputs: Sequence[str] = (),
+    preprocessing: Preprocessing | None = None,
+    runs: int = 3,
+    seed: int = 0,
+    tolerance: float | None = None,
+    target: str = "wasm",
+    **bindings: Any,
+) -> Verdict:
+    """Checks a folder or an archive against its test data, and any other model against onnxruntime.
+
+    The verdict is true only if every output agrees. `inputs` are files, as `onnc-wasm run` takes
+    them, to use in place of seeded values; `bindings` are build's dims, shapes, consts and outputs.
+    """
+    given = Bindings(**bindings)
+    with _opened(source, given.outputs) as (model, data_sets):
+        subject = Subject(model, given, target, tolerance)
+        if data_sets and not inputs and not given.outputs:
+            return _judge("its test data", _stored_trials(subject, data_sets), given)
+    trials = _seeded_trials(subject, inputs, preprocessing or Preprocessing(), runs, seed)
+    return _judge("onnxruntime", trials, given)
+
+
+@contextlib.contextmanager
+def _opened(
+    source: ModelSource, outputs: Sequence[str]
+) -> Iterator[tuple[onnx.ModelProto, list[Path]]]:
+    """The model, and the folders of its test data."""
+    path = None if isinstance(source, onnx.ModelProto) else Path(source)
+    if path and path.is_dir():
+        model = zoo.find_model(path)
+        yield read_sound_proto(model, outputs), zoo.find_data_sets(model)
+    elif path and path.suffix.lower() in ARCHIVE_SUFFIXES:
+        with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as folder:
+            unpack(path, Path(folder))
+            try:
+                with _opened(folder, outputs) as opened:
+                    yield opened
+            except Error as error:  # The user knows the archive, not where it was unpacked.
+                raise Error(str(error).replace(folder, os.fspath(path))) from error
+    else:
+        yield read_sound_proto(source, outputs), []
+
+
+def _stored_trials(subject: Subject, folders: Sequence[Path]) -> Iterator[Trial]:
+    slots = graph_slots(subject.model.graph, replace(subject.bindings, consts={}))
+    with contextlib.ExitStack() as stack:
+        built_for = None
+        for folder in folders:
+            data = zoo.read_data_set(folder, slots, subject.outputs)
+            free = {k: a for k, a in data.inputs.items() if k not in subject.bindings.consts}
+            bindings = bindings_for(subject.model, free, subject.bindings)
+            needs = bindings.shapes, {k: np.asarray(a).tolist() for k, a in bindings.consts.items()}
+            bound = replace(subject, bindings=bindings)
+            if needs != built_for:
+                stack.close()
+                modules, built_for = stack.enter_context(bound.compiled()), needs
+            for file, module in modules.items():
+                yield Trial(data.name, bound, file, free, run_on(module, free), data.expected)
+
+
+def _seeded_trials(
+    subject: Subject, files: Sequence[str], steps: Preprocessing, runs: int, seed: int
+) -> Iterator[Trial]:
+    graph, bindings = subject.model.graph, subject.bindings
+    initialized = initialized_inputs(graph, bindings)
+    given = read_inputs(files, graph_slots(graph, bindings), steps, initialized=initialized)
+    subject = replace(subject, bindings=bindings_for(subject.model, given, bindings))
+    always_nan = set(subject.outputs)
+    with subject.compiled() as modules:
+        manifest = next(iter(modules.values())).manifest
+        for run in range(runs):
+            seeded = seeded_inputs(manifest, given, seed, run)
+            inputs = given | seeded
+            expected = subject.reference_values(inputs, subject.outputs)
+            always_nan &= {
+                name
+                for name, array in expected.items()
+                if is_float(array.dtype) and array.size and np.isnan(array).all()
+            }
+            name = f"seeded inputs {run}" if seeded else "given inputs"
+            for file, module in modules.items():
+                yield Trial(name, subject, file, inputs, run_on(module, inputs), expected)
+            if not seeded:
+                break
+    if runs > 0 and always_nan:
+        raise Error(
+            f"onnxruntime gives only NaN for output {min(always_nan)!r}, so agreement would "
+            "prove nothing; --input FILE gives inputs that suit the model"
+        )
+
+
+def _judge(reference: str, trials: Iterator[Trial], given: Bindings) -> Verdict:
+    checks: list[Check] = []
+    fixed: set[str] = set()
+    failed = None
+    for trial in trials:
+        found = [
+            Check(trial.name, trial.module, output, **vars(comparison))
+            for output, comparison in trial.comparisons().items()
+        ]
+        if failed is None and not all(check.agrees for check in found):
+            failed = trial
+        checks += found
+        fixed |= trial.subject.bindings.consts.keys() - given.consts.keys()
+    fault = locate(failed) if failed else None
+    return Verdict(reference, tuple(checks), tuple(sorted(fixed)), fault)
