@@ -15,7 +15,9 @@ import onnc_wasm
 from onnc_wasm.cli.detect import add_detector_flags, settings
 from onnc_wasm.detect import Detector, default_model
 from onnc_wasm.formats.images import read_image, write_image
+from onnc_wasm.formats.pixels import Frame, Preprocessing
 from onnc_wasm.reader import read_proto
+from onnc_wasm.tools.detect.decoder import Decoder
 
 PAGE = Path(__file__).parent / "page"
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
@@ -31,33 +33,33 @@ def make_site(site: Path, options: argparse.Namespace) -> None:
             raise onnc_wasm.Error(f"{path}: the page needs float32 or uint8 in, and float32 out")
         onnc_wasm.build(model, site / "model", threads=options.threads, **vars(detector.bindings))
         title = path.resolve().parent.name if path.stem == "model" else path.stem
-        config = {"title": title, "photos": copy_photos(options.photos, site), **describe(detector)}
+        config = {
+            "title": title,
+            "photos": copy_photos(options.photos, site),
+            "input": describe_input(detector.frame, detector.preprocessing),
+            "output": describe_output(detector.decoder),
+        }
     (site / "detector.json").write_text(json.dumps(config, indent=2))
     shutil.copytree(PAGE, site, dirs_exist_ok=True)
 
 
-def describe(detector: Detector) -> dict[str, object]:
-    """What the command line has worked out about the model, so that the page need not."""
-    frame, steps, decoder = detector.frame, detector.preprocessing, detector.decoder
+# What the command line has worked out about the model, so that the page need not.
+
+
+def describe_input(frame: Frame, steps: Preprocessing) -> dict[str, object]:
+    return vars(steps) | vars(frame)
+
+
+def describe_output(decoder: Decoder) -> dict[str, object]:
     return {
-        "input": {
-            "width": frame.width,
-            "height": frame.height,
-            "channels": frame.channels,
-            "nhwc": frame.nhwc,
-            "fit": steps.fit,
-            "scale": steps.scale,
-            "bgr": steps.bgr,
-        },
-        "output": {
-            "family": decoder.name,
-            "shape": decoder.family.shape,
-            "transposed": decoder.family.transposed,
-            "anchors": decoder.family.anchors,
-            "labels": decoder.labels,
-            "score": decoder.score,
-            "overlap": decoder.overlap,
-        },
+        "family": decoder.name,
+        "shape": decoder.family.shape,
+        "transposed": decoder.family.transposed,
+        "anchors": decoder.family.anchors,
+        "strides": decoder.family.strides,
+        "labels": decoder.labels,
+        "score": decoder.score,
+        "overlap": decoder.overlap,
     }
 
 

@@ -48,7 +48,11 @@ def add_decoder_flags(parser: argparse.ArgumentParser) -> None:
         "the model's output", "Each follows from its shape if absent."
     )
     flag = group.add_argument
-    flag("--family", choices=FAMILIES, help="the layout: a YOLO version, or FastestDet")
+    flag(
+        "--family",
+        choices=FAMILIES,
+        help="v5 is also v7; v8 also v9, 11, 12 and 26; v10 any end-to-end head",
+    )
     flag("--labels", type=Path, metavar="FILE", help="the classes' names, one a line")
     flag("--anchors", type=_anchors, metavar="W,H,W,H...", help="v2's box sizes, in cells")
     flag("--score", type=fraction, metavar="LEAST", help="the least score to report")

@@ -29,6 +29,7 @@ class Preprocessing:
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False
     nhwc: bool | None = None  # None leaves it to the input's shape.
+    centred: bool = True  # Or "letterbox" lays the image in the top left corner.
 
     @property
     def keeps_values(self) -> bool:
@@ -104,9 +105,8 @@ def place(image: Image.Image, frame: Frame, steps: Preprocessing) -> Placement:
             return Placement((frame.width - width) / 2, (frame.height - height) / 2, width, height)
         case "letterbox":
             width, height = (max(1, round(side * min(across, down))) for side in image.size)
-            return Placement(
-                (frame.width - width) // 2, (frame.height - height) // 2, width, height
-            )
+            left, top = (frame.width - width) // 2, (frame.height - height) // 2
+            return Placement(*((left, top) if steps.centred else (0, 0)), width, height)
 
 
 def to_array(

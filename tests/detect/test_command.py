@@ -9,6 +9,7 @@ from onnc_wasm.detect import Detector
 from tests.support import detections
 from tests.support.commands import attempt, fail, succeed
 from tests.support.detections import BEST_IN_PHOTO, Planted, overlap
+from tests.support.refusals import refused
 from tests.support.shared import shared
 
 
@@ -49,23 +50,8 @@ def test_fastestdet_finds_the_horse_and_its_rider():
 
 @pytest.fixture(scope="module")
 def red_meter(tmp_path_factory):
-    """A v8 model that finds one box, and scores it with the mean of the input's first channel."""
-    model = onnx.parser.parse_model("""
-        <ir_version: 8, opset_import: ["": 13], metadata_props: ["names": "{0: 'nil', 1: 'red'}"]>
-        g (float[batch, 3, 96, 128] images) => (float[batch, 6, 252] output)
-        <float[1, 3, 1, 1] first = {1, 0, 0}> {
-            red = Conv(images, first)
-            mean = ReduceMean<axes = [2, 3], keepdims = 0>(red)
-            scores = Mul(mean, slot)
-            output = Add(scores, box)
-        }""")
-    box, scored = (
-        detections.v8([Planted(1, score, 0.5, 0.5, 0.5, 0.25)], classes=2) for score in (0, 1)
-    )
-    for name, array in {"box": box, "slot": scored - box}.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     folder = tmp_path_factory.mktemp("red")
-    onnx.save(model, folder / "model.onnx")
+    onnx.save(detections.red_meter(), folder / "model.onnx")
     Image.new("RGB", (400, 300), (204, 0, 102)).save(folder / "photo.png")
     return ["detect", folder / "photo.png", "--model", folder / "model.onnx"]
 
@@ -83,6 +69,46 @@ def test_flags_override_what_the_model_suggests(red_meter, tmp_path):
     flags = ["--bgr", "--pixel-range", 255, "--corner", "--labels", tmp_path / "labels.txt"]
     assert succeed(*red_meter, *flags) == "blue 102.00 (32 36 96 60)\n"
     assert succeed(*red_meter, "--score", 0.9, "--json") == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("plant", "corner_pixel", "box"),
+    [
+        (detections.yolox, (102, 0, 204), (300, 225, 500, 375)),
+        (detections.v6, np.divide((114, 114, 114), 255), (300, 125, 500, 275)),
+    ],
+    ids=["yolox", "v6"],
+)
+def test_each_family_gets_its_makers_pixels(plant, corner_pixel, box):
+    """The model's box keeps its score only if the first pixel is right, and the last is 114."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 13]>
+        g (float[1, 3, 96, 128] images) => (float[1, 252, 8] output)
+        <int64[3] flat = {1, 3, -1}, int64[2] ends = {0, -1}, float slack = {0.001}> {
+            pixels = Reshape(images, flat)
+            corners = Gather<axis = 2>(pixels, ends)
+            apart = Sub(corners, wanted)
+            error = ReduceL1(apart)
+            is_right = Less(error, slack)
+            output = Where(is_right, found, nothing)
+        }""")
+    border = 114 if plant is detections.yolox else 114 / 255
+    constants = {
+        "wanted": np.float32([[first, border] for first in corner_pixel]),
+        "found": plant([Planted(2, 0.9, 0.5, 0.5, 0.25, 0.25)], classes=3),
+        "nothing": plant([], classes=3),
+    }
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, constants.values(), constants))
+    with Detector(model) as detector:
+        [found] = detector.detect(Image.new("RGB", (800, 400), (204, 0, 102)))
+    assert (found.label, found.box) == ("class 2", pytest.approx(box, abs=0.01))
+
+
+def test_a_model_for_another_task_is_refused(red_meter):
+    model = onnx.load(red_meter[-1])
+    model.metadata_props.add(key="task", value="obb")
+    with refused("task 'obb'"):
+        Detector(model)
 
 
 def test_slips_are_refused(red_meter, tmp_path):

@@ -12,59 +12,73 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from examples.detector import serve
 from onnc_wasm.detect import Settings
 from onnc_wasm.formats.images import read_image
-from onnc_wasm.formats.pixels import Preprocessing, frame_of, to_array
+from onnc_wasm.formats.pixels import Placement, Preprocessing, frame_of, to_array
+from onnc_wasm.tools.detect.clues import Clues
 from onnc_wasm.tools.detect.decoder import Decoder
 from tests.support import node, web
-from tests.support.detections import BEST_IN_PHOTO, LAYOUTS, overlap, scattered
+from tests.support.detections import (
+    BEST_IN_PHOTO,
+    EXPORTS,
+    LAYOUTS,
+    LOOKALIKES,
+    overlap,
+    recorded,
+    scattered,
+)
 from tests.support.shared import CHECKOUT, shared
 
 EXAMPLE = CHECKOUT / "examples" / "detector"
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_pages_decoder_gives_back_planted_boxes(layout):
-    family, (width, height), plant = LAYOUTS[layout]
-    objects = scattered(seed=0)
-    decoder = Decoder(plant(objects).shape, (width, height), Settings())
+def decoded_by_the_page(decoder, output, at):
+    """Rows of x1, y1, x2, y2 in fractions of the picture and the score; and the labels."""
+    width, height = decoder.family.size
     found = node.evaluate(
-        """
-        const { decode } = await import(script);
-        return decode(Float32Array.from(output), settings, frame, { left: 0, top: 0, ...frame });
-        """,
+        "return (await import(script)).decode(Float32Array.from(output), settings, frame, at);",
         script=(EXAMPLE / "page" / "decode.js").as_uri(),
-        output=plant(objects).ravel().tolist(),
+        output=output.ravel().tolist(),
         frame={"width": width, "height": height},
-        settings={
-            "family": family,
-            "shape": decoder.family.shape,
-            "transposed": decoder.family.transposed,
-            "anchors": decoder.family.anchors,
-            "labels": list(range(len(decoder.labels))),
-            "score": 0.5,
-            "overlap": 0.45,
-        },
+        at=vars(at),
+        settings=serve.describe_output(decoder),
     )
-    for each, planted in zip(found, objects, strict=True):
-        assert each["label"] == planted.index
-        assert each["score"] == pytest.approx(planted.score, abs=1e-5)
-        assert each["box"] == pytest.approx(planted.corners(1, 1), abs=1e-5)
+    return [(*each["box"], each["score"]) for each in found], [each["label"] for each in found]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS | LOOKALIKES)
+def test_the_pages_decoder_gives_back_planted_boxes(layout):
+    _, size, plant = (LAYOUTS | LOOKALIKES)[layout]
+    output = plant(objects := scattered(seed=0))
+    decoder = Decoder(output.shape, size, Settings(score=0.5), Clues(output, classes=80))
+    rows, labels = decoded_by_the_page(decoder, output, Placement(0, 0, *size))
+    assert labels == [decoder.labels[it.index] for it in objects]
+    np.testing.assert_allclose(rows, [(*it.corners(1, 1), it.score) for it in objects], atol=1e-5)
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_the_pages_decoder_gives_a_real_exports_boxes_as_its_maker_does(export):
+    case = recorded(export)
+    rows, labels = decoded_by_the_page(case.decoder, case.output, case.at)
+    assert labels == [f"class {index:.0f}" for index in case.boxes[:, 5]]
+    np.testing.assert_allclose(rows, case.boxes[:, :5] / (*case.photo.size * 2, 1), atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("fit", "shape"),
+    ("fit", "shape", "border"),
     [
-        ("letterbox", (3, 16, 16)),
-        ("letterbox", (64, 99, 4)),
-        ("resize", (50, 11, 3)),
-        ("crop", (1, 12, 12)),
-        ("corner", (3, 30, 20)),
+        ("letterbox", (3, 16, 16), {}),
+        ("letterbox", (64, 99, 4), {}),
+        ("letterbox", (3, 16, 16), {"centred": False, "fill": 114}),
+        ("resize", (50, 11, 3), {}),
+        ("crop", (1, 12, 12), {"centred": False}),
+        ("corner", (3, 30, 20), {}),
     ],
 )
-def test_the_page_feeds_the_model_what_the_command_line_does(fit, shape):
+def test_the_page_feeds_the_model_what_the_command_line_does(fit, shape, border):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (23, 37, 3), np.uint8))
-    frame, steps = frame_of(shape, image.size), Preprocessing(fit, scale=0.5, bgr=True)
+    frame, steps = frame_of(shape, image.size), Preprocessing(fit, scale=0.5, bgr=True, **border)
     values = node.evaluate(
         """
         const input = [];
@@ -73,7 +87,7 @@ def test_the_page_feeds_the_model_what_the_command_line_does(fit, shape):
         """,
         script=(EXAMPLE / "page" / "pixels.js").as_uri(),
         picture={"data": list(image.convert("RGBA").tobytes()), "width": 37, "height": 23},
-        frame=vars(frame) | {"fit": fit, "scale": 0.5, "bgr": True},
+        frame=serve.describe_input(frame, steps),
     )
     np.testing.assert_array_equal(values, to_array(image, frame, steps).ravel())
 

@@ -2,8 +2,21 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
+from PIL import Image
+
+from onnc_wasm.detect import Settings
+from onnc_wasm.formats.pixels import frame_of, place
+from onnc_wasm.tools.detect.clues import Clues
+from onnc_wasm.tools.detect.decoder import Decoder
+
+RECORDED = Path(__file__).parents[1] / "detect" / "recorded"
+EXPORTS = sorted(file.stem for file in RECORDED.glob("*.npz"))
 
 VOC_ANCHORS = [(1.08, 1.19), (3.42, 4.41), (6.63, 11.38), (9.42, 5.11), (16.62, 10.52)]
 
@@ -87,6 +100,46 @@ def v8(objects, width=128, height=96, classes=80):
     return output
 
 
+def _pyramid(objects, width, height, classes, strides):
+    """Rows of x, y, w, h, objectness and classes, in cells, and each row's cell and stride."""
+    cells = [
+        (column, row, stride)
+        for stride in strides
+        for row in range(height // stride)
+        for column in range(width // stride)
+    ]
+    rows = np.zeros((len(cells), 5 + classes), np.float32)
+    rows[:, :4] = -0.5, 0.5, 1, -1  # Every cell has a box, even one that sees nothing.
+    for number, it in enumerate(objects):
+        stride = strides[number % len(strides)]
+        (column, x), (row, y) = divmod(it.x * width / stride, 1), divmod(it.y * height / stride, 1)
+        values = rows[cells.index((column, row, stride))]
+        values[:5] = x, y, math.log(it.w * width / stride), math.log(it.h * height / stride), 0.96
+        values[5 + it.index] = it.score / 0.96
+    return rows, np.array(cells)
+
+
+def yolox(objects, width=128, height=96, classes=80, strides=(8, 16, 32), decoded=False):
+    rows, cells = _pyramid(objects, width, height, classes, strides)
+    if decoded:
+        rows[:, :4] = np.hstack([rows[:, :2] + cells[:, :2], np.exp(rows[:, 2:4])]) * cells[:, 2:]
+    return rows[None]
+
+
+def v6(objects, **sizes):
+    output = yolox(objects, decoded=True, **sizes)
+    output[..., 5:] *= output[..., 4:5]
+    output[..., 4] = 1
+    return output
+
+
+def end_to_end(objects, width=128, height=96):
+    output = np.zeros((1, 300, 6), np.float32)
+    for values, it in zip(output[0], objects, strict=False):
+        values[:] = *it.corners(width, height), it.score, it.index
+    return output
+
+
 def fastestdet(objects, rows=22, columns=22):
     output = np.zeros((1, 85, rows, columns), np.float32)
     for it in objects:
@@ -108,6 +161,59 @@ LAYOUTS = {
     "v8 in rows": ("v8", (128, 96), lambda objects: v8(objects).transpose(0, 2, 1)),
     "fastestdet": ("fastestdet", (352, 256), lambda objects: fastestdet(objects, rows=16)),
 }
+
+
+def _transposed(plant):
+    return lambda objects: plant(objects).transpose(0, 2, 1)
+
+
+# The same, of the layouts that their shape does not settle.
+LOOKALIKES = {
+    "v5 in columns": ("v5", (128, 96), _transposed(v5)),
+    "v6": ("v6", (128, 96), v6),
+    "v6 in columns": ("v6", (128, 96), _transposed(v6)),
+    "v6 with 84 cells": ("v6", (64, 64), partial(v6, width=64, height=64)),
+    "v8 with 84 cells": ("v8", (64, 64), partial(v8, width=64, height=64)),
+    "yolox": ("yolox", (128, 96), yolox),
+    "yolox in columns": ("yolox", (128, 96), _transposed(yolox)),
+    "yolox with 79 classes": ("yolox", (128, 96), partial(yolox, classes=79)),
+    "yolox with four grids": (
+        "yolox",
+        (192, 128),
+        partial(yolox, width=192, height=128, strides=(8, 16, 32, 64)),
+    ),
+    "end to end": ("v10", (128, 96), end_to_end),
+    "end to end in columns": ("v10", (128, 96), _transposed(end_to_end)),
+}
+
+
+def red_meter():
+    """A v8 model that finds one box, and scores it with the mean of the input's first channel."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 13], metadata_props: ["names": "{0: 'nil', 1: 'red'}"]>
+        g (float[batch, 3, 96, 128] images) => (float[batch, 6, 252] output)
+        <float[1, 3, 1, 1] first = {1, 0, 0}> {
+            red = Conv(images, first)
+            mean = ReduceMean<axes = [2, 3], keepdims = 0>(red)
+            scores = Mul(mean, slot)
+            output = Add(scores, box)
+        }""")
+    box, scored = (v8([Planted(1, score, 0.5, 0.5, 0.5, 0.25)], classes=2) for score in (0, 1))
+    for name, array in {"box": box, "slot": scored - box}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return model
+
+
+def recorded(name):
+    """A real export's output, and what its maker's code finds in it: see tests/detect/makers.py."""
+    case = SimpleNamespace(**np.load(RECORDED / f"{name}.npz"))
+    clues = Clues(case.blank, bool(case.has_exp), int(case.classes) or None)
+    size, settings = tuple(case.size.tolist()), Settings(score=float(case.score))
+    case.decoder = Decoder(case.output.shape, size, settings, clues)
+    case.photo = Image.new("RGB", tuple(case.photo.tolist()))
+    frame = frame_of((3, *size[::-1]), size)
+    case.at = place(case.photo, frame, case.decoder.family.preprocessing)
+    return case
 
 
 def scattered(seed):

@@ -15,7 +15,12 @@ function softmax(logits) {
   return powers.map((power) => power / sum);
 }
 
-// Each yields [centre x, centre y, width, height, scores], as fractions of the model's input.
+function best(scores) {
+  const score = Math.max(...scores);
+  return [scores.indexOf(score), score];
+}
+
+// Each yields [centre x, centre y, width, height, class, score], as fractions of the model's input.
 const FAMILIES = {
   *v1(output, { labels }) {
     const [side, cells, classes] = [7, 49, labels.length];
@@ -29,7 +34,7 @@ const FAMILIES = {
         (y + Math.floor(cell / side)) / side,
         w * w,
         h * h,
-        scores,
+        ...best(scores),
       ];
     }
   },
@@ -44,26 +49,41 @@ const FAMILIES = {
         );
         const scores = softmax(classes).map((share) => share * sigmoid(objectness));
         const centre = [(sigmoid(x) + column) / columns, (sigmoid(y) + row) / rows];
-        yield [...centre, (Math.exp(w) * across) / columns, (Math.exp(h) * down) / rows, scores];
+        const extent = [(Math.exp(w) * across) / columns, (Math.exp(h) * down) / rows];
+        yield [...centre, ...extent, ...best(scores)];
       }
     }
   },
 
-  *v5(output, { shape }, { width, height }) {
-    for (const [x, y, w, h, objectness, ...classes] of vectorsOf(output, shape[1], true)) {
-      yield [
-        x / width,
-        y / height,
-        w / width,
-        h / height,
-        classes.map((share) => share * objectness),
-      ];
-    }
-  },
+  v5: withObjectness,
+  v6: withObjectness,
 
   *v8(output, { labels, transposed }, { width, height }) {
     for (const [x, y, w, h, ...scores] of vectorsOf(output, 4 + labels.length, transposed)) {
-      yield [x / width, y / height, w / width, h / height, scores];
+      yield [x / width, y / height, w / width, h / height, ...best(scores)];
+    }
+  },
+
+  *v10(output, { transposed }, { width, height }) {
+    for (const [x1, y1, x2, y2, score, index] of vectorsOf(output, 6, !transposed)) {
+      const centre = [(x1 + x2) / 2 / width, (y1 + y2) / 2 / height];
+      yield [...centre, (x2 - x1) / width, (y2 - y1) / height, index, score];
+    }
+  },
+
+  *yolox(output, settings, { width, height }) {
+    const boxes = [...withObjectness(output, settings, { width: 1, height: 1 })];
+    // No offset in cells spans the finest grid, and no box is e^10 cells wide.
+    const inPixels = boxes.some(
+      ([x, y, w, h]) => Math.max(x, y) > Math.max(width, height) / 8 || Math.max(w, h) > 10,
+    );
+    const cells = pyramidOf(settings.strides, width, height);
+    for (let [x, y, w, h, ...found] of boxes) {
+      if (!inPixels) {
+        const { column, row, stride } = cells.next().value;
+        [x, y, w, h] = [x + column, y + row, Math.exp(w), Math.exp(h)].map((n) => n * stride);
+      }
+      yield [x / width, y / height, w / width, h / height, ...found];
     }
   },
 
@@ -76,11 +96,27 @@ const FAMILIES = {
         (Math.tanh(y) + row) / rows,
         sigmoid(w),
         sigmoid(h),
-        scores,
+        ...best(scores),
       ];
     }
   },
 };
+
+function* withObjectness(output, { labels, transposed }, { width, height }) {
+  const boxes = vectorsOf(output, 5 + labels.length, !transposed);
+  for (const [x, y, w, h, objectness, ...classes] of boxes) {
+    const scores = classes.map((share) => share * objectness);
+    yield [x / width, y / height, w / width, h / height, ...best(scores)];
+  }
+}
+
+function* pyramidOf(strides, width, height) {
+  for (const stride of strides) {
+    for (let row = 0; row < height / stride; row++) {
+      for (let column = 0; column < width / stride; column++) yield { column, row, stride };
+    }
+  }
+}
 
 // The output as vectors of `length` values, which lie along either its last axis or its first.
 function* vectorsOf(output, length, last) {
@@ -117,11 +153,10 @@ export function decode(output, settings, frame, at) {
   const across = (x) => (x * frame.width - at.left) / at.width;
   const down = (y) => (y * frame.height - at.top) / at.height;
   const candidates = [];
-  for (const [x, y, w, h, scores] of FAMILIES[settings.family](output, settings, frame)) {
-    const score = Math.max(...scores);
+  for (const [x, y, w, h, index, score] of FAMILIES[settings.family](output, settings, frame)) {
     const box = [across(x - w / 2), down(y - h / 2), across(x + w / 2), down(y + h / 2)];
     if (score >= settings.score && box.every(Number.isFinite) && area(clip(box)) > 0) {
-      candidates.push({ index: scores.indexOf(score), score, box });
+      candidates.push({ index, score, box });
     }
   }
 
@@ -132,7 +167,7 @@ export function decode(output, settings, frame, at) {
     if (!kept.some(covers)) kept.push(next);
   }
   return kept.map(({ index, score, box }) => ({
-    label: settings.labels[index],
+    label: settings.labels[index] ?? `class ${index}`,
     score,
     box: clip(box),
   }));

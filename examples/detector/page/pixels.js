@@ -5,7 +5,7 @@ const FRACTION_BITS = 22; // Pillow's fixed point, so that the page gives the co
 
 // Fills `input` from RGBA pixels, and returns the rectangle of the frame that the picture covers.
 export function fillInput(input, picture, frame) {
-  const { width, height, channels, nhwc, fit, scale, bgr } = frame;
+  const { width, height, channels, nhwc, fit, fill, scale, bgr } = frame;
   const at = place(picture, frame);
   const columns = tapsOf(picture.width, width, at.left, at.width);
   const rows = tapsOf(picture.height, height, at.top, at.height);
@@ -16,7 +16,7 @@ export function fillInput(input, picture, frame) {
   );
 
   const [pixelStep, channelStep] = nhwc ? [channels, 1] : [1, width * height];
-  const border = fit === "corner" ? 0 : 127.5;
+  const border = fill ?? (fit === "corner" ? 0 : 127.5);
   for (let channel = 0; channel < channels; channel++) {
     const source = bgr ? 2 - channel : channel;
     for (let y = 0, pixel = 0; y < height; y++) {
@@ -43,7 +43,8 @@ function place(picture, frame) {
     letterbox: zoomed(Math.min(across, down)).map((side) => Math.max(1, Math.round(side))),
   };
   const [width, height] = sizes[frame.fit];
-  const margin = (spare) => ({ crop: spare / 2, letterbox: spare >> 1 })[frame.fit] ?? 0;
+  const margin = (spare) =>
+    ({ crop: spare / 2, letterbox: frame.centred ? spare >> 1 : 0 })[frame.fit] ?? 0;
   return { left: margin(frame.width - width), top: margin(frame.height - height), width, height };
 }
 

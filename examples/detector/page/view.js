@@ -7,7 +7,8 @@ const hues = new Map(); // By label, in order of first sight.
 let objects; // Of the picture on show, once they are known.
 
 export function setUp({ title, input, output }) {
-  element("model").textContent = `${title}, ${output.labels.length} classes`;
+  const classes = output.labels.length; // An end-to-end head may not tell.
+  element("model").textContent = classes ? `${title}, ${classes} classes` : title;
   element("model").title = `${input.width} × ${input.height} pixels: ${output.labels.join(", ")}`;
   element("threshold").value = output.score;
   element("threshold").oninput = showObjects;

@@ -1,6 +1,7 @@
-"""What a detector's file gives away about the pixels it takes and the classes it finds."""
+"""What a detector's file gives away about the pixels it takes and the output it gives."""
 
 import ast
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -15,6 +16,29 @@ _CARRIERS = MOVING | {"Cast", "Concat", "Pad", "Resize"}
 # A graph that takes 0-255 divides by 255, 128 or a deviation near 58, or subtracts a mean near
 # 110. One that takes 0-1 has no constant anywhere near these.
 _LARGE = 16
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What tells apart the families whose outputs have the same shape."""
+
+    output: Array | None = None  # For any one picture.
+    has_exp: bool = False  # Of the detectors that list boxes, only YOLOX decodes them with Exp.
+    classes: int | None = None  # Of an end-to-end head.
+
+
+NO_CLUES = Clues()
+
+
+def gather_clues(graph: onnx.GraphProto, output: Array) -> Clues:
+    # An end-to-end head ranks all pairs of a box and a class, and takes the class as a remainder.
+    divisors = [node.input[1] for node in graph.node if node.op_type == "Mod"]
+    classes = _Constants(graph).magnitude(divisors[-1]) if divisors else None
+    return Clues(
+        output.astype(float) if np.isfinite(output).all() else None,
+        any(node.op_type == "Exp" for node in graph.node),
+        int(classes) if classes else None,
+    )
 
 
 def pixel_range(graph: onnx.GraphProto, image: str) -> int:
@@ -45,11 +69,14 @@ def pixel_range(graph: onnx.GraphProto, image: str) -> int:
     return 1
 
 
+def metadata(model: onnx.ModelProto, key: str) -> str:
+    return next((entry.value for entry in model.metadata_props if entry.key == key), "")
+
+
 def embedded_labels(model: onnx.ModelProto) -> list[str] | None:
     """Ultralytics' exporter stores the classes as the text of a Python dict or list."""
-    text = next((entry.value for entry in model.metadata_props if entry.key == "names"), "")
     try:
-        names = ast.literal_eval(text)
+        names = ast.literal_eval(metadata(model, "names"))
         return [str(names[index]) for index in range(len(names))]
     except (ValueError, SyntaxError, TypeError, LookupError, MemoryError, RecursionError):
         return None

@@ -31,10 +31,7 @@ COCO_ANCHORS: Anchors = (
     (9.77052, 9.16828),
 )
 
-
-def usual_labels(classes: int) -> tuple[str, ...]:
-    known = {len(labels): labels for labels in (VOC_LABELS, COCO_LABELS)}
-    return known.get(classes) or tuple(f"class {index}" for index in range(classes))
+USUAL_LABELS = {len(labels): labels for labels in (VOC_LABELS, COCO_LABELS)}
 
 
 def usual_anchors(classes: int) -> Anchors:

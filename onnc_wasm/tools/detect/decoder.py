@@ -1,7 +1,7 @@
 """Turns a detector's output into labelled boxes on the photo."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,9 @@ from PIL import Image
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, shape_text
 from onnc_wasm.formats.pixels import Fit, Placement
-from onnc_wasm.tools.detect.datasets import Anchors, usual_labels
-from onnc_wasm.tools.detect.families import FAMILIES, Family, Floats
+from onnc_wasm.tools.detect.clues import NO_CLUES, Clues
+from onnc_wasm.tools.detect.datasets import USUAL_LABELS, Anchors
+from onnc_wasm.tools.detect.families import FAMILIES, EndToEnd, Family, Floats
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,23 @@ class Detection:
 class Decoder:
     """Decodes outputs of one shape, from an input of `size` pixels across and down."""
 
-    def __init__(self, shape: Sequence[int], size: tuple[int, int], settings: Settings) -> None:
-        self.name, self.family = _recognise(tuple(shape), size, settings)
-        classes = self.family.classes or 0
-        self.labels = tuple(settings.labels or usual_labels(classes))
+    def __init__(
+        self,
+        shape: Sequence[int],
+        size: tuple[int, int],
+        settings: Settings,
+        clues: Clues = NO_CLUES,
+    ) -> None:
+        self.name, self.family = _recognise(tuple(shape), size, settings, clues)
+        classes = clues.classes if isinstance(self.family, EndToEnd) else self.family.classes
+        numbered = (f"class {index}" for index in range(classes or 0))
+        self.labels = tuple(settings.labels or USUAL_LABELS.get(classes or 0, numbered))
         self.score = self.family.score if settings.score is None else settings.score
         self.overlap = self.family.overlap if settings.overlap is None else settings.overlap
-        if len(self.labels) != classes:
+        if classes and len(self.labels) != classes:
             raise Error(
                 f"there are {len(self.labels)} labels, but an output of {shape_text(shape)} "
-                f"read as {self.name} has {classes} classes"
+                f"read as {self.name} has {classes} classes; see --labels and --family"
             )
         if settings.anchors and not self.family.anchors:
             raise Error(f"only v2 takes anchors, and the output is read as {self.name}")
@@ -62,11 +70,11 @@ class Decoder:
             raise Error("the detector's output holds NaN")
         # A box with a vast logit overflows, and is dropped below.
         with np.errstate(all="ignore"):
-            boxes, by_class = self.family.decode(output.astype(float).reshape(self.family.shape))
+            values = output.astype(float).reshape(self.family.shape)
+            boxes, classes, scores = self.family.decode(values)
             centres = (boxes[:, :2] - (at.left, at.top)) / (at.width, at.height) * image.size
             extents = boxes[:, 2:] / (at.width, at.height) * image.size
             corners = np.hstack([centres - extents / 2, centres + extents / 2])
-        classes, scores = by_class.argmax(axis=1), by_class.max(axis=1)
 
         clipped = corners.clip(0, image.size * 2)
         shows = np.isfinite(corners).all(axis=1) & (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
@@ -74,9 +82,14 @@ class Decoder:
         ranked = ranked[(shows & (scores >= self.score))[ranked]]
         kept = ranked[suppress(corners[ranked], classes[ranked], self.overlap)]
         return [
-            Detection(self.labels[classes[i]], float(scores[i]), tuple(clipped[i].tolist()))
+            Detection(self._label(classes[i]), float(scores[i]), tuple(clipped[i].tolist()))
             for i in kept
         ]
+
+    def _label(self, index: int) -> str:
+        if index >= len(self.labels) > 0:
+            raise Error(f"there are {len(self.labels)} labels, but the model found class {index}")
+        return self.labels[index] if self.labels else f"class {index}"
 
 
 def suppress(corners: Floats, classes: Array, overlap: float) -> list[int]:
@@ -95,25 +108,40 @@ def suppress(corners: Floats, classes: Array, overlap: float) -> list[int]:
 
 
 def _recognise(
-    shape: tuple[int, ...], size: tuple[int, int], settings: Settings
+    shape: tuple[int, ...], size: tuple[int, int], settings: Settings, clues: Clues
 ) -> tuple[str, Family]:
     def reading(kind: type[Family]) -> Family:
         is_one_image = math.prod(shape[: -kind.rank]) == 1
         return kind(shape[-kind.rank :] if is_one_image else shape, size, settings.anchors)
 
     readings = {name: reading(kind) for name, kind in FAMILIES.items()}
-    choices = ", ".join(FAMILIES)
+    output, known = f"an output of {shape_text(shape)}", ", ".join(FAMILIES)
     if settings.family is None:
-        for name, family in readings.items():
-            if family.classes and family.is_typical():
-                return name, family
+        names = _best_fits(readings, settings, clues)
+        if len(names) == 1:
+            return names[0], readings[names[0]]
+        if names:
+            choices = " or ".join(f"--family {name}" for name in names)
+            raise Error(f"{output} can be read in more than one way; give {choices}")
         raise Error(
-            f"an output of {shape_text(shape)} for an image of {shape_text(size)} is not that of "
-            f"a known detector; if it is one of {choices}, give --family or --anchors"
+            f"{output} for an image of {shape_text(size)} is not that of a known detector, "
+            f"by its shape or its values; if it is one of {known}, give --family or --anchors"
         )
     if settings.family not in readings:
-        raise Error(f"there is no family named {settings.family!r}; choose from {choices}")
+        raise Error(f"there is no family named {settings.family!r}; choose from {known}")
     if not readings[settings.family].classes:
         anchors = f" with {len(settings.anchors)} anchors" if settings.anchors else ""
-        raise Error(f"an output of {shape_text(shape)} cannot be {settings.family}'s{anchors}")
+        raise Error(f"{output} cannot be {settings.family}'s{anchors}")
     return settings.family, readings[settings.family]
+
+
+def _best_fits(readings: Mapping[str, Family], settings: Settings, clues: Clues) -> list[str]:
+    fits = {
+        name: family
+        for name, family in readings.items()
+        if family.classes and family.is_typical()
+        if clues.output is None or family.could_give(clues.output.reshape(family.shape))
+    }
+    # The labels come last: a list with a line too many must be refused, not change the reading.
+    names = [name for name in fits if fits[name].is_suggested(clues)] or list(fits)
+    return [name for name in names if fits[name].classes == len(settings.labels or ())] or names

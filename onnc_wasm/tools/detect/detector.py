@@ -5,20 +5,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import onnx
 from PIL import Image
 
 from onnc_wasm.errors import Error
-from onnc_wasm.formats.arrays import is_integer
+from onnc_wasm.formats.arrays import Array, is_integer
 from onnc_wasm.formats.images import as_shown, read_image
-from onnc_wasm.formats.pixels import Frame, Preprocessing, frame_of, place, to_array
+from onnc_wasm.formats.pixels import Frame, frame_of, place, to_array
 from onnc_wasm.reader import Bindings, ModelSource, read_proto
-from onnc_wasm.tools.detect.clues import embedded_labels, pixel_range
+from onnc_wasm.tools.detect.clues import embedded_labels, gather_clues, metadata, pixel_range
 from onnc_wasm.tools.detect.decoder import Decoder, Detection, Settings
 from onnc_wasm.tools.run.compiling import compile_and_load
 from onnc_wasm.tools.run.slots import Slot, graph_slots
 
 _USUAL_SIDE = 640  # For a model that takes any size, as YOLOv5 and v8 can be exported to.
+_OTHER_TASKS = ("classify", "obb", "pose", "segment")  # Ultralytics' outputs for these look alike.
 
 
 class Detector:
@@ -32,6 +34,8 @@ class Detector:
             raise Error(f"{'the model' if proto is model else model}: {error}") from error
 
     def _set_up(self, proto: onnx.ModelProto, settings: Settings) -> None:
+        if (task := metadata(proto, "task")) in _OTHER_TASKS:
+            raise Error(f"it was exported for the task {task!r}, and only 'detect' is decoded")
         self.input, self.frame = _image_input(proto, settings.size)
         self.bindings = Bindings(
             shapes={self.input.name: self.frame.shape},
@@ -46,14 +50,18 @@ class Detector:
             [int(size) for size in self.output.shape],
             (self.frame.width, self.frame.height),
             replace(settings, labels=settings.labels or embedded_labels(proto)),
+            gather_clues(proto.graph, self._run(np.zeros(self.frame.shape, self.input.dtype))),
         )
+        usual = self.decoder.family.preprocessing
+        takes_bytes = is_integer(self.input.dtype) or usual.scale == 1
         white = settings.pixel_range or (
-            255 if is_integer(self.input.dtype) else pixel_range(proto.graph, self.input.name)
+            255 if takes_bytes else pixel_range(proto.graph, self.input.name)
         )
-        self.preprocessing = Preprocessing(
-            fit=settings.fit or self.decoder.family.fit,
+        self.preprocessing = replace(
+            usual,
+            fit=settings.fit or usual.fit,
             scale=white / 255,
-            bgr=self.decoder.family.bgr if settings.bgr is None else settings.bgr,
+            bgr=usual.bgr if settings.bgr is None else settings.bgr,
         )
 
     def detect(self, photo: Image.Image | str | os.PathLike[str]) -> list[Detection]:
@@ -61,9 +69,12 @@ class Detector:
         image = (
             as_shown(photo.copy()) if isinstance(photo, Image.Image) else read_image(Path(photo))
         )
-        pixels = to_array(image, self.frame, self.preprocessing, self.input.dtype)
-        [output] = self._model.run({self.input.name: pixels}).values()
+        output = self._run(to_array(image, self.frame, self.preprocessing, self.input.dtype))
         return self.decoder.decode(output, image, place(image, self.frame, self.preprocessing))
+
+    def _run(self, pixels: Array) -> Array:
+        [output] = self._model.run({self.input.name: pixels}).values()
+        return output
 
     def close(self) -> None:
         self._model.close()

@@ -11,6 +11,7 @@ from onnc_wasm.formats.arrays import Array
 from onnc_wasm.formats.files import read_file
 from onnc_wasm.formats.pixels import Frame, Preprocessing, frame_of, place
 from onnc_wasm.host import load
+from onnc_wasm.tools.detect.clues import Clues
 from onnc_wasm.tools.detect.decoder import Decoder, Detection, Settings
 
 # The side of the input and the shape of the output: Tiny YOLO v1, and v2 for VOC and for COCO.
@@ -45,7 +46,8 @@ def decode_result(
     for frame, shape in layouts:
         if math.prod(shape) == values.size:
             at = place(image, frame, Preprocessing(settings.fit or "corner"))
-            return Decoder(shape, (frame.width, frame.height), settings).decode(values, image, at)
+            decoder = Decoder(shape, (frame.width, frame.height), settings, Clues(values))
+            return decoder.decode(values, image, at)
     raise Error(
         f"{path}: holds {values.size} values, where Tiny YOLO v1 gives 1470 and v2 gives 21125"
     )
