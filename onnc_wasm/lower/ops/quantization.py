@@ -100,6 +100,7 @@ def convolution(
     weights: Tensor,
     scale: Tensor,
     zero: Tensor | None,
+    wraps: bool = False,
     *,
     auto_pad: str = "NOTSET",
     dilations: Sequence[int] | None = None,
@@ -113,7 +114,7 @@ def convolution(
         space, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
     filters = Stored(weights, Grid.over(weights, weights.dtype, scale, zero, axis=0))
-    return products.convolve(x, filters, sliding, group)
+    return products.convolve(x, filters, sliding, group, wraps)
 
 
 @operator("ConvInteger", since=10)
@@ -121,7 +122,7 @@ def conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **window: Any
 ) -> Tensor:
     one = constant(1, FLOAT32)
-    return convolution(single(x, one, x_zero), w, one, w_zero, **window).sums
+    return convolution(single(x, one, x_zero), w, one, w_zero, wraps=True, **window).sums
 
 
 @operator("QLinearConv", since=10)
@@ -148,7 +149,7 @@ def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     one = constant(1, FLOAT32)
-    return products.matmul(by_rows(a, one, a_zero), by_columns(b, one, b_zero)).sums
+    return products.matmul(by_rows(a, one, a_zero), by_columns(b, one, b_zero), wraps=True).sums
 
 
 @operator("QLinearMatMul", since=10)

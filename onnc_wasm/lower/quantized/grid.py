@@ -9,7 +9,7 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
 from onnc_wasm.lower.algebra import arrange, codes, trace
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch
 
@@ -96,7 +96,8 @@ class Grid:
                 # clang would convert narrow integers lane by lane, at a third of this speed.
                 return ((numbers + (_ROUNDER_BITS - zero)).bitcast(FLOAT32) - _ROUNDER) * scale
             if not _is_zero(zero):
-                numbers = numbers.cast(zero.dtype) - zero
+                exact = FLOAT64 if self.dtype == INT32 else FLOAT32
+                numbers = numbers.cast(exact) - zero.cast(exact)
             return numbers.cast(FLOAT32) * scale
 
         return self._by_blocks(compute, codes.decode(values))

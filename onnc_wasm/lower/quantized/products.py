@@ -8,7 +8,7 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import INT32, DType
+from onnc_wasm.ir.dtypes import INT16, INT32, INT64, Array, DType
 from onnc_wasm.ir.integer import IntegerConv, IntegerPool, Requantization
 from onnc_wasm.ir.primitives import Window
 from onnc_wasm.ir.sizes import Shape
@@ -17,23 +17,27 @@ from onnc_wasm.lower.algebra.arrange import copy, reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, stretch
 from onnc_wasm.lower.quantized.grid import BYTES, Grid
 from onnc_wasm.lower.quantized.stored import Stored
-from onnc_wasm.lower.quantized.sums import Sums
+from onnc_wasm.lower.quantized.sums import MAX_SUM, Sums
 from onnc_wasm.lower.spatial import windows
 from onnc_wasm.lower.spatial.windows import Sliding
 
 _ONE_TAP = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
 
 
-def convolve(image: Stored, weights: Stored, sliding: Sliding, groups: int) -> Sums:
+def convolve(
+    image: Stored, weights: Stored, sliding: Sliding, groups: int, wraps: bool = False
+) -> Sums:
     """The image has a single grid, and the weights one for each filter at most."""
     _check_types(image, weights)
+    bound = _bound(weights, range(1, weights.values.rank))
+    dtype = _sum_type(bound, wraps)
     # This checks the shapes. Where the kernel takes over, nothing reads it.
-    plain = windows.convolve(_centred(image), _centred(weights), sliding, groups)
+    plain = windows.convolve(_centred(image, dtype), _centred(weights, dtype), sliding, groups)
     filters = weights.values.shape[0]
     scale, zeros = (reshape(part, [part.size]) for part in (weights.grid.scale, weights.grid.zero))
     scale = (image.grid.scale * scale).unsqueeze(range(1, 1 + sliding.rank))
-    if sliding.rank > windows.SPATIAL_AXES or weights.values.size == 0:
-        return Sums(plain, scale, 1)
+    if sliding.rank > windows.SPATIAL_AXES or weights.values.size == 0 or dtype != INT32:
+        return Sums(plain, scale, bound, 1)
     batch, _, *space = image.values.shape
     values = replace(image.values, shape=(batch, weights.values.shape[1] * groups, *space))
     source, kernels = windows.by_groups(values, weights.values, groups)
@@ -49,18 +53,20 @@ def convolve(image: Stored, weights: Stored, sliding: Sliding, groups: int) -> S
         trace.emit(IntegerConv(result, source, zero, matrices, zeros, window, requantization))
         return windows.channels_first(reshape(result, (*shape[:-2], filters)), sliding.rank)
 
-    return _sums(run, scale, 1)
+    return _sums(run, scale, bound, 1)
 
 
-def matmul(left: Stored, right: Stored) -> Sums:
+def matmul(left: Stored, right: Stored, wraps: bool = False) -> Sums:
     """numpy's `matmul`. Neither grid varies along the axis that is summed."""
     _check_types(left, right)
-    plain = products.matmul(_centred(left), _centred(right))
+    bound = _bound(right, range(right.values.rank)[-2:][:1])
+    dtype = _sum_type(bound, wraps)
+    plain = products.matmul(_centred(left, dtype), _centred(right, dtype))
     a, b, scale = left.values, right.values, left.grid.scale * right.grid.scale
     if min(a.rank, b.rank) == 1 and scale.rank >= 2:
         scale = scale.pick(-1 if b.rank == 1 else -2, 0)
-    if left.grid.zero.unexpand().size != 1 or b.rank == 1 or b.size == 0:
-        return Sums(plain, scale)
+    if left.grid.zero.unexpand().size != 1 or b.rank == 1 or b.size == 0 or dtype != INT32:
+        return Sums(plain, scale, bound)
     zero = reshape(left.grid.zero.unexpand(), ())
     depth, columns = b.shape[-2:]
     a = replace(a, shape=(*a.shape[:-1], depth))
@@ -87,7 +93,7 @@ def matmul(left: Stored, right: Stored) -> Sums:
         trace.emit(IntegerConv(output, source, zero, matrices, zeros, _ONE_TAP, requantization))
         return reshape(result, plain.shape)
 
-    return _sums(run, scale, -1)
+    return _sums(run, scale, bound, -1)
 
 
 def average(
@@ -103,7 +109,10 @@ def average(
 
 
 def _sums(
-    run: Callable[[DType, Requantization | None], Tensor], scale: Tensor, channels: int
+    run: Callable[[DType, Requantization | None], Tensor],
+    scale: Tensor,
+    bound: Array | int,
+    channels: int,
 ) -> Sums:
     origins = trace.origins()
 
@@ -111,7 +120,7 @@ def _sums(
         with trace.on_behalf_of(*origins, *trace.origins()):
             return run(grid.dtype, requantization)
 
-    return Sums(run(INT32, None), scale, channels, requantized)
+    return Sums(run(INT32, None), scale, bound, channels, requantized)
 
 
 def _as_image(matrices: Tensor) -> Tensor:
@@ -119,8 +128,25 @@ def _as_image(matrices: Tensor) -> Tensor:
     return matrices.move_axis(0, 1).unsqueeze([0, 1, 2])
 
 
-def _centred(operand: Stored) -> Tensor:
-    return operand.unfolded().cast(INT32) - operand.grid.zero
+def _centred(operand: Stored, dtype: DType) -> Tensor:
+    return operand.unfolded().cast(dtype) - operand.grid.zero.cast(dtype)
+
+
+def _bound(weights: Stored, summed: range) -> Array | int:
+    """No byte is more than 255 from its zero point."""
+    values, zero = weights.values, weights.grid.zero
+    if not (values.is_constant and zero.is_constant and values.rank - len(summed) == 1):
+        return 255 * 255 * sizes.high(sizes.product(values.shape[axis] for axis in summed))
+    magnitudes = np.abs(values.array - zero.array.astype(INT16))
+    return np.asarray(255 * magnitudes.sum(tuple(summed), INT64))
+
+
+def _sum_type(bound: Array | int, wraps: bool) -> DType:
+    """ConvInteger and MatMulInteger are defined in 32 bits. All others are in real numbers."""
+    if wraps or np.all(bound <= MAX_SUM):
+        return INT32
+    trace.note("its sums could pass 32 bits, so a slower loop takes them in 64")
+    return INT64
 
 
 def _check_types(*operands: Stored) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOAT32, INT32
+from onnc_wasm.ir.dtypes import FLOAT32, INT32, INT64
 from onnc_wasm.ir.integer import Requantization
 from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.reductions import reduce
@@ -19,7 +19,7 @@ from onnc_wasm.lower.nodes.registry import Lowering
 from onnc_wasm.lower.quantized import ledger, products, weight_only
 from onnc_wasm.lower.quantized.grid import Grid
 from onnc_wasm.lower.quantized.stored import Stored, stored_form
-from onnc_wasm.lower.quantized.sums import Sums
+from onnc_wasm.lower.quantized.sums import MAX_SUM, Sums
 from onnc_wasm.lower.spatial import windows
 from onnc_wasm.reader.model import REARRANGING, OnnxNode
 
@@ -217,8 +217,10 @@ def _global_average_pool(use: _Use) -> Tensor | None:
     if x is None or not x.is_bytes or not x.grid.is_single:
         return None
     count = sizes.product(x.values.shape[2:])
-    sums = reduce("add", x.values.cast(INT32), range(2, x.values.rank)) - x.grid.zero * count
-    return Sums(sums, x.grid.scale / count).real()
+    bound = 255 * sizes.high(count)
+    dtype = INT32 if bound <= MAX_SUM else INT64
+    sums = reduce("add", x.values.cast(dtype), range(2, x.values.rank))
+    return Sums(sums - x.grid.zero.cast(dtype) * count, x.grid.scale / count, bound).real()
 
 
 @_rule("AveragePool")
@@ -228,6 +230,8 @@ def _average_pool(use: _Use) -> Tensor | None:
         return None
     sliding, counts_pads = use.sliding(x, kernel), use.attribute("count_include_pad", 0)
     overhang = sliding.overhang(x.values.shape[2:])
+    if 255 * math.prod(kernel) > MAX_SUM:
+        return None
     if counts_pads and not all(map(sizes.at_most, overhang, sliding.pads_after)):
         return None
 

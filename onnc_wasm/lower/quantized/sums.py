@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnc_wasm.ir.dtypes import FLOAT32, INT32, Array
+from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT32, Array
 from onnc_wasm.ir.integer import Requantization
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
 from onnc_wasm.lower.quantized import ledger
@@ -17,18 +17,21 @@ from onnc_wasm.lower.quantized.stored import stored_form
 
 # How far a bias's scale may be from the product of the operands' scales: a few roundings.
 _SAME_SCALE = 1e-6
+MAX_SUM = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class Sums:
     """`clamp((sums + bias) * scale, low, high)`. `bias` and `scale` broadcast to the sums.
 
+    No sum is further from 0 than `bound`, which is one number or has one for each channel.
     `requantized` runs the kernel again in such a way that it stores 8-bit values. It takes a bias
     and a multiplier for each place along the axis `channels`.
     """
 
     sums: Tensor
     scale: Tensor
+    bound: Array | int
     channels: int = -1
     requantized: Callable[[Requantization, Grid], Tensor] | None = None
     bias: Tensor | None = None
@@ -37,7 +40,7 @@ class Sums:
 
     def real(self) -> Tensor:
         """Before any clamp."""
-        return ledger.remember(self._total().cast(FLOAT32) * self.scale, self)
+        return ledger.remember(self._total() * self.scale, self)
 
     def plus(self, bias: Tensor | None, lined_up: Callable[[Tensor], Tensor]) -> Tensor:
         """Adds a float bias, as integers if it was made from them at the sums' own scale."""
@@ -64,18 +67,36 @@ class Sums:
         multipliers = self.scale / grid.scale
         if self.requantized and (requantization := self._requantization(multipliers, grid)):
             return self.requantized(requantization, grid)
-        if (self.low, self.high) == (-math.inf, math.inf):
-            return nearest(self._total().cast(FLOAT32) * multipliers, grid.zero, grid.dtype)
-        return None
+        steps = self._total() * multipliers
+        if (self.low, self.high) != (-math.inf, math.inf):
+            if not grid.numbers:
+                return None
+            steps = apply("at_least", steps, self.low / grid.scale)
+            steps = apply("at_most", steps, self.high / grid.scale)
+        return nearest(steps, grid.zero, grid.dtype)
 
     def _total(self) -> Tensor:
-        return self.sums if self.bias is None else apply("add", self.sums, self.bias)
+        """The sum with the bias is exact, and rounded once."""
+        if self.bias is None:
+            return self.sums.cast(FLOAT32)
+        bias = self._per_channel(self.bias)
+        fits = bias is not None and (np.abs(bias.astype(FLOAT64)) + self.bound <= MAX_SUM).all()
+        dtype = INT32 if fits else FLOAT64
+        return (self.sums.cast(dtype) + self.bias.cast(dtype)).cast(FLOAT32)
 
     def _requantization(self, multipliers: Tensor, grid: Grid) -> Requantization | None:
         factors = self._per_channel(multipliers)
         bias = self._per_channel(constant(0, INT32) if self.bias is None else self.bias)
         if not grid.numbers or factors is None or bias is None or not np.isfinite(factors).all():
             return None
+        # The kernel adds in 32 bits. A dead channel's bias can be too large for that, but then it
+        # dwarfs the sums: a smaller one and a larger multiplier give the same, within rounding.
+        size = np.abs(bias.astype(FLOAT64))
+        excess = np.maximum(size + self.bound - MAX_SUM, 0)
+        if (excess * self.bound > _SAME_SCALE * (size - excess) * abs(size - self.bound)).any():
+            return None
+        factors = (factors * (1 + excess / np.maximum(size - excess, 1))).astype(FLOAT32)
+        bias = (bias - np.sign(bias) * excess).astype(INT32)
         # Rounding keeps order, so clamping before it is the same as clamping after.
         low, high = map(int, grid.quantize(constant([self.low, self.high], FLOAT32)).array)
         return Requantization(Tensor.of(bias), Tensor.of(factors), grid.numbers[1], low, high)
