@@ -38,6 +38,8 @@ def fetched(name):
     try:
         return models.path(name)
     except onnc_wasm.Error as error:
+        if not str(error).startswith("cannot download"):
+            raise
         pytest.skip(str(error))
 
 
@@ -135,12 +137,12 @@ def test_quantised_resnet_is_a_quarter_of_the_size_and_keeps_its_answers(tmp_pat
     assert small.files["int8.weight"] <= 0.27 * plain.files["resnet18.weight"]
     assert result.stat().st_size <= 0.27 * path.stat().st_size
 
-    reference, same = onnxruntime_session(path), 0
+    reference, quantised, same = onnxruntime_session(path), onnxruntime_session(result), 0
     with onnc_wasm.load(small.folder) as model:
         for crop in crops(100, seed=1):
             image = (np.asarray(crop) / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
             feeds = {"image": image.transpose(2, 0, 1)[None].astype(np.float32, order="C")}
             scores = model.run(feeds)["logits"]
             same += scores.argmax() == reference.run(None, feeds)[0].argmax()
+            np.testing.assert_allclose(scores, quantised.run(None, feeds)[0], atol=0.2)
     assert same >= 90
-    np.testing.assert_allclose(scores, onnxruntime_session(result).run(None, feeds)[0], atol=0.2)
