@@ -1,12 +1,14 @@
 """The quantisation operators, against onnxruntime and against ml_dtypes."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
 from tests.support.graphs import Graph, assert_close, reference
-from tests.support.integers import BYTES, Grid, steps
+from tests.support.integers import BYTES, Grid, assert_each_close, steps
 from tests.support.refusals import refused
 
 MICROSOFT = {"domain": "com.microsoft"}
@@ -117,6 +119,67 @@ def test_onnxruntimes_own_operators(dtype):
         np.testing.assert_allclose(got.astype("f8"), want, 1e-5, 1 if got.dtype == dtype else 1e-4)
 
 
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_qlinear_average_pool_counts_as_onnxruntime_does(rank):
+    g, outputs = Graph(seed=rank), []
+    for padding, ceil_mode, counts_pads, channels_last in itertools.product(
+        ("NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), *[(0, 1)] * 3
+    ):
+        dtype, kernel = BYTES[len(outputs) % 2], g.random.integers(1, 4, rank)
+        window = {"kernel_shape": kernel.tolist(), "auto_pad": padding, "ceil_mode": ceil_mode}
+        window["strides"] = g.random.integers(1, 6, rank).tolist()
+        if padding == "NOTSET":
+            window["pads"] = g.random.integers(0, np.tile(kernel, 2)).tolist()
+        space = kernel + g.random.integers(0, 8, rank)
+        x = steps(g.random, dtype, *((2, *space, 3) if channels_last else (2, 3, *space)))
+        grid = Grid.random(g.random, dtype)
+        flags = {"count_include_pad": counts_pads, "channels_last": channels_last, **MICROSOFT}
+        outputs.append(g.QLinearAveragePool(g.input(value=x), *grid, *grid, **window, **flags))
+    for got, want in zip(g.run(*outputs), reference(g.model(*outputs), g.feeds), strict=True):
+        assert got.shape == want.shape
+        assert np.abs(got.astype(int) - want).max() <= 1
+
+
+def test_qlinear_average_pool_of_sizes_that_vary():
+    g, grid = Graph(), (np.float32(0.5), np.uint8(0))
+    x = g.input(value=steps(g.random, np.uint8, 1, 2, 9), declared=[1, 2, "width"])
+    common = {"kernel_shape": [3], "strides": [6], "count_include_pad": 1, **MICROSOFT}
+    outputs = [
+        g.QLinearAveragePool(x, *grid, *grid, **window, **common)
+        for window in ({"ceil_mode": 1, "pads": [1, 0]}, {"auto_pad": "SAME_UPPER"})
+    ]
+    feeds = [{x: steps(g.random, np.uint8, 1, 2, width)} for width in range(3, 16)]
+    g.check_each(outputs, feeds, dims={"width": (3, 15)})
+
+
+def test_scales_of_matmul_integer_to_float_broadcast_to_its_result():
+    g = Graph()
+    a, b = g.input(value=steps(g.random, np.uint8, 4, 4)), steps(g.random, np.int8, 4, 4) // 2
+    outputs = [
+        g.MatMulIntegerToFloat(a, b, g.normal(*of_a), g.normal(*of_b), **MICROSOFT)
+        for of_a, of_b in itertools.product([(), (1,), (4,), (4, 1)], [(), (4,)])
+    ]
+    assert_each_close(g.run(*outputs), reference(g.model(*outputs), g.feeds))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_results_have_the_type_of_their_scales(dtype):
+    g, half = Graph(opset=21), dtype(0.5)
+    x, w = steps(g.random, np.uint8, 2, 16), steps(g.random, np.uint8, 16, 16)
+    a, scales, rows = g.input(value=x), np.full((16, 1), half), g.input(value=np.array([3, 1]))
+    blocks, real = {"bits": 8, "block_size": 16, **MICROSOFT}, (w - 128.0) / 2
+    cases = {
+        g.MatMulIntegerToFloat(a, w, half, dtype(2**-8), **MICROSOFT): x @ (w / 512),
+        g.GatherBlockQuantized(w, rows, scales, **blocks): real[[3, 1]],
+        g.MatMulNBits(
+            g.input(value=x.astype(dtype) / dtype(256)), w[:, None], scales, K=16, N=16, **blocks
+        ): x / 256 @ real.T,
+        g.DequantizeLinear(a, half, **MICROSOFT): x / 2,
+    }
+    expected = [value.astype(dtype) for value in cases.values()]
+    assert_close(g.run(*cases), expected, tolerance=0)
+
+
 def test_qlinear_reduce_mean():
     """onnxruntime defines it, and has no kernel for it."""
     g = Graph()
@@ -154,7 +217,7 @@ N_BITS = {"K": 4, "N": 4, "block_size": 16, **MICROSOFT}
         (lambda g, x, q: g.MatMulNBits(x, *PACKED, bits=9, **N_BITS), ["'bits'"]),
         (lambda g, x, q: g.MatMulNBits(x, *PACKED, bits=2.5, **N_BITS), ["'bits'"]),
         (lambda g, x, q: g.MatMulNBits(x, *PACKED, bits=8, **N_BITS), ["'B' must hold"]),
-        (lambda g, x, q: g.MatMulNBits(x, *PACKED, None, BYTE[0], **N_BITS), ["'g_idx'"]),
+        (lambda g, x, q: g.MatMulNBits(x, *PACKED, None, BYTE[0] + 1, **N_BITS), ["'g_idx'"]),
     ],
 )
 def test_refusals_name_the_node(add_node, phrases):

@@ -10,8 +10,8 @@ import pytest
 import onnc_wasm
 from onnc_wasm import compiler
 from tests.support.commands import succeed
-from tests.support.graphs import Graph, assert_close
-from tests.support.integers import check_everywhere
+from tests.support.graphs import Graph, assert_close, reference
+from tests.support.integers import assert_each_close, check_everywhere
 from tests.support.refusals import refused
 
 TYPES = (np.int8, np.uint8, ml_dtypes.int4, ml_dtypes.uint4)
@@ -70,7 +70,7 @@ def test_other_uses_of_packed_weights():
         image = g.normal(1, 15, 3, 3)
         sums = np.einsum("nchw,ochw->no", image, filters)
         cases[g.Conv(g.input(value=image), node)] = sums[..., None, None]
-    assert_close(g.run(*cases), cases.values())
+    assert_each_close(g.run(*cases), cases.values())
 
 
 def test_matmul_n_bits():
@@ -91,7 +91,23 @@ def test_matmul_n_bits():
         outputs.append(
             g.MatMulNBits(*operands, None, g.normal(columns), **sizes, domain="com.microsoft")
         )
-    g.check(*outputs)
+    assert_each_close(g.run(*outputs), reference(g.model(*outputs), g.feeds))
+
+
+@pytest.mark.parametrize("depth", [128, 100])
+def test_matmul_n_bits_with_group_indices(depth):
+    g, cases, columns = Graph(opset=21), {}, 48
+    values, scales = g.random.integers(0, 16, (columns, 128), np.uint8), g.normal(columns, 4)
+    packed = (values[:, ::2] | values[:, 1::2] << 4).reshape(columns, 4, 16)
+    x, in_order = g.normal(3, depth), np.arange(depth, dtype=np.int32) // 32
+    sizes = {"K": depth, "N": columns, "block_size": 32, "domain": "com.microsoft"}
+    for groups in (in_order, g.random.permutation(in_order)):
+        weights = (values[:, :depth] - np.float32(8)) * scales[:, groups]
+        cases[g.MatMulNBits(g.input(value=x), packed, scales, None, groups, **sizes)] = (
+            x @ weights.T
+        )
+    assert_each_close(g.run(*cases), cases.values())
+    assert g.labels(next(iter(cases))) == [f"matmul 3x{depth}x48 with 4-bit weights"]
 
 
 def test_gather_block_quantized():
@@ -105,7 +121,33 @@ def test_gather_block_quantized():
         outputs.append(g.GatherBlockQuantized(data, indices, scales, bits=bits, **common))
         outputs.append(g.GatherBlockQuantized(data, indices, scales, zeros, bits=bits, **common))
     data, zeros = (g.random.integers(-8, 8, (80, n)).astype(ml_dtypes.int4) for n in (96, 3))
-    g.check(*outputs, g.GatherBlockQuantized(data, indices, scales, zeros, **common))
+    g.check(*outputs, g.GatherBlockQuantized(data, indices, scales, zeros, **common), tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn])
+def test_gather_block_quantized_of_small_floats(dtype):
+    g = Graph(opset=23)
+    data, indices = g.normal(80, 64).astype(dtype), g.input(value=np.array([[5, -2], [0, 63]]))
+    outputs = [
+        g.GatherBlockQuantized(
+            data,
+            indices,
+            g.normal(*shape),
+            block_size=block,
+            quantize_axis=axis,
+            gather_axis=gathered,
+            domain="com.microsoft",
+        )
+        for block, axis, shape in (
+            (0, 1, (80, 1)),
+            (0, -1, (1, 1)),
+            (0, 0, (1, 64)),
+            (32, 1, (80, 2)),
+            (32, 1, (1, 2)),
+        )
+        for gathered in (0, 1)
+    ]
+    g.check(*outputs, tolerance=0)
 
 
 @pytest.mark.parametrize(("dtype", "share"), [(np.int8, 0.32), (ml_dtypes.int4, 0.19)])
@@ -136,7 +178,9 @@ def test_narrow_weights_shrink_the_download(kind, share, error, tmp_path):
     assert small.memory_bytes <= 1.3 * plain.memory_bytes
     assert f"weights stored as {kind} are off by" in small.notes[0]
     with onnc_wasm.load(small.folder) as model:
-        assert_close(model.run(g.feeds).values(), g.run(*outputs), error)
+        results, expected = list(model.run(g.feeds).values()), g.run(*outputs)
+    assert_close(results, expected, error)
+    assert_each_close(results, expected, 5 * error)
 
 
 def test_only_weights_that_fit_are_narrowed():

@@ -9,7 +9,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir.dtypes import DType
+from onnc_wasm.ir.dtypes import FLOATS, DType
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes import signatures
 from onnc_wasm.lower.nodes.containers import Container
@@ -80,10 +80,10 @@ def check(node: OnnxNode, inputs: Sequence[Tensor | None]) -> None:
 
 
 def output_types(node: OnnxNode, inputs: Sequence[DType | None], count: int) -> list[DType | None]:
-    """Each output's type, where it is that of an input. Without a schema, all follow the first."""
+    """Each output's type, where it is that of an input; without a schema, the first float's."""
     schema = find(node.domain, node.operator, node.opset)
     if schema is None:
-        return [inputs[0]] * count
+        return [next((dtype for dtype in inputs if dtype in FLOATS), None)] * count
     pairs = zip(schema.inputs, inputs, strict=False)
     bound = {formal.type_str: dtype for formal, dtype in pairs if dtype is not None}
     formals = schema.outputs

@@ -5,6 +5,7 @@ Most are a standard operator between a dequantisation and a quantisation, and ar
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +15,9 @@ import onnx
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DType
+from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, INT64, SMALL_FLOATS, UINT8, Array, DType
 from onnc_wasm.lower import quantized
+from onnc_wasm.lower.algebra import arrange, indexing, trace
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
 from onnc_wasm.lower.nodes import registry, schema
 from onnc_wasm.lower.ops.quantization import (
@@ -30,6 +32,7 @@ from onnc_wasm.lower.ops.quantization import (
 from onnc_wasm.lower.quantized import products
 from onnc_wasm.lower.quantized.grid import BYTES, Grid
 from onnc_wasm.lower.quantized.stored import Stored
+from onnc_wasm.lower.spatial import windows
 from onnc_wasm.lower.static.known import known_array
 from onnc_wasm.reader.model import OnnxNode
 
@@ -102,10 +105,59 @@ def _binary(name: str) -> None:
         return requantized(real, y_scale, y_zero, a.dtype)
 
 
-for _name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax"):
+for _name in ("GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax"):
     _unary(_name)
 _binary("Add")
 _binary("Mul")
+
+
+@contributed("QLinearAveragePool")
+def qlinear_average_pool(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None,
+    y_scale: Tensor,
+    y_zero: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    channels_last: int = 0,
+    count_include_pad: int = 0,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+    node: OnnxNode,
+) -> Tensor:
+    """onnxruntime defines it, and departs from AveragePool in two ways.
+
+    What ceil_mode adds beyond the padding counts as padding. And where SAME has pixels to spare,
+    it pads by a negative amount.
+    """
+    if x.rank < 3:
+        raise Error(f"its input must have batch, channel and spatial axes, not {list(x.shape)}")
+    x = x.move_axis(-1, 1) if channels_last else x
+    sliding = windows.slide(
+        x.shape[2:],
+        kernel_shape,
+        strides=strides,
+        pads=pads,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+    )
+    window, after = sliding.window, sliding.overhang(x.shape[2:])
+    for axis, places in enumerate(sliding.places if auto_pad.startswith("SAME") else ()):
+        extent = x.shape[2 + axis]
+        spare = extent - (places - 1) * window.strides[axis] - window.kernel[axis]
+        cropped = sizes.maximum(spare - (auto_pad == "SAME_LOWER"), 0) // 2
+        x = x.narrow(2 + axis, cropped, extent - cropped)
+    attributes: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.strides}
+    attributes |= {"pads": (*window.pads, *after), "count_include_pad": count_include_pad}
+    pooling = replace(node, domain="", operator="AveragePool", opset=_OPSET, attributes=attributes)
+    lowering = registry.find(pooling)
+    assert lowering is not None
+    (real,) = quantized.lower(lowering, pooling, [_real(x, x_scale, x_zero)])
+    y = requantized(real, y_scale, y_zero, x.dtype)
+    return y.move_axis(1, -1) if channels_last else y
 
 
 @contributed("QLinearConcat")
@@ -170,7 +222,13 @@ def matmul_integer_to_float(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    y = products.matmul(by_rows(a, a_scale, a_zero), by_columns(b, b_scale, b_zero)).real()
+    """onnxruntime multiplies the result by `a_scale`, so a vector runs along its columns."""
+    left = by_rows(a, constant(1, FLOAT32), a_zero)
+    sums = products.matmul(left, by_columns(b, b_scale, b_zero))
+    factor = (
+        arrange.reshape(a_scale, ()) if a_scale.size == 1 else stretch(a_scale, sums.sums.shape)
+    )
+    y = replace(sums, scale=factor * sums.scale).real()
     return y if bias is None else y + stretch(bias, y.shape)
 
 
@@ -200,8 +258,6 @@ def matmul_n_bits(
     node: OnnxNode,
 ) -> Tensor:
     """`accuracy_level` permits less than float32 arithmetic, and that is all that is used."""
-    if groups is not None:
-        raise Error("input 'g_idx' is not supported")
     if weight_prepacked or not 2 <= bits <= 8:
         name, value = ("weight_prepacked", weight_prepacked) if weight_prepacked else ("bits", bits)
         raise Error(f"attribute {name!r} cannot be {value}")
@@ -210,6 +266,9 @@ def matmul_n_bits(
     blocks = -(-K // block_size)
     dtype: DType = np.dtype(ml_dtypes.uint4) if bits <= 4 else UINT8
     codes = _fields(_rows("B", packed, UINT8, N, blocks * block_size * bits // 8), bits)[:, :K]
+    if groups is not None and (order := _by_groups(groups, K, block_size)) is not None:
+        trace.require_equal(a.shape[a.axis(-1)], K, f"the rows of {list(a.shape)} are not {K} long")
+        a, codes = indexing.take(a, constant(order, INT64), a.rank - 1), codes[:, order]
     if zeros is None:
         zero = constant(1 << bits - 1, INT32).expand((N, blocks))
     elif zeros.dtype in FLOATS:
@@ -254,8 +313,20 @@ def gather_block_quantized(
             zeros = constant(1 << bits - 1, dtype)
         elif (zeros := unpacked(zeros)).rank == scales.rank:
             zeros = zeros.narrow(-1, 0, sizes.minimum(zeros.shape[-1], scales.shape[-1]))
+    if data.dtype in SMALL_FLOATS and scales.rank == data.rank:
+        axis = data.axis(quantize_axis)
+        block_size = block_size or sizes.high(data.shape[axis])
+        scales = stretch(scales, arrange.with_extent(data.shape, axis, scales.shape[axis]))
     table = dequantize_linear(data, scales, zeros, axis=quantize_axis, block_size=block_size)
     return standard(node, "Gather", table, indices, axis=gather_axis)
+
+
+def _by_groups(groups: Tensor, depth: int, block_size: int) -> Array | None:
+    """The order of the summed axis in which each group is a block, unless it has that already."""
+    indices = known_array(groups).ravel()[:depth]
+    if not np.array_equal(np.sort(indices), np.arange(depth) // block_size):
+        raise Error(f"input 'g_idx' must put the {depth} rows into groups of {block_size}")
+    return None if (np.diff(indices) >= 0).all() else np.argsort(indices, kind="stable")
 
 
 def _rows(name: str, tensor: Tensor, dtype: DType, *shape: int) -> Array:
