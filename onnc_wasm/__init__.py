@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from onnc_wasm.host import Model, load
     from onnc_wasm.tools.build import Build, build
 
+__version__ = "0.1.0"
+
 __all__ = ["Build", "Error", "Model", "backend", "build", "edit", "inspection", "load"]
 
 # Each is imported at its first use: running a build needs no compiler, and a cached one no numpy.
@@ -24,4 +26,4 @@ if not TYPE_CHECKING:
         return getattr(module, name) if name in _HOMES else module
 
     def __dir__():
-        return __all__
+        return [*__all__, "__version__"]

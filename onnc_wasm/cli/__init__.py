@@ -2,11 +2,11 @@
 
 import argparse
 import importlib
-import importlib.metadata
 import os
 import sys
 from collections.abc import Sequence
 
+from onnc_wasm import __version__
 from onnc_wasm.errors import Error
 
 COMMANDS: tuple[str, ...] = (
@@ -48,9 +48,7 @@ def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="onnc-wasm", description="Compile ONNX models to WebAssembly, and run them."
     )
-    parser.add_argument(
-        "--version", action="version", version=importlib.metadata.version("onnc-wasm")
-    )
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in names:
         importlib.import_module(f"{__name__}.{name}").register(commands)

@@ -8,11 +8,11 @@ import subprocess
 
 import numpy as np
 import pytest
-import wasmtime
 
 from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.manifest import Port
 from onnc_wasm.targets.toolchain import sources, tools
+from tests.released import format1
 from tests.support import handmade, node
 from tests.support.shared import CHECKOUT
 
@@ -38,39 +38,16 @@ def run_c(code, folder, *arguments):
 
 @pytest.mark.parametrize("file", ["scaler.wasm", "scaler.relaxed.wasm", "scaler.cranelift.wasm"])
 def test_a_host_written_from_the_page(scaler, file):
-    binary = (scaler / file).read_bytes()
-    size = sum((byte & 127) << 7 * place for place, byte in enumerate(binary[9:14]))
-    manifest = json.loads(binary[19 : 19 + size - 5])
-    assert manifest.keys() == json.loads(example("json")).keys()
-    store = wasmtime.Store()
-    exports = wasmtime.Instance(store, wasmtime.Module(store.engine, binary), []).exports(store)
-    memory = exports["memory"]
-    assert memory.type(store).limits.min == memory.type(store).limits.max
-
-    def call(name, *arguments):
-        return exports[f"onnc_{name}"](store, *arguments)
-
-    def slot(name):
-        return call("sizes") + 4 * [size["name"] for size in manifest["dimensions"]].index(name)
-
-    def read(address, dtype, count):
-        data = memory.read(store, address, address + count * np.dtype(dtype).itemsize)
-        return np.frombuffer(data, dtype)
-
-    assert (call("init"), call("run")) == (1, 3)
-    memory.write(store, (scaler / "scaler.weight").read_bytes(), call("weights"))
-    assert (call("init"), call("init")) == (0, 0)
-
+    it = format1.Host(scaler / file)
+    assert it.manifest.keys() == json.loads(example("json")).keys()
+    assert (it.call("init"), it.call("run")) == (1, 3)
+    assert (it.init((scaler / "scaler.weight").read_bytes()), it.call("init")) == (0, 0)
     inputs, expected = handmade.scaler_case(rows=5)
-    for index, port in enumerate(manifest["inputs"]):
-        memory.write(store, inputs[port["name"]].tobytes(), call("input", index))
+    it.write(inputs)
     for rows, status in [(65, 4), (-1, 4), (4, 6), (5, 0)]:
-        memory.write(store, struct.pack("<i", rows), slot("rows"))
-        assert call("run") == status
-    for index, port in enumerate(manifest["outputs"]):
-        shape = [read(slot(n), "<i4", 1)[0] if isinstance(n, str) else n for n in port["shape"]]
-        values = read(call("output", index), port["dtype"], np.prod(shape))
-        np.testing.assert_array_equal(values.reshape(shape), expected[port["name"]])
+        it.set_size("rows", rows)
+        assert it.call("run") == status
+    handmade.assert_same(it.outputs(), expected)
 
 
 def test_the_javascript_example(tmp_path):
