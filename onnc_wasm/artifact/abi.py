@@ -15,6 +15,8 @@ _PREAMBLE = b"\0asm\1\0\0\0"
 _SECTION_NAME = b"\4onnc"
 # The section's size is always spelled in five bytes, so that the JSON starts at a fixed offset.
 _SIZE_BYTES = 5
+# A whole function: no locals, i32.const 0, a plain or atomic i32.load, i32.const 0, i32.ne, end.
+_FAULTED = re.compile(rb"\0\x41\0(?:\x28|\xfe\x10)\x02([\x80-\xff]{1,4}[\0-\x7f])\x41\0\x47\x0b")
 
 
 class Status(enum.IntEnum):
@@ -31,6 +33,9 @@ class Status(enum.IntEnum):
     LOOP_LIMIT = 8
     WORKER_LOST = 9
 
+
+# What a host stores at `onnc_interrupt()`. Any status but OK would do.
+INTERRUPTED = Status.LOOP_LIMIT
 
 # Python, JavaScript and C all take their words from here.
 MESSAGES = {
@@ -107,6 +112,15 @@ def imported_pages(module: bytes) -> int:
     limits = _find_section(module, 2, b"\1\3env\6memory\2\3")
     assert limits is not None
     return _read_number(limits, 0)[0]
+
+
+def fault_address(module: bytes) -> int | None:
+    """What `onnc_interrupt` would return in a module of version 0.1, which does not export it.
+
+    Such a module reads that address only if it has a loop, in the function `onnc_faulted`.
+    """
+    readers = _FAULTED.findall(_find_section(module, 10, b"") or b"")
+    return _read_number(readers[0], 0)[0] if len(readers) == 1 else None
 
 
 def _find_section(module: bytes, kind: int, prefix: bytes) -> bytes | None:

@@ -16,9 +16,10 @@ from onnc_wasm.formats.array_files import read_pb
 from onnc_wasm.formats.images import read_image, write_image
 from onnc_wasm.formats.pixels import frame_of, to_array
 from onnc_wasm.formats.tensor_file import write_tensor_file
+from onnc_wasm.host.command import ENGINES
 from onnc_wasm.reader import Bindings
 from onnc_wasm.support.atomic import check_output, write_file
-from onnc_wasm.tools.onnc.modes import ENGINES, TARGET_OF_MODE, build_mode, run_mode
+from onnc_wasm.tools.onnc.modes import TARGET_OF_MODE, build_mode, run_mode
 from onnc_wasm.tools.onnc.results import as_text, decode_result, read_result
 from onnc_wasm.tools.run.files import files_read
 

@@ -1,13 +1,16 @@
-"""Runs a WASI command in wasmtime."""
+"""Runs a build's command, which takes a .tensor file: a WASI module or an executable."""
 
 import os
-from collections.abc import Mapping
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import wasmtime
-
 from onnc_wasm.errors import Error
-from onnc_wasm.host import wasm
+
+ENGINES = ("wasmtime", "wasmedge")
 
 _Path = str | os.PathLike[str]
 
@@ -18,6 +21,8 @@ def run_command(
     weights: _Path | None,
     result: _Path = "result.numpy",
     dims: Mapping[str, int] | None = None,
+    *,
+    engine: str = "wasmtime",
 ) -> None:
     """Runs a build of the `wasi` target on a .tensor file, wherever the files lie.
 
@@ -26,39 +31,49 @@ def run_command(
     """
     # A link that leads out of its folder could not be followed from inside.
     paths = [Path(path).resolve() for path in (tensors, weights, result) if path is not None]
-    arguments = [Path(module).name, *map(str, paths[:-1]), "-o", str(paths[-1])]
+    folders = list(dict.fromkeys(path.parent for path in paths))
+    line = _runtime(engine)
+    # Inside, the folders go by number: WASI knows neither drive letters nor backslashes.
+    for number, folder in enumerate(folders):
+        if not folder.is_dir():
+            raise Error(f"{folder}: no such folder")
+        if engine == "wasmedge" and ":" in str(folder).removeprefix(folder.drive):
+            raise Error(f"{folder}: wasmedge cannot be given a folder with a colon in its name")
+        line += ["--dir", f"/folder{number}:{folder}"]
+    inside = [f"/folder{folders.index(path.parent)}/{path.name}" for path in paths]
+    line += [os.fspath(Path(module).absolute()), *inside[:-1], "-o", inside[-1]]
     for name, size in (dims or {}).items():
-        arguments += ["--dim", f"{name}={size}"]
-
-    said = bytearray()
-    config = wasmtime.WasiConfig()
-    config.stderr_custom = said.extend
-    try:
-        config.argv = arguments
-        for folder in dict.fromkeys(path.parent for path in paths):
-            if not folder.is_dir():
-                raise Error(f"{folder}: no such folder")
-            config.preopen_dir(str(folder), str(folder))
-        code = _start(Path(module), config)
-    except OSError as error:
-        raise Error(f"{module}: {error.strerror or error}") from error
-    except (*wasm.FAILURES, UnicodeError) as error:
-        raise Error(f"{module}: {wasm.cause(error)}") from error
-    if code:
-        raise Error(said.decode(errors="replace").strip().removeprefix("error: "))
+        line += ["--dim", f"{name}={size}"]
+    if said := _complaint(line):
+        names = dict(zip(inside, map(str, paths), strict=True))
+        raise Error(re.sub(r"^/folder\d/.*?(?=: )", lambda at: names.get(at[0], at[0]), said))
 
 
-def _start(module: Path, config: wasmtime.WasiConfig) -> int:
-    compiled = wasm.compile_module(module.read_bytes(), str(module))
-    with compiled, wasmtime.Store(wasm.engine()) as store, wasmtime.Linker(wasm.engine()) as linker:
-        if not any(export.name == "_start" for export in compiled.exports):
-            raise Error(f"{module}: not a WASI command: build it for the wasi target")
-        store.set_wasi(config)
-        linker.define_wasi()
-        start = linker.instantiate(store, compiled).exports(store)["_start"]
-        assert isinstance(start, wasmtime.Func)
+def run_executable(program: Path, tensors: Path, weights: Path, result: Path) -> None:
+    """The same for a build of the `native` target."""
+    files = [str(path.resolve()) for path in (program, tensors, weights, result)]
+    if said := _complaint([*files[:-1], "-o", files[-1]]):
+        raise Error(said)
+
+
+def _runtime(engine: str) -> list[str]:
+    if engine not in ENGINES:
+        raise Error(f"unknown engine {engine!r}: choose from {', '.join(ENGINES)}")
+    if engine == "wasmtime":
+        return [sys.executable, "-P", str(Path(__file__).with_name("_wasi.py"))]
+    if program := shutil.which(engine):
+        return [program]
+    raise Error(f"{engine} is not on the PATH")
+
+
+def _complaint(line: Sequence[str]) -> str:
+    """Runs a program. The result is empty if it succeeds."""
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         try:
-            start(store)
-        except wasmtime.ExitTrap as ending:
-            return ending.code
-    return 0
+            said = process.communicate()[0].decode(errors="replace").strip()
+        finally:  # After Ctrl-C it may still be running.
+            process.kill()
+            process.wait()
+    if not process.returncode:
+        return ""
+    return said.removeprefix("error: ") or f"{line[0]}: ended with the status {process.returncode}"

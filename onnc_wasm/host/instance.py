@@ -21,6 +21,12 @@ class Instance(Protocol):
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
         """The bytes at the address that a function returns. They last until `close`."""
 
+    def interrupt(self) -> None:
+        """Asks a run on another thread to end soon."""
+
+    def drop_workers(self) -> None:
+        """In a forked process, which has only the thread that forked."""
+
     def close(self) -> None: ...
 
 

@@ -1,7 +1,7 @@
 """A loaded model."""
 
 import math
-import threading
+import os
 import weakref
 from collections.abc import Mapping
 from typing import Any, Self
@@ -14,6 +14,7 @@ from onnc_wasm.artifact.manifest import Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.host.instance import Instance
+from onnc_wasm.host.runner import Runner
 
 
 class Model:
@@ -23,10 +24,11 @@ class Model:
         self.manifest = instance.description.manifest
         self.threads = instance.threads
         self._instance = instance
-        self._lock = threading.Lock()
+        self._process, self._runner = os.getpid(), Runner(instance.interrupt)
         self._release = weakref.finalize(self, instance.close)
         # At exit a daemon thread may be in the middle of a run, and the system frees all anyway.
         self._release.atexit = False
+        self._why_closed = ""
         self._names = [dimension.name for dimension in self.manifest.dimensions]
         self._sizes = instance.view("sizes", (), 4 * len(self._names)).view(np.int32)
         # A call into wasmtime takes as long as a small model, so the addresses are asked for once.
@@ -37,26 +39,49 @@ class Model:
         """New arrays for the outputs, by name and in the graph's order."""
         arrays = feeds.arrays(self.manifest, inputs)
         given = feeds.sizes(self.manifest, arrays)
-        with self._lock:
-            if not self._release.alive:
-                raise Error("the model is closed")
-            for name, size in given.items():
-                self._sizes[self._names.index(name)] = size
-            for buffer, array in zip(self._inputs, arrays, strict=True):
-                buffer[: array.size].reshape(array.shape)[...] = array
-            if status := self._instance.status("run"):
-                raise Error(MESSAGES[Status(status)])
-            sizes = dict(zip(self._names, self._sizes.tolist(), strict=True))
-            return {
-                port.name: _copy_out(port, buffer, sizes)
-                for port, buffer in zip(self.manifest.outputs, self._outputs, strict=True)
-            }
+        runner = self._own_runner()
+        self._check_open()
+        outputs: dict[str, NDArray[Any]] = runner.call(lambda: self._run(arrays, given))
+        return outputs
 
     def close(self) -> None:
         """Ends the workers and frees the memory now, rather than when the model is collected."""
-        with self._lock:
-            self._inputs, self._outputs, self._sizes = [], [], np.empty(0, np.int32)
-            self._release()
+        self._why_closed = "the model is closed"
+        self._own_runner().finish(self._close)
+
+    def _check_open(self) -> None:
+        if self._why_closed:
+            raise Error(self._why_closed)
+
+    def _run(self, arrays: list[NDArray[Any]], given: dict[str, int]) -> dict[str, NDArray[Any]]:
+        self._check_open()
+        for name, size in given.items():
+            self._sizes[self._names.index(name)] = size
+        for buffer, array in zip(self._inputs, arrays, strict=True):
+            buffer[: array.size].reshape(array.shape)[...] = array
+        if status := self._instance.status("run"):
+            raise Error(MESSAGES[Status(status)])
+        sizes = dict(zip(self._names, self._sizes.tolist(), strict=True))
+        return {
+            port.name: _copy_out(port, buffer, sizes)
+            for port, buffer in zip(self.manifest.outputs, self._outputs, strict=True)
+        }
+
+    def _close(self) -> None:
+        self._inputs, self._outputs, self._sizes = [], [], np.empty(0, np.int32)
+        self._release()
+
+    def _own_runner(self) -> Runner:
+        """A forked process has a copy of the model's memory, but none of its threads."""
+        if self._process != os.getpid():
+            if self._runner.turn.locked():  # The copy is of the middle of a run.
+                self._why_closed = "the model was running when this process forked: load it again"
+                self._close()
+            elif self._release.alive:
+                self._instance.drop_workers()
+            self.threads = 1
+            self._process, self._runner = os.getpid(), Runner(self._instance.interrupt)
+        return self._runner
 
     def __enter__(self) -> Self:
         return self

@@ -40,5 +40,12 @@ class NativeInstance:
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
         return bytes_at(self._call(function, ctypes.c_void_p, *arguments), size)
 
+    def interrupt(self) -> None:
+        if hasattr(self._library, f"{self._prefix}_interrupt"):  # Version 0.1 has none.
+            self.view("interrupt", (), 4).view(np.int32)[0] = abi.INTERRUPTED
+
+    def drop_workers(self) -> None:
+        """It has none."""
+
     def close(self) -> None:
         _ctypes.dlclose(self._library._handle)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import threading
 from typing import Any
 
@@ -16,12 +17,20 @@ from onnc_wasm.host.instance import bytes_at
 
 FAILURES = (wasmtime.WasmtimeError, wasmtime.Trap)
 
+_IMPORTING_PROCESS = os.getpid()
+
+
+def engine() -> wasmtime.Engine:
+    # wasmtime compiles on one pool of threads, which a forked process would wait for in vain.
+    return _engine(parallel=os.getpid() == _IMPORTING_PROCESS)
+
 
 @functools.cache
-def engine() -> wasmtime.Engine:
+def _engine(*, parallel: bool) -> wasmtime.Engine:
     config = wasmtime.Config()
     config.wasm_threads = True
     config.shared_memory = True
+    config.parallel_compilation = parallel
     return wasmtime.Engine(config)
 
 
@@ -62,6 +71,16 @@ class _Thread:
     def call(self, function: str, *arguments: int) -> Any:
         return self.exports[f"onnc_{function}"](self.store, *arguments)
 
+    def status(self, function: str) -> int:
+        """As `call`, without the checks of types that take as long as a tiny model's run."""
+        entry = ctypes.byref(self.exports[f"onnc_{function}"]._func)
+        result, trap = _ffi.wasmtime_val_t(), ctypes.POINTER(_ffi.wasm_trap_t)()
+        if error := _ffi.wasmtime_func_call(self.store._context(), entry, None, 0, result, 1, trap):
+            raise wasmtime.WasmtimeError._from_ptr(error)
+        if trap:
+            raise wasmtime.Trap._from_ptr(trap)
+        return int(result.of.i32)
+
     def work(self, index: int) -> None:
         try:
             self.call("work", index)
@@ -89,6 +108,8 @@ class WasmInstance:
                 memory, store = self._main.exports["memory"], self._main.store
                 start, self._size = memory.data_ptr(store), memory.data_len(store)
             self._start = ctypes.addressof(start.contents)
+            exported = "onnc_interrupt" in self._main.exports
+            self._fault = self._address("interrupt") if exported else abi.fault_address(binary)
             if self.threads > 1:
                 self._start_workers()
         except FAILURES as error:
@@ -109,18 +130,31 @@ class WasmInstance:
 
     def status(self, function: str) -> int:
         try:
-            return int(self._main.call(function))
+            return self._main.status(function)
         except FAILURES as error:
             raise Error(f"{self._origin}: the module trapped: {cause(error)}") from error
 
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
-        address = self._main.call(function, *arguments) & 0xFFFFFFFF
+        return self._bytes(self._address(function, *arguments), size)
+
+    def _address(self, function: str, *arguments: int) -> int:
+        return int(self._main.call(function, *arguments)) & 0xFFFFFFFF
+
+    def _bytes(self, address: int, size: int) -> NDArray[np.uint8]:
         if address + size > self._size:
             raise Error(f"{self._origin}: its description does not match its memory")
         return bytes_at(self._start + address, size)
 
-    def close(self) -> None:
+    def interrupt(self) -> None:
+        if self._fault is not None:
+            self._bytes(self._fault, 4).view(np.int32)[0] = abi.INTERRUPTED
+
+    def drop_workers(self) -> None:
         if self._workers:
+            self._main.call("set_threads", 1, True)
+
+    def close(self) -> None:
+        if any(thread.is_alive() for _, thread in self._workers):  # None is, after a fork.
             self._main.call("stop")
         for worker, thread in self._workers:
             thread.join()

@@ -142,5 +142,6 @@ def _locked(root: Path) -> Iterator[tuple[int, ...]]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield (descriptor,)
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # A process forked meanwhile must not keep it.
         finally:
             os.close(descriptor)

@@ -13,6 +13,9 @@ ONNC_INTERNAL bool onnc_faulted(void) {
   return __atomic_load_n(&first_fault, __ATOMIC_RELAXED) != ONNC_OK;
 }
 
+/* A host ends a run by recording a fault itself: calls are skipped and loops left after one. */
+int32_t *ONNC_PUBLIC(interrupt)(void) { return &first_fault; }
+
 ONNC_INTERNAL onnc_status onnc_attempt(void (*work)(void)) {
   first_fault = ONNC_OK;
   if (!onnc_worker_lost()) work();

@@ -23,6 +23,7 @@ ONNC_EXPORT(void *, input)(int32_t index);
 ONNC_EXPORT(void *, output)(int32_t index);
 ONNC_EXPORT(int32_t *, sizes)(void);
 ONNC_EXPORT(int32_t, run)(void);
+ONNC_EXPORT(int32_t *, interrupt)(void);
 
 /* For a command, which is linked against a library but is no part of it. */
 const onnc_model *ONNC_PUBLIC(layout)(void);

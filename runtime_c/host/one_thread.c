@@ -2,6 +2,7 @@
 #include "host.h"
 
 ONNC_INTERNAL void onnc_run_serial(onnc_call *call) {
+  if (onnc_faulted()) return;
   call(&(onnc_task){.index = 0, .count = 1, .scratch = onnc_the_model()->scratch});
 }
 

@@ -83,11 +83,12 @@ static void wait_for_unfinished_parts(void) {
 }
 
 void onnc_run_serial(onnc_call *call) {
-  if (!lost) call(&(onnc_task){.index = 0, .count = 1, .scratch = onnc_the_model()->scratch});
+  if (lost || onnc_faulted()) return;
+  call(&(onnc_task){.index = 0, .count = 1, .scratch = onnc_the_model()->scratch});
 }
 
 void onnc_run_parallel(onnc_call *call) {
-  if (thread_count == 1 || lost) {
+  if (thread_count == 1 || lost || onnc_faulted()) {
     onnc_run_serial(call);
     return;
   }

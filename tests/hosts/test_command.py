@@ -182,6 +182,18 @@ def test_run_command_refuses_what_is_no_command(scaler, tmp_path):
         host.run_command(scaler / "scaler.wasm", tmp_path / "absent/in", None, tmp_path / "out")
 
 
+def test_folders_are_named_as_wasi_can_spell_them(tmp_path):
+    """As a drive letter and backslashes would be on Windows."""
+    command = Command(handmade.scaler(), tmp_path / "C:\\Users\\me", "wasi")
+    inputs, expected = scaler_case()
+    command.tensors = tmp_path / "in.tensor"
+    write_tensor_file(command.tensors, inputs.values())
+    assert command.run() == joined(expected)
+    command.weights.write_bytes(b"")
+    with refused(f"{command.weights}: not a weight file"):
+        command.run()
+
+
 def reference_result(path: Path) -> bytes | None:
     """The scaler's result for a .tensor file, by Python's reader and numpy. None is a refusal."""
     with contextlib.suppress(Error, ValueError):

@@ -1,23 +1,19 @@
 """Builds into DIR/bin, and runs what lies there."""
 
 import shlex
-import shutil
-import subprocess
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import raw_bytes
 from onnc_wasm.formats.pixels import Preprocessing
-from onnc_wasm.host.command import run_command
+from onnc_wasm.host.command import ENGINES, run_command, run_executable
 from onnc_wasm.reader import Bindings
 from onnc_wasm.support.atomic import check_default_output, check_output, write_file
 from onnc_wasm.tools.build import build
 from onnc_wasm.tools.run.files import files_read, run_files
 
 TARGET_OF_MODE = {"native": "native", "ssvm": "wasi", "wasm": "wasm"}
-ENGINES = ("wasmtime", "wasmedge")
 
 _MARK = "Written by onnc-wasm"
 _TOOL = """\
@@ -51,11 +47,9 @@ def run_mode(
         outputs = run_files(program, [str(tensors)], Preprocessing(), Bindings())
         write_file(result, b"".join(map(raw_bytes, outputs.values())))
     elif mode == "native":
-        _execute([program.resolve()], tensors, weights, result)
-    elif engine == "wasmedge":
-        _execute(_wasmedge(program, [tensors, weights, result]), tensors, weights, result)
+        run_executable(program, tensors, weights, result)
     else:
-        run_command(program, tensors, weights, result)
+        run_command(program, tensors, weights, result, engine=engine)
 
 
 def _built_files(mode: str, folder: Path, name: str) -> tuple[Path, Path]:
@@ -71,23 +65,3 @@ def _built_files(mode: str, folder: Path, name: str) -> tuple[Path, Path]:
     if not program.is_file():
         raise Error(f"{program}: no such file; was {folder} built in the {mode} mode?")
     return program, weights
-
-
-def _wasmedge(program: Path, files: Sequence[Path]) -> list[str | Path]:
-    executable = shutil.which("wasmedge")
-    if executable is None:
-        raise Error("wasmedge is not on the PATH")
-    command: list[str | Path] = [executable]
-    for folder in dict.fromkeys(file.resolve().parent for file in files):
-        if ":" in str(folder):
-            raise Error(f"{folder}: wasmedge cannot be given a folder with a colon in its name")
-        command += ["--dir", f"{folder}:{folder}"]
-    return [*command, program.resolve()]
-
-
-def _execute(command: Sequence[str | Path], tensors: Path, weights: Path, result: Path) -> None:
-    files: list[str | Path] = [tensors.resolve(), weights.resolve(), "-o", result.resolve()]
-    done = subprocess.run([*command, *files], capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        said = (done.stderr or done.stdout).strip().removeprefix("error: ")
-        raise Error(said or f"{command[0]}: ended with the status {done.returncode}")
