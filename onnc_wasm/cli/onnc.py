@@ -120,10 +120,10 @@ def _numpy2text(options: argparse.Namespace) -> int:
 
 
 def _detection(options: argparse.Namespace) -> int:
-    built = files_read(options.build) if options.build else ()
-    check_output(options.file, [options.result, options.image, options.labels], built)
     image = read_image(options.image)
     detections = decode_result(options.result, image, settings(options), options.build)
+    built = files_read(options.build) if options.build else ()
+    check_output(options.file, [options.result, options.image, options.labels], built)
     write_image(options.file, draw(image, detections))
     print_detections(detections)
     return 0
