@@ -50,7 +50,8 @@ def _build(options: argparse.Namespace) -> int:
 
 
 def _output_errors(options: argparse.Namespace) -> list[str]:
-    from onnc_wasm.quantize.storage import output_notes  # Other builds may never need numpy.
+    # Other builds may never need numpy.
+    from onnc_wasm.tools.quantize.storage import output_notes
 
     same = flags.bindings(options) | flags.tuning(options)
     return output_notes(options.model, options.weights, **same)
