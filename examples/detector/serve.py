@@ -6,41 +6,76 @@ import functools
 import http.server
 import json
 import os
-import shutil
 import sys
 import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import onnc_wasm
 from onnc_wasm.cli.detect import add_detector_flags, settings
 from onnc_wasm.detect import Detector, default_model
-from onnc_wasm.formats.images import read_image, write_image
+from onnc_wasm.formats.images import read_image
 from onnc_wasm.formats.pixels import Frame, Preprocessing
 from onnc_wasm.reader import read_proto
+from onnc_wasm.reader.files import model_files
+from onnc_wasm.support.atomic import check_output
+from onnc_wasm.support.publish import publish, published, unedited
 from onnc_wasm.tools.detect.decoder import Decoder
 
 PAGE = Path(__file__).parent / "page"
+CONFIG = "detector.json"
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
-MAX_PHOTOS = 8
+MAX_SAMPLES = 8
 
 
 def make_site(site: Path, options: argparse.Namespace) -> None:
-    """Fills `site` with static files, which any web server can serve."""
-    path = options.model or default_model()
+    """Puts static files in `site`, which any web server can serve: all of them, or none."""
+    path, photos = options.model or default_model(), choose_samples(options.photos)
+    files = {file.name: file.read_bytes() for file in PAGE.iterdir() if file.is_file()}
+    # Samples are copied as they are: compressing one again changes its scores.
+    files |= {f"samples/{photo.name}": photo.read_bytes() for photo in photos}
     model = read_proto(path)
-    with Detector(model, settings(options)) as detector:
+    with Detector(model, settings(options)) as detector, tempfile.TemporaryDirectory() as folder:
         if detector.input.dtype not in ("float32", "uint8") or detector.output.dtype != "float32":
             raise onnc_wasm.Error(f"{path}: the page needs float32 or uint8 in, and float32 out")
-        onnc_wasm.build(model, site / "model", threads=options.threads, **vars(detector.bindings))
-        title = path.resolve().parent.name if path.stem == "model" else path.stem
+        built = onnc_wasm.build(model, folder, threads=options.threads, **vars(detector.bindings))
+        files |= {f"model/{name}": (built.folder / name).read_bytes() for name in built.files}
         config = {
-            "title": title,
-            "photos": copy_photos(options.photos, site),
+            "title": path.resolve().parent.name if path.stem == "model" else path.stem,
+            "photos": [photo.name for photo in photos],
             "input": describe_input(detector.frame, detector.preprocessing),
             "output": describe_output(detector.decoder),
         }
-    (site / "detector.json").write_text(json.dumps(config, indent=2))
-    shutil.copytree(PAGE, site, dirs_exist_ok=True)
+    files[CONFIG] = json.dumps(config, indent=2).encode()
+    check_site(site, files, [*model_files(path), options.labels, *photos, *PAGE.iterdir()])
+    publish(site, files)
+
+
+def choose_samples(folder: Path | None) -> list[Path]:
+    photos = []
+    for file in sorted(folder.iterdir()) if folder else ():
+        # macOS leaves a hidden ._NAME beside each file on a foreign disk.
+        if file.suffix.lower() in PHOTO_SUFFIXES and not file.name.startswith("."):
+            try:
+                read_image(file)
+                photos.append(file)
+            except onnc_wasm.Error as error:
+                print(f"left out: {error}", file=sys.stderr)
+        if len(photos) == MAX_SAMPLES:
+            break
+    return photos
+
+
+def check_site(site: Path, names: Iterable[str], inputs: Sequence[Path | None]) -> None:
+    """Only an earlier site's files are replaced or removed, and only if nobody has changed them."""
+    earlier, ours = published(site), unedited(site)
+    if ours and site / CONFIG not in earlier:
+        raise onnc_wasm.Error(f"{site}: holds a build, which the site would replace")
+    for file in ours:
+        check_output(file, inputs)
+    for file in (site / name for name in names):
+        if os.path.lexists(file) and file not in ours:
+            raise onnc_wasm.Error(f"{file}: serve.py did not write this; move it, or change -o")
 
 
 # What the command line has worked out about the model, so that the page need not.
@@ -61,16 +96,6 @@ def describe_output(decoder: Decoder) -> dict[str, object]:
         "score": decoder.score,
         "overlap": decoder.overlap,
     }
-
-
-def copy_photos(folder: Path | None, site: Path) -> list[str]:
-    files = sorted(folder.iterdir()) if folder else []
-    photos = [file for file in files if file.suffix.lower() in PHOTO_SUFFIXES][:MAX_PHOTOS]
-    for photo in photos:
-        image = read_image(photo)
-        image.thumbnail((1280, 1280))
-        write_image(site / "photos" / photo.name, image)
-    return [photo.name for photo in photos]
 
 
 class Handler(http.server.SimpleHTTPRequestHandler):

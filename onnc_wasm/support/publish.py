@@ -48,6 +48,12 @@ def published(folder: Path) -> list[Path]:
     return [folder / name for name in (RECORD, *_read_record(folder))]
 
 
+def unedited(folder: Path) -> list[Path]:
+    """Those of the build's files that are still as they were written."""
+    record = _read_record(folder)
+    return [folder / name for name in record if _digest(folder / name) == record[name]]
+
+
 def _replace_build(root: Path, files: dict[str, bytes], lock: tuple[int, ...]) -> None:
     earlier = _read_record(root)
     if _exists(root / _YIELDING) and _digest(root / _YIELDING) != earlier.get(_YIELDING):

@@ -102,6 +102,6 @@ document.ondrop = (event) => {
   examineFirst(event.dataTransfer.files);
 };
 
-const samples = config.photos.map((name) => ({ name, url: `photos/${encodeURIComponent(name)}` }));
+const samples = config.photos.map((name) => ({ name, url: `samples/${encodeURIComponent(name)}` }));
 for (const { name, url } of samples) view.addSample(name, url, () => examineSample(url));
 if (samples.length) examineSample(samples[0].url);
