@@ -2,13 +2,13 @@
 
 import json
 import re
-import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -18,12 +18,13 @@ from onnc_wasm.formats.images import read_image
 from onnc_wasm.formats.pixels import Placement, Preprocessing, frame_of, to_array
 from onnc_wasm.tools.detect.clues import Clues
 from onnc_wasm.tools.detect.decoder import Decoder
-from tests.support import node, web
+from tests.support import detections, node, web
 from tests.support.detections import (
     BEST_IN_PHOTO,
     EXPORTS,
     LAYOUTS,
     LOOKALIKES,
+    Planted,
     overlap,
     recorded,
     scattered,
@@ -95,10 +96,7 @@ def test_the_page_feeds_the_model_what_the_command_line_does(fit, shape, border)
 @pytest.fixture(scope="module")
 def visit(tmp_path_factory):
     """What a visitor sees who drops each photo on the page, then a text file, then films one."""
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    web.package("playwright-core")
+    chromium = web.chromium()
     model = shared("models", "tinier-yolo-voc", "model.onnx")
     film = tmp_path_factory.mktemp("camera") / "film.mjpeg"
     read_image(shared("photos", "jockey.jpg")).save(film, "JPEG", quality=95)
@@ -133,3 +131,53 @@ def test_the_page_reports_its_time_its_download_and_a_bad_file(visit):
     assert float(visit["download"].removesuffix(" MB")) == pytest.approx(25.5, rel=0.1)
     assert "cannot read" in visit["problem"]
     assert (visit["workers"], visit["errors"]) == (1, [])
+
+
+@pytest.fixture(scope="module")
+def mishaps(tmp_path_factory):
+    """Of a site whose model finds things with long names at the right edge and in a corner."""
+    chromium, folder = web.chromium(), tmp_path_factory.mktemp("mishaps")
+    places = [(0.97, 0.3), (0.97, 0.97), (0.03, 0.03)]
+    objects = [Planted(index, 1, x, y, 0.05, 0.05) for index, (x, y) in enumerate(places)]
+    onnx.save(detections.red_meter(objects, classes=3), folder / "model.onnx")
+    (folder / "labels").write_text("\n".join(["traffic light", "fire hydrant", "long" * 30]))
+    Image.new("RGB", (400, 300), (204, 0, 102)).save(folder / "red #1.png")
+    flags = ["--model", "model.onnx", "--labels", "labels", "--photos", ".", "-o", "site"]
+    subprocess.run([sys.executable, EXAMPLE / "serve.py", *flags], cwd=folder, check=True)
+    with web.serve(folder / "site") as site:
+        visitor = [node.NODE, Path(__file__).with_name("mishaps.mjs"), chromium, site.url]
+        on_disk = (folder / "site" / "index.html").as_uri()
+        return json.loads(subprocess.check_output([*visitor, on_disk, folder], timeout=600))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("screen", ["phone", "desktop"])
+@pytest.mark.parametrize(
+    ("mishap", "status", "cause"),
+    [
+        ("from disk", "did not start", "from disk"),
+        ("no config", "did not start", "detector.json did not load (404)"),
+        ("a page for a config", "did not start", "needs the detector.json"),
+        ("an empty config", "did not start", "needs the detector.json"),
+        ("no script", "did not start", "main.js"),
+        ("no worker", "did not load", "worker"),
+        ("no weights", "did not load", "model.weight"),
+        ("no sample", "Ready", "samples/red #1.png did not load (404)"),
+        ("no picture while loading", "Ready", "cannot read that file"),
+        ("no camera while loading", "Ready", "camera cannot be used"),
+        ("no picture when scrolled down", "", "cannot read that file"),
+    ],
+)
+def test_a_mishap_is_named_in_view_and_ends_the_waiting(mishaps, screen, mishap, status, cause):
+    seen = mishaps[screen][mishap]
+    assert status in seen["status"] and "…" not in seen["status"]
+    assert cause in seen["problem"]
+    assert seen["inView"] and not seen["scrollsSideways"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("screen", ["phone", "desktop"])
+@pytest.mark.parametrize("mishap", ["none", "narrowed window"])
+def test_no_caption_is_cut(mishaps, screen, mishap):
+    seen = mishaps[screen][mishap]
+    assert (seen["captions"], seen["problem"], seen["scrollsSideways"]) == ([True] * 3, "", False)

@@ -1,7 +1,7 @@
 """Detector outputs built to hold known boxes, and the objects in the shared photos."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -43,6 +43,9 @@ class Planted:
     def corners(self, width, height):
         x, y, w, h = self.x * width, self.y * height, self.w * width, self.h * height
         return x - w / 2, y - h / 2, x + w / 2, y + h / 2
+
+
+MIDDLE = Planted(1, 1, 0.5, 0.5, 0.5, 0.25)
 
 
 def overlap(a, b):
@@ -187,18 +190,18 @@ LOOKALIKES = {
 }
 
 
-def red_meter():
-    """A v8 model that finds one box, and scores it with the mean of the input's first channel."""
+def red_meter(objects=(MIDDLE,), classes=2):
+    """A v8 model that finds fixed boxes, and scores them with the mean of its first channel."""
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 13], metadata_props: ["names": "{0: 'nil', 1: 'red'}"]>
-        g (float[batch, 3, 96, 128] images) => (float[batch, 6, 252] output)
+        g (float[batch, 3, 96, 128] images) => (float[batch, ?, 252] output)
         <float[1, 3, 1, 1] first = {1, 0, 0}> {
             red = Conv(images, first)
             mean = ReduceMean<axes = [2, 3], keepdims = 0>(red)
             scores = Mul(mean, slot)
             output = Add(scores, box)
         }""")
-    box, scored = (v8([Planted(1, score, 0.5, 0.5, 0.5, 0.25)], classes=2) for score in (0, 1))
+    box, scored = (v8([replace(it, score=s) for it in objects], classes=classes) for s in (0, 1))
     for name, array in {"box": box, "slot": scored - box}.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
     return model

@@ -56,11 +56,15 @@ def package(name: str) -> Path:
     return PACKAGES / name
 
 
+def chromium() -> str:
+    """Skips the calling test where there is no browser, or nothing to drive it."""
+    package("playwright-core")
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    return path or pytest.skip("chromium is not on PATH")
+
+
 def in_chromium(url: str, script: str, **values: Any) -> Any:
     """The result of an async function's body on a page, with each of `values` as a variable."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
     return node.evaluate(
         """
         const { chromium } = await import(driver);
@@ -77,7 +81,7 @@ def in_chromium(url: str, script: str, **values: Any) -> Any:
         }
         """,
         driver=(package("playwright-core") / "index.mjs").as_uri(),
-        executablePath=chromium,
+        executablePath=chromium(),
         url=url,
         script=script,
         values=values,

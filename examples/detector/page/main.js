@@ -2,8 +2,10 @@
 import { startDetector } from "./detector.js";
 import * as view from "./view.js";
 
+const CONFIG = "detector.json";
+
 const { element } = view;
-const config = await (await fetch("detector.json")).json();
+const config = await loadConfig();
 const detector = startDetector(config, view.showProgress);
 
 let stream; // The camera's, while it is on.
@@ -12,11 +14,35 @@ let turn = 0; // Counts the user's choices, so that the answer to an older one i
 view.setUp(config);
 detector.then(view.showReady, view.showFailure);
 
+async function download(url) {
+  const response = await fetch(url).catch(() => ({ status: "no answer" }));
+  if (!response.ok) throw new Error(`${decodeURIComponent(url)} did not load (${response.status}).`);
+  return response.blob();
+}
+
+async function loadConfig() {
+  try {
+    const { title, photos, input, output } = JSON.parse(await (await download(CONFIG)).text());
+    if (!photos || !input || !output) throw new Error("It is incomplete.");
+    return { title, photos, input, output };
+  } catch (error) {
+    throw new Error(`This page needs the ${CONFIG} that serve.py writes. ${error.message}`);
+  }
+}
+
+// Gives the pixels as they are stored, which is how the command line reads them too.
+function decodePhoto(file) {
+  return createImageBitmap(file, { colorSpaceConversion: "none" }).catch(() => {
+    throw new Error("This browser cannot read that file as a picture.");
+  });
+}
+
 function beginTurn() {
   stream?.getTracks().forEach((track) => track.stop());
   stream = undefined;
   view.showCamera(false);
   view.showProblem("");
+  view.showBusy(false);
   return ++turn;
 }
 
@@ -24,15 +50,16 @@ async function examinePhoto(file) {
   const mine = beginTurn();
   let photo;
   try {
-    // Pixels as they are stored, which is how the command line reads them too.
-    photo = await createImageBitmap(await file, { colorSpaceConversion: "none" });
+    photo = await decodePhoto(await file);
     if (mine !== turn) return;
     view.showPicture(photo);
-    view.showWaiting();
+    view.showBusy(true);
     const result = await (await detector).detect(photo);
     if (mine === turn) view.showResult(result);
   } catch (error) {
-    view.showProblem(photo ? error.message : "This browser cannot read that file as a picture.");
+    if (mine !== turn) return;
+    view.showBusy(false);
+    view.showProblem(error.message);
   } finally {
     photo?.close();
   }
@@ -48,6 +75,7 @@ async function watchCamera() {
     if (mine !== turn) return granted.getTracks().forEach((track) => track.stop());
     stream = granted;
     view.showCamera(true);
+    view.showBusy(true);
     const video = Object.assign(document.createElement("video"), {
       muted: true,
       playsInline: true,
@@ -80,9 +108,7 @@ function examineFirst(files) {
   if (files.length) examinePhoto(files[0]);
 }
 
-function examineSample(url) {
-  examinePhoto(fetch(url).then((response) => response.blob()));
-}
+const examineSample = (url) => examinePhoto(download(url));
 
 element("choose").onclick = () => element("file").click();
 element("camera").onclick = () => (stream ? beginTurn() : watchCamera());

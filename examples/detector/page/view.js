@@ -3,8 +3,11 @@
 export const element = (id) => document.getElementById(id);
 
 const LONGEST_SIDE = 1600; // Of the canvas: a phone's photo has far more pixels than its screen.
+const STAGE_BORDER = 1;
 const hues = new Map(); // By label, in order of first sight.
 let objects; // Of the picture on show, once they are known.
+let model = "loading"; // Then "ready" or "failed".
+let isBusy = false;
 
 export function setUp({ title, input, output }) {
   const classes = output.labels.length; // An end-to-end head may not tell.
@@ -12,12 +15,14 @@ export function setUp({ title, input, output }) {
   element("model").title = `${input.width} × ${input.height} pixels: ${output.labels.join(", ")}`;
   element("threshold").value = output.score;
   element("threshold").oninput = showObjects;
+  new ResizeObserver(showObjects).observe(element("picture")); // Captions are placed in pixels.
   showObjects();
 }
 
 export function addSample(name, url, onclick) {
   const button = make("button", { onclick, title: name });
-  button.append(make("img", { src: url, alt: `Examine ${name}` }));
+  button.ariaLabel = `Examine ${name}`;
+  button.append(make("img", { src: url, alt: "", onerror: () => button.replaceChildren("?") }));
   element("samples").append(button);
 }
 
@@ -30,16 +35,19 @@ export function showReady({ threads, variant, bytes: { code, weights } }) {
   element("download").textContent = sizeText(code + weights);
   element("parts").textContent = `${sizeText(code)} of code\n${sizeText(weights)} of weights`;
   element("engine").textContent = `${variant}\n${threads} ${threads > 1 ? "threads" : "thread"}`;
-  setState("ready", element("picture").hidden ? "Ready for a picture." : "Looking…");
+  model = "ready";
+  showStatus();
 }
 
 export function showFailure(error) {
-  setState("failed", "The model did not load.");
+  model = "failed";
+  showStatus();
   showProblem(error.message);
 }
 
 export function showProblem(text) {
   Object.assign(element("problem"), { textContent: text, hidden: !text });
+  if (text) element("problem").scrollIntoView({ block: "nearest" });
 }
 
 export function showCamera(isOn) {
@@ -60,39 +68,56 @@ export function showPicture(source) {
   element("invitation").hidden = true;
 }
 
-export function showWaiting() {
+export function showBusy(busy) {
+  isBusy = busy;
+  if (!busy) return showStatus();
   objects = undefined;
   showObjects();
-  if (["ready", "done"].includes(document.body.dataset.state)) setState("ready", "Looking…");
 }
 
 export function showResult(result) {
-  objects = result.objects;
+  [objects, isBusy] = [result.objects, false];
   element("time").textContent = `${result.milliseconds.toFixed(0)} ms`;
   showObjects();
 }
 
 function showObjects() {
-  const least = element("threshold").valueAsNumber;
-  const shown = objects?.filter(({ score }) => score >= least) ?? [];
+  const minimum = element("threshold").valueAsNumber;
+  const shown = objects?.filter(({ score }) => score >= minimum) ?? [];
   const boxes = shown.map(boxOf);
-  element("least").value = percent(least);
+  element("minimum").value = percent(minimum);
   element("boxes").replaceChildren(...boxes.toReversed()); // The best lies on top.
   element("objects").replaceChildren(...shown.map((object, index) => rowOf(object, boxes[index])));
-  separate(boxes.map((box) => box.firstChild));
-  if (objects) setState("done", shown.length ? "" : "Nothing found. Try a lower score.");
+  arrange(boxes.map((box) => box.firstChild));
+  showStatus();
 }
 
-// Moves each caption down its box until it is clear of the better ones.
-function separate(captions) {
+function showStatus() {
+  document.body.dataset.state = model === "ready" && objects ? "done" : model;
+  element("status").textContent = statusText();
+}
+
+function statusText() {
+  if (model === "loading") return "Loading the model…";
+  if (model === "failed") return "The model did not load.";
+  if (isBusy) return "Looking…";
+  if (!objects) return "Ready for a picture.";
+  return element("objects").hasChildNodes() ? "" : "Nothing found. Try a lower score.";
+}
+
+// Moves each caption down its box until it is clear of the better ones, but keeps it on the stage.
+function arrange(captions) {
+  const stage = element("stage").getBoundingClientRect();
   const places = captions.map((caption) => caption.getBoundingClientRect());
   places.forEach((place, index) => {
-    const start = place.y;
+    const { x, y } = place;
+    place.x = Math.min(x, stage.right - STAGE_BORDER - place.width);
     for (const other of places.slice(0, index).sort((a, b) => a.y - b.y)) {
       const beside = place.left >= other.right || place.right <= other.left;
       if (!beside && Math.abs(place.y - other.y) < place.height) place.y = other.bottom;
     }
-    captions[index].style.marginTop = `${place.y - start}px`;
+    place.y = Math.min(place.y, stage.bottom - STAGE_BORDER - place.height);
+    captions[index].style.translate = `${place.x - x}px ${place.y - y}px`;
   });
 }
 
@@ -119,11 +144,6 @@ function colourOf(label) {
   // Steps of the golden angle never land near an earlier hue.
   if (!hues.has(label)) hues.set(label, 150 + 137.5 * hues.size);
   return `hsl(${hues.get(label)} 85% 66%)`;
-}
-
-function setState(state, status) {
-  document.body.dataset.state = state;
-  element("status").textContent = status;
 }
 
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
