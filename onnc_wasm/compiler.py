@@ -13,7 +13,7 @@ from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Program
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.options import Options
-from onnc_wasm.lower.translate import translate
+from onnc_wasm.lower.translate import Observer, translate
 from onnc_wasm.lower.weights import storage
 from onnc_wasm.lower.weights.narrowing import narrow_weights
 from onnc_wasm.plan import plan_memory
@@ -39,9 +39,9 @@ def compile_model(
     return Product(files, source.manifest, memory_bytes, notes, graph.data_files)
 
 
-def program_of(model: OnnxModel, options: Options) -> Program:
+def program_of(model: OnnxModel, options: Options, observer: Observer | None = None) -> Program:
     """The stages between reading and writing C."""
-    graph = translate(model, options)
+    graph = translate(model, options, observer)
     rewrite.prune(graph)
     if options.optimize:
         rewrite.optimize(graph)

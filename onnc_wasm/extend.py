@@ -1,8 +1,9 @@
 """Adds operators from outside the package. docs/extending.md is the guide."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -11,14 +12,15 @@ from onnc_wasm.codegen.expressions import c_type
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.call import Argument, KernelCall, Routine
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower.algebra import tensor, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import tensor
 from onnc_wasm.lower.algebra.arrange import concat, contiguous, reshape
 from onnc_wasm.lower.algebra.indexing import take
 from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.reductions import mean, reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, check_storable, where
-from onnc_wasm.lower.algebra.trace import require_equal
-from onnc_wasm.lower.nodes.registry import operator
+from onnc_wasm.lower.nodes import registry
+from onnc_wasm.lower.trace import require_equal
 
 __all__ = [
     "CFunction",
@@ -35,6 +37,14 @@ __all__ = [
     "take",
     "where",
 ]
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Tensor | Sequence[Tensor]])
+
+
+def operator(name: str, *, since: int = 1, domain: str = "") -> Callable[[_Function], _Function]:
+    """Registers a lowering, for the opsets from `since` until one that has its own."""
+    return registry.operator(name, since=since, domain=domain, table=registry.plugins)
 
 
 def constant(values: ArrayLike, dtype: DTypeLike) -> Tensor:
@@ -68,7 +78,8 @@ class CFunction:
         }
         types = [_pointer(result) for result in results] + [_parameter(x) for x in arguments]
         routine = self._routine(dict(zip([*written, *read], types, strict=True)))
-        trace.emit(KernelCall(routine, written, read, self.name))
+        operands = (x for x in arguments if not isinstance(x, float))
+        trace.builder_of(*results, *operands).emit(KernelCall(routine, written, read, self.name))
         return results
 
     def _routine(self, fields: dict[str, str]) -> Routine:

@@ -29,7 +29,7 @@ LONGEST_SEQUENCE = 65_536
 # The constants computed at compile time may take this much, plus a multiple of the model's own.
 FOLDED_BYTES = 1 << 29
 FOLDED_PER_STORED_BYTE = 16
-# The default for the most turns of a loop that needs memory for each.
+# The default for the most iterations of a loop that needs memory for each.
 LOOP_LIMIT = 1024
 
 

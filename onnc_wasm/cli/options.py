@@ -38,7 +38,7 @@ def add_binding_flags(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=LOOP_LIMIT,
         metavar="N",
-        help="room for the results of a loop whose length is not known (default %(default)s turns)",
+        help="room for this many iterations of a loop of unknown length (default %(default)s)",
     )
     parser.add_argument(
         "--plugin",

@@ -1,6 +1,7 @@
 """What goes to standard error: warnings, and a passing line that shows what long work is doing."""
 
 import contextlib
+import logging
 import sys
 import threading
 import time
@@ -26,21 +27,27 @@ def status_line() -> Iterator[None]:
     # A thread keeps the clock going while the work is inside numpy or clang.
     clock = threading.Thread(target=line.tick, daemon=True)
     clock.start()
+    progress.logger.setLevel(logging.DEBUG)
+    progress.logger.addHandler(line)
     try:
-        with progress.reported_to(line.show):
-            yield
+        yield
     finally:
+        progress.logger.removeHandler(line)
         line.finished.set()
         clock.join()
         line.erase()
 
 
-class _Line:
+class _Line(logging.Handler):
     def __init__(self) -> None:
+        super().__init__()
         self.finished = threading.Event()
         self._start = time.monotonic()
         self._activity = "starting"
         self._width = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.show(record.getMessage())
 
     def show(self, activity: str) -> None:
         self._activity = activity

@@ -279,8 +279,8 @@ class If(Primitive):
 class Loop(Primitive):
     """Runs `body` with `index` from 0 to below `count`, while `condition` holds.
 
-    State passes from turn to turn in mutable buffers, which are first written before the loop.
-    Afterwards `index` holds the number of turns taken.
+    State passes between iterations in mutable buffers, which are first written before the loop.
+    Afterwards `index` holds the number of iterations taken.
     """
 
     index: Symbol

@@ -10,8 +10,8 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,7 @@ class Symbol:
     low: int
     high: int
     given: bool = True
+    builder: Any = field(default=None, repr=False)  # Of its program, as for a buffer.
 
     @property
     def size(self) -> Varying:

@@ -7,8 +7,8 @@ channels-last data passes through operators that speak of channels first.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -37,6 +37,9 @@ class Buffer:
     mutable: bool = False
     # Set on a product's weights: they are `[run, depth, lane]`, with a channel in each run's lane.
     channels: tuple[int, int] | None = None
+    # Set on 16-bit floats: a buffer of float32 with each value at the same place.
+    widened: Buffer | None = None
+    builder: Any = field(default=None, repr=False)  # The `lower.trace.Builder` of its program.
 
     @property
     def capacity(self) -> int:

@@ -13,7 +13,7 @@ WEIGHT_TYPES = ("fp16", "int8")
 class Options:
     optimize: bool = True
     winograd: bool = True
-    loop_limit: int = LOOP_LIMIT  # The most turns of a loop that needs memory for each.
+    loop_limit: int = LOOP_LIMIT  # The most iterations of a loop that needs memory for each.
     weights: str | None = None  # The type to which float32 weights are rounded for the download.
 
     def __post_init__(self) -> None:

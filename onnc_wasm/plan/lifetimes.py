@@ -54,7 +54,7 @@ class Timeline:
         return touched
 
     def _stretch_over_loops(self) -> None:
-        """What a loop shares with the steps around it must last through all its turns."""
+        """What a loop shares with the steps around it must last through all its iterations."""
         for loop, buffers in self._loops:
             for buffer in buffers:
                 life = self.lifetimes[buffer]

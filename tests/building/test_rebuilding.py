@@ -12,7 +12,8 @@ import onnx
 import pytest
 
 import onnc_wasm
-from onnc_wasm import compiler
+from onnc_wasm import compiler, extend
+from onnc_wasm.lower.nodes import registry
 from onnc_wasm.support import cache
 from onnc_wasm.targets.toolchain import sources, tools
 from onnc_wasm.tools.build import memo
@@ -33,7 +34,7 @@ def in_new_process(*arguments, **environment):
 @pytest.fixture
 def model(tmp_path, monkeypatch):
     """y = x * scale, with the scale as external data."""
-    monkeypatch.delitem(sys.modules, "onnc_wasm.extend", raising=False)
+    monkeypatch.setattr(registry, "plugins", {})
     monkeypatch.setattr(memo, "_IMPORTED_NS", time.time_ns())
     g = Graph()
     proto = g.model(g.Mul(g.input(4, declared=["n"]), np.full(1, 2, np.float32)))
@@ -113,7 +114,7 @@ def test_another_c_compiler_is_seen(monkeypatch, is_cached):
 
 
 def test_a_users_own_operators_keep_builds_out_of_the_cache(monkeypatch, is_cached):
-    monkeypatch.setitem(sys.modules, "onnc_wasm.extend", None)
+    extend.operator("Twice", domain="test")(lambda x: x + x)
     assert [is_cached(), is_cached()] == [False, False]
 
 

@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from onnc_wasm import compiler
+from onnc_wasm import compiler, extend
+from onnc_wasm.lower.nodes import registry
 from tests.support.graphs import Graph, assert_close
 from tests.support.refusals import refused
 
@@ -35,7 +36,7 @@ def test_all_of_the_state_changes_at_once(optimize):
     g.check_each(outputs, counts(trips, 1, 2, 7), optimize=optimize)
 
 
-def test_no_turns_leave_the_state_and_stack_nothing():
+def test_no_iterations_leave_the_state_and_stack_nothing():
     g = Graph()
     x, trips, starts = g.input(3), g.input(value=0), g.input(value=True)
     outputs = loop(g, trips, starts, [x], lambda _, c, s: [c, g.Neg(s), s], outputs=2)
@@ -76,7 +77,7 @@ def test_a_while_loop_has_a_limit_only_if_it_stacks():
     trail = collatz(g, start, True)
     g.check_each(trail, counts(start, 27, 2, 6), loop_limit=111)
     (note,) = compiler.plan(g.model(*trail), loop_limit=110).graph.notes
-    assert "110 turns" in note and "--loop-limit" in note
+    assert "110 iterations" in note and "--loop-limit" in note
     with refused("a loop ran past its limit"):
         g.run(*trail, loop_limit=110)
 
@@ -182,3 +183,57 @@ def test_scan_at_opset_8_has_batches_and_lengths():
             trail[sample, turn] = last[sample]
             last[sample] += row
     assert_close(g.run(*outputs), [last, trail])
+
+
+def nest(g, depth, trips, state, innermost):
+    def body(_, going, inner):
+        return [going, nest(g, depth - 1, trips, inner, innermost)]
+
+    return loop(g, trips, TRUE, [state], body) if depth else innermost(state)
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_body_is_lowered_no_more_often_for_being_nested_deeply(monkeypatch, grows):
+    lowered = []
+
+    def counted(x):
+        lowered.append(x)
+        return extend.concat([x, x.narrow(0, 0, 1)], 0) if grows else x + 1
+
+    monkeypatch.setattr(registry, "plugins", {})
+    extend.operator("Neg")(counted)
+
+    def times(depth):
+        g, lowered[:] = Graph(), []
+        g.plan(nest(g, depth, g.input(value=2), g.input(1), g.Neg), loop_limit=2)
+        return len(lowered)
+
+    assert times(20) == times(1) <= 3
+
+
+def test_state_grows_steadily_through_nested_loops():
+    g = Graph()
+    trips, row = g.input(value=3), g.input(1, 2)
+    y = nest(g, 3, trips, g.input(2, 2), lambda state: g.Concat(g.Neg(state), row, axis=0))
+    g.check_each([y], counts(trips, 0, 1, 2, 9), loop_limit=9)
+
+
+def test_what_follows_an_inner_loop_sees_all_that_it_can_grow_to():
+    g = Graph()
+
+    def outer(_, going, total):
+        row = nest(g, 1, np.array(4), g.Slice(total, [0], [1]), lambda s: g.Concat(s, s0, axis=0))
+        return [going, g.Add(total, g.Reshape(row, [5]))]
+
+    s0 = g.input(1)
+    g.check(loop(g, np.array(3), TRUE, [g.input(5)], outer))
+
+
+def test_a_variable_that_starts_from_a_constant_starts_anew_in_each_iteration():
+    g = Graph()
+    weights = g.normal(1, 1, 3)
+
+    def body(_, going, x):
+        return [going, g.Slice(g.ConvTranspose(x, weights), [1], [5], [2])]
+
+    g.check(loop(g, np.array(3), TRUE, [g.input(1, 1, 4)], body))

@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import onnc_wasm
+from onnc_wasm.lower.nodes import registry
 from tests.support.graphs import Graph, assert_close
 from tests.support.refusals import refused
 from tests.support.shared import CHECKOUT
@@ -22,10 +23,10 @@ def python(*arguments):
 
 
 @pytest.fixture
-def extend():
-    """Builds are not cached while it is imported, so it must not stay for other tests."""
-    yield importlib.import_module("onnc_wasm.extend")
-    del sys.modules["onnc_wasm.extend"], onnc_wasm.extend
+def extend(monkeypatch):
+    """Builds are not cached once an operator is added, so none may stay for other tests."""
+    monkeypatch.setattr(registry, "plugins", {})
+    return importlib.import_module("onnc_wasm.extend")
 
 
 @pytest.fixture(scope="module")
@@ -102,3 +103,23 @@ def test_a_c_function_that_uses_libm_and_one_that_does_not_compile(extend):
     assert_close(g.run(g.Angle(x, domain="test")), [np.arctan2(1, -2)], 1e-15)
     with refused("undeclared identifier 'z'"):
         g.run(g.Broken(x, domain="test"))
+
+
+def test_work_that_starts_from_no_input_joins_the_program(extend):
+    source = "static void iota(float *y, int32_t n) { while (n--) y[n] = n; }"
+
+    @extend.operator("Table", domain="test")
+    def table(x):
+        (counted,) = extend.CFunction("iota", source)(300, outputs=[("float32", [300])])
+        steps = extend.constant(np.arange(300), "float32")
+        extend.require_equal(x.shape[0], 2, "two are needed")
+        return extend.reduce("add", steps.unsqueeze([1]) * steps + counted, [0]) + x.pick(0, 0)
+
+    g = Graph()
+    x = g.input(2, declared=["n"])
+    y, steps = g.node("Table", x, domain="test"), np.arange(300.0)
+    with g.compile(y, dims={"n": (1, 3)}) as model:
+        expected = (steps[:, None] * steps + steps).sum(0, keepdims=True) + g.feeds[x][0]
+        np.testing.assert_allclose(model.run(g.feeds)[y], expected, 1e-5)
+        with pytest.raises(onnc_wasm.Error, match="sizes"):
+            model.run({x: g.normal(3)})

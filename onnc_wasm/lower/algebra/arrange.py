@@ -11,7 +11,8 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.ir.view import Misfit, leading_order, magnitude
-from onnc_wasm.lower.algebra import fold, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import fold
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
 
 

@@ -6,7 +6,7 @@ give one size several names, and allowing for a 1 there would cost such models a
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 
 
 def common_extent(a: Size, b: Size, complaint: str) -> Size:

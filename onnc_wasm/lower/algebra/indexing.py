@@ -9,7 +9,8 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INTEGERS
 from onnc_wasm.ir.primitives import Combine, Gather, Scatter
 from onnc_wasm.ir.sizes import Shape
-from onnc_wasm.lower.algebra import fold, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import fold
 from onnc_wasm.lower.algebra.tensor import (
     Tensor,
     broadcast_shape,

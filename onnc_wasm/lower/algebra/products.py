@@ -7,7 +7,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32
 from onnc_wasm.ir.primitives import MatMul
 from onnc_wasm.ir.view import merge_axes
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import copy, reshape
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, broadcast_shape, stretch

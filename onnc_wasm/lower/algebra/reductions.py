@@ -7,7 +7,8 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import dtypes, scalar, sizes
 from onnc_wasm.ir.primitives import Combine, Reduce, identity
-from onnc_wasm.lower.algebra import fold, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import fold
 from onnc_wasm.lower.algebra.arrange import copy
 from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant, where
 

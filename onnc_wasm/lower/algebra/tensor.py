@@ -17,7 +17,8 @@ from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.primitives import Map
 from onnc_wasm.ir.sizes import Shape, Size, Varying
 from onnc_wasm.ir.view import View, leading_order
-from onnc_wasm.lower.algebra import fold, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import fold
 from onnc_wasm.lower.algebra.broadcasting import common_extent, require_stretches, stretched_stride
 
 Value: TypeAlias = "Tensor | float | Size"

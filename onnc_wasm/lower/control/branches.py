@@ -12,10 +12,10 @@ from onnc_wasm.ir.dtypes import BOOL, INT32, INT64
 from onnc_wasm.ir.primitives import Block, Fault, If, Require, SetSize
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Misfit, leading_order
-from onnc_wasm.lower.algebra import trace
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
+from onnc_wasm.lower.trace import Builder
 
 Branch: TypeAlias = Callable[[], Sequence[Tensor]]
 
@@ -30,16 +30,16 @@ def flag(condition: Tensor) -> Tensor:
     return reshape(condition, ())
 
 
-def fail_if(conditions: Tensor, fault: Fault) -> None:
+def fail_if(builder: Builder, conditions: Tensor, fault: Fault) -> None:
     """Ends the run if any element is true."""
     any_holds = reduce("max", conditions, range(conditions.rank))
     choice = If(flag(any_holds))
-    with trace.inside(choice.then):
-        _fail(fault)
-    trace.emit(choice)
+    with builder.inside(choice.then):
+        builder.emit(Require(0, 1, 0, fault))
+    builder.emit(choice)
 
 
-def choose(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
+def choose(builder: Builder, condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     """A condition that is known lowers only its own branch."""
     condition = flag(condition)
     if condition.is_constant:
@@ -47,7 +47,7 @@ def choose(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     choice = If(condition)
     possible: list[tuple[Block, Sequence[Tensor]]] = []
     for block, branch in zip(choice.blocks, (then, otherwise), strict=True):
-        with trace.inside(block):
+        with builder.inside(block):
             try:
                 possible.append((block, branch()))
             except Misfit as misfit:
@@ -55,22 +55,18 @@ def choose(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
                 if block is choice.otherwise and not possible:
                     raise
                 block.clear()
-                _fail("size_mismatch")
+                builder.emit(Require(0, 1, 0, "size_mismatch"))
                 which = "then" if block is choice.then else "else"
-                trace.note(f"a run that takes the {which} branch will fail, at {misfit}")
+                builder.note(f"a run that takes the {which} branch will fail, at {misfit}")
     blocks, outcomes = zip(*possible, strict=True)
     if len(set(map(len, outcomes))) > 1:
         raise Error(f"its branches have {len(outcomes[0])} and {len(outcomes[1])} outputs")
-    results = [_join(blocks, values) for values in zip(*outcomes, strict=True)]
-    trace.emit(choice)
+    results = [_join(builder, blocks, values) for values in zip(*outcomes, strict=True)]
+    builder.emit(choice)
     return results
 
 
-def _fail(fault: Fault) -> None:
-    trace.emit(Require(0, 1, 0, fault))
-
-
-def _join(blocks: Sequence[Block], values: Sequence[Tensor]) -> Tensor:
+def _join(builder: Builder, blocks: Sequence[Block], values: Sequence[Tensor]) -> Tensor:
     """A tensor that each block leaves its own value in."""
     first, last = values[0], values[-1]
     if (first.dtype, first.rank) != (last.dtype, last.rank):
@@ -78,17 +74,23 @@ def _join(blocks: Sequence[Block], values: Sequence[Tensor]) -> Tensor:
             f"its branches give {first.dtype}{list(first.shape)} and {last.dtype}{list(last.shape)}"
             ", which differ in type or rank, and its condition is not known at compile time"
         )
-    if (joined := _join_sizes(blocks, values)) is not None:
+    if (joined := _join_sizes(builder, blocks, values)) is not None:
         return joined
-    shape = [_either(blocks, extents) for extents in zip(*(v.shape for v in values), strict=True)]
+    shape = [
+        _either(builder, blocks, extents)
+        for extents in zip(*(v.shape for v in values), strict=True)
+    ]
     result = Tensor.empty(first.dtype, shape, leading_order(values))
+    builder.own(result)
     for block, value in zip(blocks, values, strict=True):
-        with trace.inside(block):
+        with builder.inside(block):
             assign(replace(result, shape=value.shape), value)
     return result
 
 
-def _join_sizes(blocks: Sequence[Block], values: Sequence[Tensor]) -> Tensor | None:
+def _join_sizes(
+    builder: Builder, blocks: Sequence[Block], values: Sequence[Tensor]
+) -> Tensor | None:
     first = values[0]
     if not all(value.is_known and value.shape == first.shape for value in values):
         return None
@@ -102,15 +104,15 @@ def _join_sizes(blocks: Sequence[Block], values: Sequence[Tensor]) -> Tensor | N
         for size in column
     ):
         return None
-    joined = np.array([_either(blocks, column) for column in columns], object)
+    joined = np.array([_either(builder, blocks, column) for column in columns], object)
     return constant(joined.reshape(first.array.shape), first.dtype)
 
 
-def _either(blocks: Sequence[Block], choices: Sequence[Size]) -> Size:
+def _either(builder: Builder, blocks: Sequence[Block], choices: Sequence[Size]) -> Size:
     if len(set(choices)) == 1:
         return choices[0]
-    symbol = trace.new_symbol(min(map(sizes.low, choices)), max(map(sizes.high, choices)))
+    symbol = builder.new_symbol(min(map(sizes.low, choices)), max(map(sizes.high, choices)))
     for block, size in zip(blocks, choices, strict=True):
-        with trace.inside(block):
-            trace.emit(SetSize(symbol, size))
+        with builder.inside(block):
+            builder.emit(SetSize(symbol, size))
     return symbol.size

@@ -1,54 +1,69 @@
-"""The state that a loop carries from turn to turn, whose shape may change on the way."""
+"""The state that a loop carries from one iteration to the next, whose shape may change."""
 
-from collections.abc import Container
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.primitives import SetSize
 from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.ir.view import Buffer, dense_strides
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.tensor import Tensor, assign
 
-# A size that outgrows its range this often is left to the check at run time.
+# A size that outgrows its room this often is left to the check at run time.
 MAX_WIDENINGS = 6
 
 
 @dataclass(frozen=True)
-class Range:
+class Room:
+    """For an axis that changes: at least `low`, and at most `growth` above `high` or its start."""
+
     low: int
-    high: int
+    high: int = 0
+    growth: int = 0
+    is_steady: bool = True  # No iteration shrinks it, or adds more than its share of `growth`.
     widenings: int = 0
-    extrapolated: bool = False
 
-
-Ranges: TypeAlias = dict[int, Range]  # For the axes whose size changes.
+    def bounds(self, start: Size) -> tuple[int, int]:
+        high = max(sizes.high(start), self.high) + self.growth
+        return max(min(sizes.low(start), self.low), 0), min(high, sizes.LARGEST)
 
 
 class Carried:
     """A mutable buffer, with a symbol for each size that changes."""
 
-    def __init__(self, initial: Tensor, ranges: Ranges) -> None:
-        self._symbols = {axis: trace.new_symbol(r.low, r.high) for axis, r in ranges.items()}
-        self._shape, self._order = initial.shape, initial.order
+    def __init__(self, builder: trace.Builder, initial: Tensor, rooms: Mapping[int, Room]) -> None:
+        self._builder, self._start, self._order = builder, initial.shape, initial.order
+        self.rooms = {axis: room for axis, room in rooms.items() if axis < initial.rank}
+        self._symbols = {
+            axis: builder.new_symbol(*room.bounds(initial.shape[axis]))
+            for axis, room in self.rooms.items()
+        }
         largest = self._with({axis: symbol.size for axis, symbol in self._symbols.items()})
-        self.buffer = Buffer(initial.dtype, sizes.product(largest), mutable=True)
+        self.buffer = Buffer(initial.dtype, sizes.product(largest), mutable=True, builder=builder)
         self.write(initial)
-
-    @property
-    def varies(self) -> bool:
-        return bool(self._symbols)
 
     def read(self) -> Tensor:
         """Its sizes are copied, so that they stay as they are when the next state is written."""
         now = {axis: trace.found_size(s.size, s.low, s.high) for axis, s in self._symbols.items()}
         return self._view(self._with(now))
 
+    def result(self, rooms: Mapping[int, Room]) -> Tensor:
+        """The last state. A size is its start plus its growth, for an outer loop to see."""
+        extents = {}
+        for axis, room in rooms.items():
+            start = self._start[axis]
+            size = (self._symbols.get(axis) or self._builder.new_symbol(0, 0)).size
+            if room.is_steady and room.high == 0:
+                extents[axis] = start + trace.found_size(size - start, 0, room.growth)
+            else:
+                extents[axis] = trace.found_size(size, *room.bounds(start))
+        return self._view(self._with(extents))
+
     def write(self, value: Tensor) -> None:
         for axis, symbol in self._symbols.items():
-            trace.emit(SetSize(symbol, value.shape[axis]))
+            self._builder.emit(SetSize(symbol, value.shape[axis]))
         if value != (target := self._view(value.shape)):
             assign(target, value)
 
@@ -60,41 +75,46 @@ class Carried:
         assign(copy, value)
         return copy
 
+    def rooms_for(self, before: Tensor, after: Tensor, iterations: int) -> dict[int, Room]:
+        """Rooms that also hold the shape that an iteration gave to the state."""
+        if (before.dtype, before.rank) != (after.dtype, after.rank):
+            raise Error(
+                f"an iteration changes {before.dtype}{list(before.shape)} into "
+                f"{after.dtype}{list(after.shape)}; the type and rank of a loop's state must stay"
+            )
+        return {
+            axis: self._widened(axis, old, new, iterations)
+            for axis, (old, new) in enumerate(zip(before.shape, after.shape, strict=True))
+            if old != new or axis in self.rooms
+        }
+
+    def _widened(self, axis: int, old: Size, new: Size, iterations: int) -> Room:
+        if (room := self.rooms.get(axis)) is None:
+            return Room(max(min(sizes.low(old), sizes.low(new)), 0))
+        (low, high), step = room.bounds(self._start[axis]), new - old
+        room = replace(
+            room,
+            low=room.low if sizes.low(new) >= low else 0,
+            is_steady=room.is_steady and sizes.low(step) >= 0,
+        )
+        if sizes.high(new) <= high or room.widenings >= MAX_WIDENINGS:
+            return room
+        own = set(sizes.symbols(old))
+        if own.isdisjoint(sizes.symbols(new)):
+            return replace(room, high=sizes.high(new), widenings=room.widenings + 1)
+        if own.isdisjoint(sizes.symbols(step)):  # As when each iteration appends to the state.
+            growth = min(sizes.high(step) * iterations, sizes.LARGEST)
+            more = growth > room.growth
+            return replace(room, growth=growth, widenings=room.widenings + 1) if more else room
+        # Any other growth gets the room that a steady one would need.
+        growth = room.growth + (sizes.high(new) - high) * (iterations if room.growth else 1)
+        widenings = MAX_WIDENINGS if room.growth else room.widenings + 1
+        return replace(
+            room, growth=min(growth, sizes.LARGEST), is_steady=False, widenings=widenings
+        )
+
     def _with(self, extents: dict[int, Size]) -> Shape:
-        return tuple(extents.get(axis, extent) for axis, extent in enumerate(self._shape))
+        return tuple(extents.get(axis, extent) for axis, extent in enumerate(self._start))
 
     def _view(self, shape: Shape) -> Tensor:
         return Tensor(self.buffer, shape, dense_strides(shape, self._order))
-
-
-def widened(ranges: Ranges, before: Tensor, after: Tensor, most_turns: int) -> Ranges:
-    """Ranges that also hold the shape that a turn gave to the state."""
-    if (before.dtype, before.rank) != (after.dtype, after.rank):
-        raise Error(
-            f"a turn changes {before.dtype}{list(before.shape)} into "
-            f"{after.dtype}{list(after.shape)}; the type and rank of a loop's state must stay"
-        )
-    return {
-        axis: _widened(ranges.get(axis), old, new, most_turns)
-        for axis, (old, new) in enumerate(zip(before.shape, after.shape, strict=True))
-        if old != new or axis in ranges
-    }
-
-
-def _widened(known: Range | None, old: Size, new: Size, most_turns: int) -> Range:
-    low, high = max(sizes.low(new), 0), min(sizes.high(new), sizes.LARGEST)
-    if known is None:
-        return Range(max(min(sizes.low(old), low), 0), max(sizes.high(old), high))
-    feeds_itself = not set(sizes.symbols(old)).isdisjoint(sizes.symbols(new))
-    grows = high > known.high and not known.extrapolated and known.widenings < MAX_WIDENINGS
-    if not grows:
-        high = known.high
-    elif feeds_itself:
-        # Growth is taken to be steady, as when each turn appends to the state.
-        high = min(known.high + (high - known.high) * max(most_turns - 1, 0), sizes.LARGEST)
-    return Range(
-        known.low if low >= known.low else 0,
-        high,
-        known.widenings + grows,
-        known.extrapolated or (grows and feeds_itself),
-    )

@@ -1,146 +1,161 @@
-"""Repeats a computation at run time, carrying state from turn to turn and stacking results."""
+"""Repeats a computation, carrying state from one iteration to the next and stacking results."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL
 from onnc_wasm.ir.primitives import Block, Loop, Require, SetSize, walk
 from onnc_wasm.ir.sizes import Size, Symbol
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra.arrange import concat
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
-from onnc_wasm.lower.control.carried import Carried, Ranges, widened
+from onnc_wasm.lower.control.carried import Carried, Room
+from onnc_wasm.lower.static.known import known_array
+from onnc_wasm.lower.trace import Builder
 
 
 @dataclass(frozen=True)
-class Turn:
-    """What one turn gives."""
+class Iteration:
+    """What one iteration gives."""
 
     state: Sequence[Tensor]
-    rows: Sequence[Tensor] = ()  # Each is stacked with those of the other turns.
+    rows: Sequence[Tensor] = ()  # Each is stacked with those of the other iterations.
     goes_on: Tensor | None = None
 
 
-Body: TypeAlias = Callable[[Size, Sequence[Tensor]], Turn]
+Body: TypeAlias = Callable[[Size, Sequence[Tensor]], Iteration]
 Results: TypeAlias = tuple[list[Tensor], list[Tensor]]  # The last state, and the stacked rows.
 
 
 @dataclass(frozen=True)
-class _Draft:
-    """A body as lowered for some ranges of the state's sizes, not yet part of the program."""
+class _Assumption:
+    """What must be known to lower a body, and only shows once it is lowered."""
 
-    index: Symbol
-    before: Block
-    block: Block
-    state: list[Carried]
-    turn: Turn
-
-    @property
-    def needs_memory_for_each_turn(self) -> bool:
-        views = (view for step in walk(self.block) for view in step.primitive.writes)
-        extents = (extent for view in views for extent in view.shape)
-        return (
-            bool(self.turn.rows)
-            or any(carried.varies for carried in self.state)
-            or any(self.index in sizes.symbols(extent) for extent in extents)
-        )
+    rooms: Mapping[int, Mapping[int, Room]] = field(default_factory=dict)  # By state and axis.
+    needs_memory: bool | None = None  # For each iteration. None is a first guess that it does.
 
 
 def repeat(
-    count: Size, initial: Sequence[Tensor], body: Body, starts: Tensor | None = None
+    builder: Builder,
+    count: Size,
+    initial: Sequence[Tensor],
+    body: Body,
+    starts: Tensor | None = None,
 ) -> Results:
-    """Takes `count` turns, or fewer if `starts` or a turn's `goes_on` is false."""
+    """Takes `count` iterations, or fewer if `starts` or an iteration's `goes_on` is false."""
     if count == 1 and _always(starts):
-        turn = body(0, initial)
-        return list(turn.state), [row.unsqueeze([0]) for row in turn.rows]
-    return _finish(_draft(sizes.high(count), initial, body), count, starts)
+        once = body(0, initial)
+        return list(once.state), [row.unsqueeze([0]) for row in once.rows]
+    is_bounded = sizes.high(count) < sizes.LARGEST
 
-
-def repeat_unbounded(
-    count: Size, initial: Sequence[Tensor], body: Body, starts: Tensor | None = None
-) -> Results:
-    """`repeat`, for a count with no useful bound. The user's limit serves if memory needs one."""
-    limit = trace.options().loop_limit
-    draft = _draft(limit, initial, body)
-    if draft.needs_memory_for_each_turn:
-        trace.note(f"it has room for {limit} turns; --loop-limit N changes that")
-    else:
-        limit = sizes.LARGEST - 1
-        draft = _draft(limit, initial, body)
-    guard: Block = []
-    with trace.inside(guard):
-        trace.emit(Require(0, draft.index.size, limit - 1, "loop_limit"))
-    draft.block[:0] = guard
-    return _finish(draft, sizes.minimum(count, limit + 1), starts, may_stop=True)
-
-
-def _draft(most_turns: int, initial: Sequence[Tensor], body: Body) -> _Draft:
-    """Lowers the body again and again, until the state has room for the shapes that it takes."""
-    ranges: list[Ranges] = [{} for _ in initial]
-    while True:
-        index = trace.new_symbol(0, max(most_turns - 1, 0))
-        before: Block = []
+    def attempt(assumed: _Assumption, revise: Callable[[_Assumption], None]) -> Results:
+        # The user's limit serves where memory needs a bound and the count has none.
+        limit = sizes.LARGEST - 1 if assumed.needs_memory is False else builder.options.loop_limit
+        limit = sizes.high(count) if is_bounded else limit
+        index = builder.new_symbol(0, max(limit - 1, 0))
+        state = [Carried(builder, x, assumed.rooms.get(i, {})) for i, x in enumerate(initial)]
         block: Block = []
-        with trace.inside(before):
-            state = [Carried(*pair) for pair in zip(initial, ranges, strict=True)]
-        with trace.inside(block):
+        with builder.inside(block):
+            if not is_bounded:
+                builder.emit(Require(0, index.size, limit - 1, "loop_limit"))
             current = [carried.read() for carried in state]
-            turn = body(index.size, current)
-        wider = [
-            widened(*each, most_turns) for each in zip(ranges, current, turn.state, strict=True)
-        ]
-        if wider == ranges:
-            return _Draft(index, before, block, state, turn)
-        ranges = wider
+            iteration = body(index.size, current)
+        changes = zip(state, current, iteration.state, strict=True)
+        rooms = [carried.rooms_for(old, new, limit) for carried, old, new in changes]
+        needs_memory = assumed.needs_memory
+        if not is_bounded and (iteration.rows or any(rooms) or _has_size_of(index, block)):
+            needs_memory = None if needs_memory is None else True
+            builder.note(f"it has room for {limit} iterations; --loop-limit N changes that")
+        elif not is_bounded:
+            needs_memory = bool(needs_memory)
+        revise(_Assumption({i: each for i, each in enumerate(rooms) if each}, needs_memory))
+        loop = Loop(index, count if is_bounded else sizes.minimum(count, limit + 1), None, block)
+        stacks = _finish(builder, loop, state, iteration, starts, may_stop=not is_bounded)
+        return [carried.result(room) for carried, room in zip(state, rooms, strict=True)], stacks
+
+    results: Results = builder.assuming(_Assumption(), attempt)
+    return results
 
 
-def _finish(draft: _Draft, count: Size, starts: Tensor | None, may_stop: bool = False) -> Results:
-    index, turn = draft.index, draft.turn
-    trace.extend(draft.before)
-    state, following = list(draft.state), list(turn.state)
-    condition = None
-    if not (_always(starts) and _always(turn.goes_on)):
-        state.append(Carried(_or_true(starts), {}))
-        following.append(_or_true(turn.goes_on))
-        condition, may_stop = state[-1].read(), True
+def unroll(
+    builder: Builder, count: Size, initial: Sequence[Tensor], body: Body, starts: Tensor | None
+) -> Results:
+    """Lowers each iteration by itself, as a loop that carries a sequence needs."""
+    if not isinstance(count, int):
+        raise Error("it carries a sequence, so its trip count must be static")
+    limit = builder.options.loop_limit
+    state, rows, goes_on = initial, [], starts
+    for index in range(limit + 1):
+        if index == count or (goes_on is not None and not known_array(goes_on)):
+            break
+        if index == limit:
+            raise Error(f"it takes over {limit} iterations; --loop-limit N changes that")
+        iteration = body(index, state)
+        state, goes_on = iteration.state, iteration.goes_on
+        rows.append([row.unsqueeze([0]) for row in iteration.rows])
+    return list(state), [concat(column, 0) for column in zip(*rows, strict=True)]
 
-    room = index.high + 1 if may_stop else count
-    stacks = [_stack(row, room, draft) for row in turn.rows]
-    with trace.inside(draft.block):
+
+def _finish(
+    builder: Builder,
+    loop: Loop,
+    state: Sequence[Carried],
+    iteration: Iteration,
+    starts: Tensor | None,
+    may_stop: bool,
+) -> list[Tensor]:
+    """Has the body pass its state on, emits the loop, and returns the stacked rows."""
+    following = list(iteration.state)
+    if not (_always(starts) and _always(iteration.goes_on)):
+        state = [*state, Carried(builder, _or_true(starts), {})]
+        following.append(_or_true(iteration.goes_on))
+        loop, may_stop = replace(loop, condition=state[-1].read()), True
+
+    room = loop.index.high + 1 if may_stop else loop.count
+    stacks = [_stack(builder, loop, row, room) for row in iteration.rows]
+    with builder.inside(loop.body):
         # All of the next state is worked out from this one before any of this one changes.
         buffers = {carried.buffer for carried in state}
         following = [c.detach(value, buffers) for c, value in zip(state, following, strict=True)]
         for carried, value in zip(state, following, strict=True):
             carried.write(value)
-    trace.emit(Loop(index, count, condition, draft.block))
+    builder.emit(loop)
     if may_stop and stacks:
-        turns = trace.found_size(index.size, 0, sizes.high(room))
-        stacks = [stack.narrow(0, 0, turns) for stack in stacks]
-    return [carried.read() for carried in draft.state], stacks
+        taken = trace.found_size(loop.index.size, 0, sizes.high(room))
+        stacks = [stack.narrow(0, 0, taken) for stack in stacks]
+    return stacks
 
 
-def _stack(row: Tensor, room: Size, draft: _Draft) -> Tensor:
-    """Has each turn put its `row` into a new tensor with `room` for that many."""
-    steps = (step.primitive for step in walk(draft.block))
-    local = {draft.index, *(step.symbol for step in steps if isinstance(step, SetSize))}
+def _stack(builder: Builder, loop: Loop, row: Tensor, room: Size) -> Tensor:
+    """Has each iteration put its `row` into a new tensor with `room` for that many."""
+    steps = (step.primitive for step in walk(loop.body))
+    local = {loop.index, *(step.symbol for step in steps if isinstance(step, SetSize))}
 
     def settled(extent: Size) -> Size:
         if local.isdisjoint(sizes.symbols(extent)):
             return extent
-        # The first turn decides this size, and the later ones must agree.
-        symbol = trace.new_symbol(0, sizes.high(extent))
-        trace.emit(SetSize(symbol, 0))
-        with trace.inside(draft.block):
-            trace.emit(Require(0, draft.index.size * (symbol.size - extent), 0, "size_mismatch"))
-            trace.emit(SetSize(symbol, extent))
+        # The first iteration decides this size, and the later ones must agree.
+        symbol = builder.new_symbol(0, sizes.high(extent))
+        builder.emit(SetSize(symbol, 0))
+        with builder.inside(loop.body):
+            builder.emit(Require(0, loop.index.size * (symbol.size - extent), 0, "size_mismatch"))
+            builder.emit(SetSize(symbol, extent))
         return symbol.size
 
     order = (0, *(axis + 1 for axis in row.order))
     stack = Tensor.empty(row.dtype, (room, *map(settled, row.shape)), order)
-    with trace.inside(draft.block):
-        assign(replace(stack.pick(0, draft.index.size), shape=row.shape), row)
+    builder.own(stack)
+    with builder.inside(loop.body):
+        assign(replace(stack.pick(0, loop.index.size), shape=row.shape), row)
     return stack
+
+
+def _has_size_of(index: Symbol, block: Block) -> bool:
+    views = (view for step in walk(block) for view in step.primitive.writes)
+    return any(index in sizes.symbols(extent) for view in views for extent in view.shape)
 
 
 def _always(condition: Tensor | None) -> bool:

@@ -9,6 +9,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.ir.view import Misfit
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import concat, fitted, flip
 from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, where
@@ -48,7 +49,7 @@ class Direction:
     clip: Activation
 
 
-# From a turn's projected input and the state, to the next state, with the hidden one first.
+# From a time step's projected input and the state, to the next state, with the hidden one first.
 Cell: TypeAlias = Callable[[Direction, Tensor, Sequence[Tensor]], list[Tensor]]
 
 
@@ -83,7 +84,7 @@ class Layer:
         if (x.rank, r.rank) != (3, 3):
             raise Misfit(f"X and R need 3 axes, not {list(x.shape)} and {list(r.shape)}")
         self._backwards, self._layout, self._clip = BACKWARDS[direction], layout, clip
-        self._x = x.move_axis(layout, 0)
+        self._builder, self._x = trace.builder_of(x), x.move_axis(layout, 0)
         self.directions = len(self._backwards)
         self.hidden = r.shape[2] if hidden_size is None else hidden_size
         width = gate_count * self.hidden
@@ -122,7 +123,7 @@ class Layer:
     ) -> list[Tensor]:
         w_bias, r_bias = gates(self._bias.pick(0, number), 2)
         bias = w_bias + r_bias if projects_r_bias else w_bias
-        # One large product for all turns is far faster than a small one in each.
+        # One large product for all time steps is far faster than a small one in each.
         projected = matmul(self._x, self._w.pick(0, number).move_axis(0, 1)) + bias
         each = len(self._activations) // self.directions
         activations = self._activations[number * each :][:each]
@@ -130,16 +131,16 @@ class Layer:
         own = Direction(number, r, r_bias, activations, self._clipped)
         count, backwards, lengths = self._x.shape[0], self._backwards[number], self._lengths
 
-        def turn(index: Size, state: Sequence[Tensor]) -> loops.Turn:
+        def iterate(index: Size, state: Sequence[Tensor]) -> loops.Iteration:
             time = count - 1 - index if backwards else index
             following = cell(own, projected.pick(0, time), state)
             if lengths is None:
-                return loops.Turn(following, following[:1])
+                return loops.Iteration(following, following[:1])
             within = lengths > time
             kept = [where(within, new, old) for new, old in zip(following, state, strict=True)]
-            return loops.Turn(kept, [where(within, following[0], 0)])
+            return loops.Iteration(kept, [where(within, following[0], 0)])
 
-        state, (sequence,) = loops.repeat(count, initial, turn)
+        state, (sequence,) = loops.repeat(self._builder, count, initial, iterate)
         if lengths is not None:
             # The standard is silent on an empty sequence's last state. This is onnxruntime's.
             state = [where(lengths > 0, part, 0) for part in state]
@@ -158,7 +159,7 @@ class Layer:
     def _checked_lengths(self, lengths: Tensor) -> Tensor:
         count, batch = self._x.shape[:2]
         lengths = fitted("sequence_lens", lengths, (batch,)).cast(INT64)
-        fail_if((lengths < 0) | (lengths > count), "size_out_of_range")
+        fail_if(self._builder, (lengths < 0) | (lengths > count), "size_out_of_range")
         return lengths.unsqueeze([1])
 
 

@@ -7,7 +7,6 @@ A chain of nodes thus rounds only where its halves are needed: at a Cast, an out
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from onnc_wasm.ir.dtypes import FLOAT32, HALVES, DType
 from onnc_wasm.ir.view import Buffer
@@ -22,9 +21,6 @@ _PICKERS = {
     "Gather",
     *("SequenceConstruct", "SequenceInsert", "SplitToSequence", "Optional", "OptionalGetElement"),
 }
-
-# For a buffer of halves, one of float32 with each value at the same place.
-_twins: WeakKeyDictionary[Buffer, Buffer] = WeakKeyDictionary()
 
 
 def in_float32(
@@ -46,16 +42,15 @@ def in_float32(
 def widen(tensor: Tensor) -> Tensor:
     if tensor.dtype not in HALVES:
         return tensor
-    if tensor.buffer.data is not None and tensor.buffer not in _twins:
-        _twins[tensor.buffer] = _converted(tensor.buffer, FLOAT32)
-    if tensor.buffer in _twins:
-        return replace(tensor, buffer=_twins[tensor.buffer])
-    return tensor.cast(FLOAT32)
+    buffer = tensor.buffer
+    if buffer.data is not None and buffer.widened is None:
+        buffer.widened = _converted(buffer, FLOAT32)
+    return replace(tensor, buffer=buffer.widened) if buffer.widened else tensor.cast(FLOAT32)
 
 
 def narrow(tensor: Tensor, dtype: DType) -> Tensor:
     halves = _converted(tensor.buffer, dtype)
-    _twins[halves] = tensor.buffer
+    halves.widened = tensor.buffer
     return replace(tensor, buffer=halves)
 
 

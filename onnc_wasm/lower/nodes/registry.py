@@ -1,22 +1,27 @@
 """Which function lowers which operator.
 
 A lowering takes the node's inputs by position, with None for an absent one, and its attributes
-by name. It may also name the parameters `opset` and `output_count`. An attribute that is a graph
-arrives as a `Subgraph`.
+by name. It may also name the parameters `opset`, `output_count` and `builder`. An attribute that is
+a graph arrives as a `Subgraph`. A cached build reads `plugins`, so this module imports no numpy.
 """
+
+from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from onnc_wasm.errors import Error
-from onnc_wasm.lower.algebra.tensor import Tensor
-from onnc_wasm.reader.model import OnnxGraph, OnnxNode
 
-Results: TypeAlias = Tensor | Sequence[Tensor]
-_Function = TypeVar("_Function", bound=Callable[..., Results])
+if TYPE_CHECKING:
+    from onnc_wasm.lower.algebra.tensor import Tensor
+    from onnc_wasm.lower.trace import Builder
+    from onnc_wasm.reader.model import OnnxGraph, OnnxNode
+
+Results: TypeAlias = "Tensor | Sequence[Tensor]"
+_Function = TypeVar("_Function", bound="Callable[..., Results]")
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,9 @@ class Lowering:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function)
 
-    def __call__(self, node: OnnxNode, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+    def __call__(
+        self, builder: Builder, node: OnnxNode, inputs: Sequence[Tensor | None]
+    ) -> list[Tensor]:
         parameters = self.signature.parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         for name in node.attributes:
@@ -48,27 +55,32 @@ class Lowering:
                 raise Error(f"attribute {name!r} is not supported")
         count = max((index + 1 for index, name in enumerate(node.outputs) if name), default=0)
         context: dict[str, Any] = {"opset": node.opset, "output_count": count}
-        context |= {"declared_outputs": len(node.outputs), "node": node}
+        context |= {"declared_outputs": len(node.outputs), "node": node, "builder": builder}
         named = node.attributes | {key: context[key] for key in context if key in parameters}
         try:
             self.signature.bind(*inputs, **named)
         except TypeError as error:
             raise Error(f"its inputs and attributes do not fit: {error}") from None
         results = self.function(*inputs, **named)
-        outputs = [results] if isinstance(results, Tensor) else list(results)
+        outputs = list(results) if isinstance(results, Iterable) else [results]
         if len(outputs) < count:
             raise Error(f"it has {count} outputs, and only {len(outputs)} are supported")
         return outputs
 
 
-_lowerings: dict[tuple[str, str], dict[int, Lowering]] = {}
+# By domain and name, and then by the first opset.
+Table: TypeAlias = dict[tuple[str, str], dict[int, Lowering]]
+_lowerings: Table = {}
+plugins: Table = {}  # Those that users have added.
 
 
-def operator(name: str, *, since: int = 1, domain: str = "") -> Callable[[_Function], _Function]:
+def operator(
+    name: str, *, since: int = 1, domain: str = "", table: Table = _lowerings
+) -> Callable[[_Function], _Function]:
     """Registers a lowering, for the opsets from `since` until one that has its own."""
 
     def register(function: _Function) -> _Function:
-        _lowerings.setdefault((domain, name), {})[since] = Lowering(function)
+        table.setdefault((domain, name), {})[since] = Lowering(function)
         return function
 
     return register
@@ -80,6 +92,7 @@ def registered() -> dict[tuple[str, str], int]:
 
 
 def find(node: OnnxNode) -> Lowering | None:
-    versions = _lowerings.get((node.domain, node.operator), {})
+    key = node.domain, node.operator
+    versions = _lowerings.get(key, {}) | plugins.get(key, {})
     since = max((version for version in versions if version <= node.opset), default=None)
     return None if since is None else versions[since]

@@ -6,44 +6,43 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT64
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import flip, pad, reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
 from onnc_wasm.lower.control import loops
 from onnc_wasm.lower.control.branches import choose, flag
-from onnc_wasm.lower.control.loops import Turn
-from onnc_wasm.lower.control.unrolling import unroll
+from onnc_wasm.lower.control.loops import Iteration
 from onnc_wasm.lower.nodes.containers import Container
 from onnc_wasm.lower.nodes.registry import Subgraph, operator
 from onnc_wasm.lower.static.known import known_sizes
+from onnc_wasm.lower.trace import Builder
 
 
 @operator("If")
-def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Tensor]:
-    return choose(condition, then_branch, else_branch)
+def if_(
+    condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph, builder: Builder
+) -> list[Tensor]:
+    return choose(builder, condition, then_branch, else_branch)
 
 
 @operator("Loop")
-def loop(*inputs: Tensor | None, body: Subgraph) -> list[Tensor]:
+def loop(*inputs: Tensor | None, body: Subgraph, builder: Builder) -> list[Tensor]:
     """With a trip count and no condition, the body's condition is ignored, as the standard says."""
     trips, condition, *rest = (*inputs, None, None)[: max(len(inputs), 2)]
     initial = _present(rest)
     _check_outputs(body, 1 + len(initial))
     is_counted = trips is not None and condition is None
 
-    def turn(index: Size, state: Sequence[Tensor]) -> Turn:
+    def iterate(index: Size, state: Sequence[Tensor]) -> Iteration:
         # The body only ever sees a condition that holds.
         holds = constant(True, BOOL).expand(() if condition is None else (1,) * condition.rank)
         goes_on, *results = body(constant(index, INT64), holds, *state)
         carried, rows = results[: len(state)], results[len(state) :]
-        return Turn(carried, rows, None if is_counted else flag(goes_on))
+        return Iteration(carried, rows, None if is_counted else flag(goes_on))
 
-    count = _trip_count(trips)
-    if any(isinstance(value, Container) for value in initial):
-        state, stacks = unroll(count, initial, turn, None if condition is None else flag(condition))
-        return [*state, *stacks]
-    repeat = loops.repeat if sizes.high(count) < sizes.LARGEST else loops.repeat_unbounded
-    state, stacks = repeat(count, initial, turn, None if condition is None else flag(condition))
+    repeat = loops.unroll if any(isinstance(x, Container) for x in initial) else loops.repeat
+    starts = None if condition is None else flag(condition)
+    state, stacks = repeat(builder, _trip_count(trips), initial, iterate, starts)
     return [*state, *stacks]
 
 
@@ -62,6 +61,7 @@ def _trip_count(trips: Tensor | None) -> Size:
 def scan(
     *inputs: Tensor,
     body: Subgraph,
+    builder: Builder,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] | None = None,
     scan_input_directions: Sequence[int] | None = None,
@@ -78,11 +78,11 @@ def scan(
     ]
     length = _common_length(sequences)
 
-    def turn(index: Size, state: Sequence[Tensor]) -> Turn:
+    def iterate(index: Size, state: Sequence[Tensor]) -> Iteration:
         results = body(*state, *(x.pick(0, index) for x in sequences))
-        return Turn(results[:carried], results[carried:])
+        return Iteration(results[:carried], results[carried:])
 
-    state, stacks = loops.repeat(length, _present(inputs[:carried]), turn)
+    state, stacks = loops.repeat(builder, length, _present(inputs[:carried]), iterate)
     axes = _one_each("scan_output_axes", scan_output_axes, len(stacks))
     directions = _one_each("scan_output_directions", scan_output_directions, len(stacks))
     return state + [
@@ -96,6 +96,7 @@ def scan_in_batches(
     lengths: Tensor | None,
     *inputs: Tensor,
     body: Subgraph,
+    builder: Builder,
     num_scan_inputs: int,
     directions: Sequence[int] | None = None,
 ) -> list[Tensor]:
@@ -107,7 +108,7 @@ def scan_in_batches(
     if lengths is not None:
         lengths = reshape(lengths, [batch])
 
-    def one_sample(index: Size, _: Sequence[Tensor]) -> Turn:
+    def one_sample(index: Size, _: Sequence[Tensor]) -> Iteration:
         length = longest
         if lengths is not None:
             length = trace.found_size(lengths.pick(0, index), 0, sizes.high(longest))
@@ -115,12 +116,16 @@ def scan_in_batches(
         sample = [x.pick(0, index) for x in inputs]
         sample[carried:] = (x.narrow(0, 0, length) for x in sample[carried:])
         results = scan(
-            *sample, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+            *sample,
+            body=body,
+            builder=builder,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
         )
         padded = [_zero_filled(stack, longest) for stack in results[carried:]]
-        return Turn((), results[:carried] + padded)
+        return Iteration((), results[:carried] + padded)
 
-    return loops.repeat(batch, (), one_sample)[1]
+    return loops.repeat(builder, batch, (), one_sample)[1]
 
 
 def _zero_filled(stack: Tensor, length: Size) -> Tensor:

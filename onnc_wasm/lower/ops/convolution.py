@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.tensor import Tensor, stretch

@@ -2,7 +2,7 @@
 
 from onnc_wasm.ir.primitives import Combine, identity
 from onnc_wasm.lower.algebra import arrange
-from onnc_wasm.lower.algebra.selection import running
+from onnc_wasm.lower.algebra.routines import running
 from onnc_wasm.lower.algebra.tensor import Tensor, constant
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.static.known import known_ints

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.reductions import reduce

@@ -8,7 +8,8 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import BOOL, FLOATS, INT64
 from onnc_wasm.ir.primitives import Combine
-from onnc_wasm.lower.algebra import arrange, indexing, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import arrange, indexing
 from onnc_wasm.lower.algebra.reductions import places_along
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch, where
 from onnc_wasm.lower.nodes.registry import operator

@@ -3,7 +3,8 @@
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64, INTEGERS
-from onnc_wasm.lower.algebra import products, routines, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import products, routines
 from onnc_wasm.lower.algebra.arrange import contiguous
 from onnc_wasm.lower.algebra.tensor import Tensor, stretch
 from onnc_wasm.lower.nodes.registry import operator
@@ -50,7 +51,7 @@ def det(x: Tensor) -> Tensor:
     order = x.shape[-1]
     trace.require_equal(x.shape[-2], order, complaint)
     result = Tensor.empty(FLOAT64, x.shape[:-2])
-    return routines.call(
+    return routines.call_special(
         "determinant",
         result,
         scratch_bytes=8 * sizes.high(order) ** 2,

@@ -6,7 +6,8 @@ from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower.algebra import arrange, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.indexing import take
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant
 from onnc_wasm.lower.nodes.registry import operator

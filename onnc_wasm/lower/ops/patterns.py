@@ -3,7 +3,7 @@
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT64
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, arange, normalize_axis, where
 from onnc_wasm.lower.nodes.registry import operator

@@ -16,8 +16,8 @@ import onnx
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, INT64, SMALL_FLOATS, UINT8, Array, DType
-from onnc_wasm.lower import quantized
-from onnc_wasm.lower.algebra import arrange, indexing, trace
+from onnc_wasm.lower import quantized, trace
+from onnc_wasm.lower.algebra import arrange, indexing
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
 from onnc_wasm.lower.nodes import registry, schema
 from onnc_wasm.lower.ops.quantization import (
@@ -57,7 +57,7 @@ def standard(
     lowering = registry.find(node)
     assert lowering is not None
     schema.check(node, inputs)
-    return quantized.lower(lowering, node, inputs)[0]
+    return quantized.lower(trace.builder_of(*inputs), lowering, node, inputs)[0]
 
 
 def _real(values: Tensor | None, scale: Tensor | None, zero: Tensor | None) -> Tensor:
@@ -155,7 +155,7 @@ def qlinear_average_pool(
     pooling = replace(node, domain="", operator="AveragePool", opset=_OPSET, attributes=attributes)
     lowering = registry.find(pooling)
     assert lowering is not None
-    (real,) = quantized.lower(lowering, pooling, [_real(x, x_scale, x_zero)])
+    (real,) = quantized.lower(trace.builder_of(x), lowering, pooling, [_real(x, x_scale, x_zero)])
     y = requantized(real, y_scale, y_zero, x.dtype)
     return y.move_axis(1, -1) if channels_last else y
 

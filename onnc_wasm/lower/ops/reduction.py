@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64, INT64, INTEGERS
 from onnc_wasm.ir.primitives import Combine
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.reductions import mean, place_of, reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, where
 from onnc_wasm.lower.nodes.registry import operator

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.call import Argument
 from onnc_wasm.ir.dtypes import FLOAT32, INT64
-from onnc_wasm.lower.algebra import routines, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import routines
 from onnc_wasm.lower.algebra.arrange import contiguous
 from onnc_wasm.lower.algebra.tensor import Tensor, stretch
 from onnc_wasm.lower.nodes.registry import operator
@@ -74,4 +75,4 @@ def _pool(
         "bins": tuple(bins),
     }
     result = Tensor.empty(FLOAT32, (count, *bins, channels))
-    return routines.call(routine, result, regions=regions, **options).move_axis(-1, 1)
+    return routines.call_special(routine, result, regions=regions, **options).move_axis(-1, 1)

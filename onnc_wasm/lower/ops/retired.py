@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.reductions import mean
 from onnc_wasm.lower.algebra.tensor import Tensor, constant
 from onnc_wasm.lower.nodes.registry import operator

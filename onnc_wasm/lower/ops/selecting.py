@@ -3,10 +3,11 @@
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT64
-from onnc_wasm.lower.algebra import arrange, indexing, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import arrange, indexing
 from onnc_wasm.lower.algebra.arrange import concat, reshape
 from onnc_wasm.lower.algebra.reductions import reduce
-from onnc_wasm.lower.algebra.selection import least, running, sort_keys, true_places
+from onnc_wasm.lower.algebra.routines import least, running, sort_keys, true_places
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.static.known import clamped_sizes

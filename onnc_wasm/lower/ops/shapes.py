@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT64
-from onnc_wasm.lower.algebra import arrange, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.tensor import (
     Tensor,
     broadcast_shape,

@@ -9,7 +9,8 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower.algebra import routines, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import routines
 from onnc_wasm.lower.algebra.arrange import concat, contiguous, pad, reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, stretch
 from onnc_wasm.lower.nodes.registry import operator
@@ -129,7 +130,7 @@ def _transform(signal: Tensor, length: Size, *, inverse: bool) -> Tensor:
     source = contiguous(_fitted(signal.cast(FLOAT64), length))
     turn = 2 * math.pi if inverse else -2 * math.pi
     angles = arange(length).cast(FLOAT64).unsqueeze([1]) * turn / length
-    spectrum = routines.call(
+    spectrum = routines.call_special(
         "fourier",
         Tensor.empty(FLOAT64, source.shape),
         scratch_bytes=16 * sizes.high(length),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.static.known import clamped_sizes, known_ints, known_sizes

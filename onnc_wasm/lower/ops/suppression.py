@@ -5,7 +5,8 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT32, INT32, INT64
 from onnc_wasm.ir.view import Misfit
-from onnc_wasm.lower.algebra import selection, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import routines
 from onnc_wasm.lower.algebra.arrange import concat, contiguous, fitted, reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
 from onnc_wasm.lower.nodes.registry import operator
@@ -44,7 +45,7 @@ def non_max_suppression(
         "score_threshold": None if score_threshold is None else _scalar(score_threshold),
     }
     outputs: dict[str, Argument] = {"selected": selected, "count": found}
-    kernel, scratch_bytes = selection.routine("suppress"), 8 * sizes.high(count)
+    kernel, scratch_bytes = routines.routine("suppress"), 8 * sizes.high(count)
     trace.emit(KernelCall(kernel, outputs, arguments, "suppress", scratch_bytes=scratch_bytes))
     return selected.narrow(0, 0, trace.found_size(found, 0, sizes.high(room)))
 

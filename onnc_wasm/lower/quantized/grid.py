@@ -10,7 +10,8 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
-from onnc_wasm.lower.algebra import arrange, codes, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import arrange, codes
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch
 
 BYTES = (INT8, UINT8)

@@ -12,7 +12,8 @@ from onnc_wasm.ir.dtypes import INT16, INT32, INT64, Array, DType
 from onnc_wasm.ir.integer import IntegerConv, IntegerPool, Requantization
 from onnc_wasm.ir.primitives import Window
 from onnc_wasm.ir.sizes import Shape
-from onnc_wasm.lower.algebra import products, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import products
 from onnc_wasm.lower.algebra.arrange import copy, reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, stretch
 from onnc_wasm.lower.quantized.grid import BYTES, Grid
@@ -30,7 +31,7 @@ def convolve(
     """The image has a single grid, and the weights one for each filter at most."""
     _check_types(image, weights)
     bound = _bound(weights, range(1, weights.values.rank))
-    dtype = _sum_type(bound, wraps)
+    dtype = _sum_type(image.values, bound, wraps)
     # This checks the shapes. Where the kernel takes over, nothing reads it.
     plain = windows.convolve(_centred(image, dtype), _centred(weights, dtype), sliding, groups)
     filters = weights.values.shape[0]
@@ -60,7 +61,7 @@ def matmul(left: Stored, right: Stored, wraps: bool = False) -> Sums:
     """numpy's `matmul`. Neither grid varies along the axis that is summed."""
     _check_types(left, right)
     bound = _bound(right, range(right.values.rank)[-2:][:1])
-    dtype = _sum_type(bound, wraps)
+    dtype = _sum_type(left.values, bound, wraps)
     plain = products.matmul(_centred(left, dtype), _centred(right, dtype))
     a, b, scale = left.values, right.values, left.grid.scale * right.grid.scale
     if min(a.rank, b.rank) == 1 and scale.rank >= 2:
@@ -114,13 +115,14 @@ def _sums(
     bound: Array | int,
     channels: int,
 ) -> Sums:
-    origins = trace.origins()
+    builder = trace.builder_of(sums := run(INT32, None))
+    origins = builder.origins
 
     def requantized(requantization: Requantization, grid: Grid) -> Tensor:
-        with trace.on_behalf_of(*origins, *trace.origins()):
+        with builder.on_behalf_of(*origins, *builder.origins):
             return run(grid.dtype, requantization)
 
-    return Sums(run(INT32, None), scale, bound, channels, requantized)
+    return Sums(sums, scale, bound, channels, requantized)
 
 
 def _as_image(matrices: Tensor) -> Tensor:
@@ -141,11 +143,11 @@ def _bound(weights: Stored, summed: range) -> Array | int:
     return np.asarray(255 * magnitudes.sum(tuple(summed), INT64))
 
 
-def _sum_type(bound: Array | int, wraps: bool) -> DType:
+def _sum_type(values: Tensor, bound: Array | int, wraps: bool) -> DType:
     """ConvInteger and MatMulInteger are defined in 32 bits. All others are in real numbers."""
     if wraps or np.all(bound <= MAX_SUM):
         return INT32
-    trace.note("its sums could pass 32 bits, so a slower loop takes them in 64")
+    trace.builder_of(values).note("its sums could pass 32 bits, so a slower loop takes them in 64")
     return INT64
 
 

@@ -7,6 +7,7 @@ rule, if that applies, then gives other results.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from onnc_wasm.ir import sizes
@@ -21,6 +22,7 @@ from onnc_wasm.lower.quantized.grid import Grid
 from onnc_wasm.lower.quantized.stored import Stored, stored_form
 from onnc_wasm.lower.quantized.sums import MAX_SUM, Sums
 from onnc_wasm.lower.spatial import windows
+from onnc_wasm.lower.trace import Builder
 from onnc_wasm.reader.model import REARRANGING, OnnxNode
 
 # These need no rule. With the conversions around them, they fuse into one vector loop that reads
@@ -33,7 +35,7 @@ _NOT_COMPUTING = {"QuantizeLinear", "Shape", "Size", "Identity", "Dropout", "If"
 class _Use:
     """A node that has been lowered in float."""
 
-    lowering: Lowering
+    lowering: Callable[[OnnxNode, Sequence[Tensor | None]], list[Tensor]]
     node: OnnxNode
     inputs: Sequence[Tensor | None]
     results: list[Tensor]
@@ -55,17 +57,22 @@ _Rule: TypeAlias = Callable[[_Use], _Outcome]
 _rules: dict[str, _Rule] = {}
 
 
-def lower(lowering: Lowering, node: OnnxNode, inputs: Sequence[Tensor | None]) -> list[Tensor]:
+def lower(
+    builder: Builder, lowering: Lowering, node: OnnxNode, inputs: Sequence[Tensor | None]
+) -> list[Tensor]:
     forms = [ledger.form_of(tensor) for tensor in inputs]
     if not any(forms):
-        return lowering(node, inputs)
+        return lowering(builder, node, inputs)
     inputs = [
         form.real() if isinstance(form, Stored) else tensor
         for tensor, form in zip(inputs, forms, strict=True)
     ]
-    results = lowering(node, inputs)
+    results = lowering(builder, node, inputs)
     rule = None if node.domain else _rules.get(node.operator)
-    if rule and (better := rule(_Use(lowering, node, inputs, results))) is not None:
+    if (
+        rule
+        and (better := rule(_Use(partial(lowering, builder), node, inputs, results))) is not None
+    ):
         return better if isinstance(better, list) else [better]
     widens = any(isinstance(form, Stored) and not form.values.is_constant for form in forms)
     if widens and node.operator not in _FUSING | _NOT_COMPUTING:

@@ -5,7 +5,7 @@ import numpy as np
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, INT16, INT32, SMALL_INTEGERS, UINT8, Array
 from onnc_wasm.ir.integer import PackedMatMul
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import copy, reshape
 from onnc_wasm.lower.algebra.codes import limits_of
 from onnc_wasm.lower.algebra.tensor import Tensor

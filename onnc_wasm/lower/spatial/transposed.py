@@ -8,7 +8,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT32
 from onnc_wasm.ir.primitives import Window
 from onnc_wasm.ir.sizes import Shape, Size
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import reshape, variable
 from onnc_wasm.lower.algebra.indexing import scatter
 from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant

@@ -10,7 +10,7 @@ from onnc_wasm.ir.dtypes import FLOAT32, INT8, UINT8, DType
 from onnc_wasm.ir.integer import IntegerPool
 from onnc_wasm.ir.primitives import Conv, MatMul, Pool, Window, identity
 from onnc_wasm.ir.sizes import Shape, Size
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import copy, pad, reshape
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, constant

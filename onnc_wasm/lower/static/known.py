@@ -6,7 +6,7 @@ from onnc_wasm.errors import Error, hint
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOATS, INT64, Array
 from onnc_wasm.ir.sizes import Size, Varying
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.fold import GROWTH_LIMIT, settle
 from onnc_wasm.lower.algebra.tensor import Tensor, apply

@@ -19,7 +19,8 @@ from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.primitives import Map, StoreSizes
 from onnc_wasm.ir.sizes import Size, Varying
 from onnc_wasm.ir.view import View
-from onnc_wasm.lower.algebra import fold, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import fold
 
 MAX_ELEMENTS = 64  # Anything longer is data, not a shape.
 MAX_OPERATIONS = 200
@@ -82,7 +83,7 @@ class _Reader:
             return _given(data[place], formula.dtype)
         writes = [
             (writer, at)
-            for writer in trace.writers(formula.buffer)
+            for writer in trace.builder_of(formula).writers[formula.buffer]
             for at in _indices(writer.writes[0])
             if _at(writer.writes[0], at).offset == place
         ]

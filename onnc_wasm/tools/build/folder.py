@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.artifact.product import Product
 from onnc_wasm.limits import LOOP_LIMIT
+from onnc_wasm.lower.nodes import registry
 from onnc_wasm.support import progress
 from onnc_wasm.support.atomic import check_output
 from onnc_wasm.support.publish import publish
@@ -65,7 +66,8 @@ def build(
         "packaging": {"target": target, "threads": threads, "embed": embed, "keep_c": keep_c},
     }
     make = functools.partial(_compile, model, **options)
-    if isinstance(model, str | os.PathLike):
+    # No key could cover what a user's own operators read.
+    if isinstance(model, str | os.PathLike) and not registry.plugins:
         product, from_cache = memo.fetch(Path(model), options, make, native=target == "native")
         sources = [Path(model), *(Path(model).parent / name for name in product.data_files)]
         for name in product.files:

@@ -32,8 +32,6 @@ def fetch(
     model: Path, options: object, make: Callable[[], Product], *, native: bool
 ) -> tuple[Product, bool]:
     """The product, and whether it came from the cache."""
-    if "onnc_wasm.extend" in sys.modules:  # No key could cover what a user's operators read.
-        return make(), False
     began_ns = time.time_ns()
     digest = _digest(model, limits.MAX_FILE_BYTES)
     if digest is None:  # A pipe can be read only once.

@@ -13,7 +13,7 @@ from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.view import View
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.options import Options
-from onnc_wasm.lower.translate import observed_by, refuse_unsupported
+from onnc_wasm.lower.translate import Observer, refuse_unsupported
 from onnc_wasm.reader import Bindings, ModelSource, read_proto
 from onnc_wasm.reader.bindings import Extent, Unbound
 from onnc_wasm.reader.convert import bind, main_graph
@@ -46,9 +46,8 @@ def inspect(
     with naming(model):
         graph = main_graph(proto, bindings)
     progress.report("choosing kernels and planning memory")
-    attempt = _Attempt()
-    with observed_by(values.observe):
-        attempt.make(proto, graph, bindings, options)
+    attempt = _Attempt(values.observe)
+    attempt.make(proto, graph, bindings, options)
     program = attempt.program
     if program is None:
         values.infer(proto)
@@ -78,6 +77,7 @@ def inspect(
 class _Attempt:
     """What compiling finds out, up to where it stops."""
 
+    observer: Observer
     inputs: dict[str, Value] = field(default_factory=dict)
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     unbound: tuple[str, ...] = ()
@@ -101,7 +101,7 @@ class _Attempt:
                 self.inputs[name] = of_view(name, view)
                 self.ranges |= {s.name: (s.low, s.high) for s in sorted(view.symbols, key=str)}
             if not self.problems:
-                self.program = program_of(model, options)
+                self.program = program_of(model, options, self.observer)
                 self.notes += self.program.graph.notes
         except Error as error:
             self.problems.append(str(error))

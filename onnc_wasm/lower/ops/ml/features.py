@@ -7,7 +7,8 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT64, Array
-from onnc_wasm.lower.algebra import arrange, trace
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.indexing import take
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, stretch, where
@@ -61,12 +62,14 @@ def imputer(
 
 
 @ml_operator("OneHotEncoder")
-def one_hot_encoder(x: Tensor, *, cats_int64s: Sequence[int] = (), zeros: int = 1) -> Tensor:
+def one_hot_encoder(
+    x: Tensor, *, cats_int64s: Sequence[int] = (), zeros: int = 1, builder: trace.Builder
+) -> Tensor:
     if not cats_int64s:
         raise Error("attribute 'cats_int64s' is missing")
     hot = x.cast(INT64).unsqueeze([x.rank]).equal(constant(cats_int64s, INT64))
     if not zeros:
-        fail_if(~reduce("max", hot, [-1]), "index_out_of_range")
+        fail_if(builder, ~reduce("max", hot, [-1]), "index_out_of_range")
     return hot.cast(FLOAT32)
 
 
@@ -140,13 +143,17 @@ def feature_vectorizer(*parts: Tensor, inputdimensions: Sequence[int] = ()) -> T
 
 @ml_operator("ZipMap")
 def zip_map(
-    x: Tensor, *, classlabels_int64s: Sequence[int] = (), classlabels_strings: Sequence[str] = ()
+    x: Tensor,
+    *,
+    classlabels_int64s: Sequence[int] = (),
+    classlabels_strings: Sequence[str] = (),
+    builder: trace.Builder,
 ) -> Tensor:
     """A module has no maps to give, and each sample's would have the same keys."""
     labels = common.class_labels(classlabels_int64s, classlabels_strings)
     x = common.samples(x)
     shown = ", ".join([*map(repr, labels[:8]), *["..."] * (len(labels) > 8)])
-    trace.note(f"its maps become a tensor with a column for each class: {shown}")
+    builder.note(f"its maps become a tensor with a column for each class: {shown}")
     return arrange.fitted("its input", x, (x.shape[0], len(labels)))
 
 

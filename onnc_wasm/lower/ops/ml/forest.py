@@ -9,7 +9,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT64, INT32
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import contiguous
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, where
 from onnc_wasm.lower.ops.ml import common

@@ -8,7 +8,7 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, Array
-from onnc_wasm.lower.algebra import trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import contiguous, fitted
 from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.reductions import reduce

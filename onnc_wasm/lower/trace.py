@@ -1,0 +1,221 @@
+"""Collects the steps that lowerings emit.
+
+Each buffer and each symbol knows the `Builder` of its program, so `a + b` needs no other context.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.primitives import (
+    Block,
+    Fault,
+    Origin,
+    Primitive,
+    Require,
+    SetSize,
+    Step,
+    StoreSizes,
+)
+from onnc_wasm.ir.sizes import Size, Symbol
+from onnc_wasm.ir.view import Buffer, Misfit, View
+from onnc_wasm.lower.budget import Budget
+from onnc_wasm.lower.options import Options
+
+_T = TypeVar("_T")
+
+
+@dataclass
+class _Fixpoint:
+    assumptions: dict[Hashable, Any] = field(default_factory=dict)
+    visits: Counter[tuple[Origin, ...]] = field(default_factory=Counter)
+    revised: bool = False
+
+
+class Builder:
+    """One program while it is lowered.
+
+    Work on constants alone may start before it meets a program. It then gets a builder with no
+    `options`, whose steps the program adopts when it first uses a result.
+    """
+
+    def __init__(self, options: Options | None = None) -> None:
+        self.options, self._is_program = options or Options(), options is not None
+        self.steps: Block = []
+        self.block = self.steps  # Where steps go: a branch or a loop's body, while in one.
+        self.origins: tuple[Origin, ...] = ()
+        self.notes: list[str] = []
+        self.budget = Budget()
+        self.inputs: dict[str, View] = {}
+        self.writers: dict[Buffer, list[Primitive]] = defaultdict(list)
+        self.observer: Callable[[Any, Sequence[View]], None] | None = (
+            None  # Of each node's results.
+        )
+        self._adopter = self
+        self._numbers = itertools.count()
+        self._fixpoint: _Fixpoint | None = None
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outer, self.block = self.block, block
+        try:
+            yield
+        finally:
+            self.block = outer
+
+    @contextmanager
+    def on_behalf_of(self, *origins: Origin) -> Iterator[None]:
+        outer, self.origins = self.origins, tuple(dict.fromkeys(origins))
+        try:
+            yield
+        finally:
+            self.origins = outer
+
+    def note(self, text: str) -> None:
+        """Tells the user of something assumed about the node at hand."""
+        self.notes.append(": ".join([*map(str, self.origins), text]))
+
+    def emit(self, primitive: Primitive) -> None:
+        reads, writes = primitive.reads, primitive.writes
+        self.own(*reads, *writes)
+        if writes and all(view.size == 0 for view in writes):
+            return
+        self.budget.charge_constants(reads)
+        if any(map(_holds_sizes, reads)):
+            primitive = primitive.replace_views(self._stored)
+        self.block.append(Step(primitive, self.origins))
+        for view in writes:
+            self.writers[view.buffer].append(primitive)
+
+    def own(self, *views: View) -> None:
+        for view in views:
+            self._adopt(view.buffer.builder or self)
+            view.buffer.builder = self
+
+    def new_symbol(self, low: int, high: int) -> Symbol:
+        """A size that the run will find. The `#` keeps its name apart from the model's own."""
+        return Symbol(f"#{next(self._numbers)}", low, high, given=False, builder=self)
+
+    def inputs_behind(self, view: View) -> list[str]:
+        """The model's inputs from whose values those of `view` are computed."""
+        sources, pending = {view.buffer}, [view.buffer]
+        while pending:
+            read = {v.buffer for step in self.writers[pending.pop()] for v in step.reads} - sources
+            sources |= read
+            pending += read
+        return [name for name, port in self.inputs.items() if port.buffer in sources]
+
+    def assuming(self, first: _T, attempt: Callable[[_T, Callable[[_T], None]], Any]) -> Any:
+        """Repeats `attempt(assumption, revise)` until it leaves its assumption as it is.
+
+        Within another such attempt it is made just once, and the outermost repeats for all. So
+        the work grows with the depth of nesting, and not as its power.
+        """
+        if (fixpoint := self._fixpoint) is None:
+            return self._until_settled(lambda: self.assuming(first, attempt))
+        fixpoint.visits[self.origins] += 1
+        key = self.origins, fixpoint.visits[self.origins]
+
+        def revise(assumption: _T) -> None:
+            fixpoint.revised |= assumption != fixpoint.assumptions[key]
+            fixpoint.assumptions[key] = assumption
+
+        return attempt(fixpoint.assumptions.setdefault(key, first), revise)
+
+    def _until_settled(self, attempt: Callable[[], _T]) -> _T:
+        self._fixpoint = fixpoint = _Fixpoint()
+        noted = len(self.notes)
+        try:
+            while True:
+                fixpoint.visits, fixpoint.revised = Counter(), False
+                del self.notes[noted:]
+                draft: Block = []
+                try:
+                    with self.inside(draft):
+                        result = attempt()
+                except Error:
+                    if not fixpoint.revised:  # Else it may only follow from a stale assumption.
+                        raise
+                if not fixpoint.revised:
+                    self.block += draft
+                    return result
+        finally:
+            self._fixpoint = None
+
+    def _adopt(self, other: Builder) -> None:
+        if (other := other._current) is self:
+            return
+        other._adopter = self
+        # Constant values serve every block. A variable must be set anew in each iteration.
+        varies = any(buffer.mutable for buffer in other.writers)
+        with self.inside(self.block if varies else self.steps):
+            for step in other.steps:
+                self.emit(step.primitive)
+
+    @property
+    def _current(self) -> Builder:
+        return self if self._adopter is self else self._adopter._current
+
+    def _stored(self, view: View) -> View:
+        """Sizes exist only in the compiler until a step needs them in memory."""
+        if view.buffer.data is None or not _holds_sizes(view):
+            return view
+        memory = View.empty(view.dtype, [view.buffer.size])
+        self.emit(StoreSizes(memory, tuple(view.buffer.data)))
+        return type(view)(memory.buffer, view.shape, view.strides, view.offset)
+
+
+def builder_of(*values: View | Size) -> Builder:
+    """The builder of the program that these belong to."""
+    found = [builder._current for value in values for builder in _builders(value) if builder]
+    chosen = max(found, key=lambda builder: builder._is_program, default=None) or Builder()
+    for builder in found:
+        chosen._adopt(builder)
+    return chosen
+
+
+def emit(primitive: Primitive) -> None:
+    builder_of(*primitive.reads, *primitive.writes).emit(primitive)
+
+
+def found_size(value: Size | View, low: int, high: int) -> Size:
+    """A size that holds `value` from here on; the run ends if that is out of `low..high`."""
+    builder = builder_of(value)
+    symbol = builder.new_symbol(low, high)
+    builder.emit(SetSize(symbol, value))
+    return symbol.size
+
+
+def require(
+    least: Size, size: Size, most: Size, complaint: str, fault: Fault = "size_mismatch"
+) -> None:
+    """Checks `least <= size <= most`: now if it can never hold, at run time if it may not."""
+    if sizes.at_most(size + 1, least) or sizes.at_most(most + 1, size):
+        raise Misfit(complaint)
+    if not (sizes.at_most(least, size) and sizes.at_most(size, most)):
+        builder_of(least, size, most).emit(Require(least, size, most, fault))
+
+
+def require_equal(a: Size, b: Size, complaint: str) -> None:
+    require(a, b, a, complaint)
+
+
+def _builders(value: View | Size) -> Iterator[Builder | None]:
+    if not isinstance(value, View):
+        yield from (symbol.builder for symbol in sizes.symbols(value))
+        return
+    yield value.buffer.builder
+    yield from (symbol.builder for symbol in value.symbols)
+    if value.buffer.data is not None and _holds_sizes(value):
+        yield from (builder for size in value.buffer.data for builder in _builders(size))
+
+
+def _holds_sizes(view: View) -> bool:
+    return view.buffer.data is not None and view.buffer.data.dtype == object
