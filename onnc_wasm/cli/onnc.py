@@ -20,7 +20,7 @@ from onnc_wasm.host.command import ENGINES
 from onnc_wasm.reader import Bindings
 from onnc_wasm.support.atomic import check_output, write_file
 from onnc_wasm.tools.onnc.modes import TARGET_OF_MODE, build_mode, run_mode
-from onnc_wasm.tools.onnc.results import as_text, decode_result, read_result
+from onnc_wasm.tools.onnc.results import as_text, decode_result, read_result, reference_result
 from onnc_wasm.tools.run.files import files_read
 
 _RESULT_TYPES = ("float32", "float64", "float16", "int64", "int32", "int8", "uint8")
@@ -69,6 +69,12 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     parser.add_argument("text", type=Path, metavar="OUT.txt")
     parser.add_argument("--dtype", choices=_RESULT_TYPES, default=_RESULT_TYPES[0])
 
+    parser = tool("onnxruntime", _onnxruntime, "write onnxruntime's first output as text")
+    parser.add_argument("model", type=Path, metavar="MODEL.onnx")
+    parser.add_argument("tensors", type=Path, metavar="IN.tensor")
+    parser.add_argument("text", type=Path, metavar="OUT.txt")
+    add_binding_flags(parser)
+
     parser = tool("detection", _detection, "draw a detector's result on its photo")
     parser.add_argument("result", type=Path, metavar="OUT")
     parser.add_argument("image", type=Path, metavar="IN.jpg")
@@ -116,6 +122,13 @@ def _numpy2text(options: argparse.Namespace) -> int:
     values = read_result(options.result, options.dtype)
     write_file(options.text, as_text(values))
     print(values.size)
+    return 0
+
+
+def _onnxruntime(options: argparse.Namespace) -> int:
+    check_output(options.text, [options.tensors], files_read(options.model))
+    values = reference_result(options.model, options.tensors, Bindings(**bindings(options)))
+    write_file(options.text, as_text(values))
     return 0
 
 

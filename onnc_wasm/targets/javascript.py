@@ -27,6 +27,7 @@ _ARRAYS = {
     "uint64": "BigUint64Array",
 }
 _BYTES = "Uint8Array"  # For uint8, bool and the floats of 8 bits or fewer.
+_GLOB_SYNTAX = re.compile(r"[][*{}()!#\\\x00-\x1f]|^\s")
 # V8's longest string is just under 512 MiB, and base64 makes four characters of three bytes.
 _MAX_EMBEDDED_BYTES = 380 << 20
 
@@ -84,6 +85,7 @@ def _package_json(name: str, binaries: list[str]) -> bytes:
         "sideEffects": False,
         "types": f"./{types}",
         "exports": {".": {"types": f"./{types}", "default": f"./{_url(loader)}"}, "./*": "./*"},
-        "files": [loader, types, *binaries],
+        # These are globs, which have no escape that every packer reads. "?" is any one letter.
+        "files": [_GLOB_SYNTAX.sub("?", file) for file in (loader, types, *binaries)],
     }
     return f"{json.dumps(fields, indent=2)}\n".encode()

@@ -11,10 +11,19 @@ from onnc_wasm.targets.options import Options
 from onnc_wasm.targets.rendering import render
 from onnc_wasm.targets.toolchain import sources, tools
 
+# Code reaches its static data by signed 32-bit offsets, and needs a little of that room itself.
+_MAX_MEMORY = (1 << 31) - (1 << 23)
+
 
 def files(source: Source, options: Options) -> dict[str, bytes]:
     if sys.platform == "win32":
         raise Error("the native target needs Linux or macOS: the wasi target runs anywhere")
+    needed = source.memory_bytes + source.scratch_bytes + options.embed * len(source.weights)
+    if needed > _MAX_MEMORY:
+        raise Error(
+            f"the model needs {needed / 2**30:.2f} GiB of memory, and a native build has just"
+            " under 2 GiB: the wasm and wasi targets have 4"
+        )
     name, prefix = source.manifest.name, abi.c_prefix(source.manifest.name)
     values = {"manifest": source.manifest, "prefix": prefix, "embed": options.embed}
     generated = {
@@ -35,10 +44,13 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
         ]
     )
 
-    shared = f"lib{name}.dylib" if sys.platform == "darwin" else f"lib{name}.so"
+    shared, shared_flags = f"lib{name}.so", ["-shared", "-lm"]
+    if sys.platform == "darwin":  # A program looks for a library by the name that is inside it.
+        shared = f"lib{name}.dylib"
+        shared_flags += ["-install_name", f"@rpath/{shared}"]
     result = {
         name: compiler.link([command, library], ["-lm"]),
-        shared: compiler.link([library], ["-shared", "-lm"]),
+        shared: compiler.link([library], shared_flags),
         f"lib{name}.a": tools.archive(library),
         f"{name}.h": render("library.h", **values).encode(),
     }

@@ -1,5 +1,7 @@
 """Builds in headless Chromium: on a page, on threads, in a worker and in an AudioWorklet."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -35,6 +37,27 @@ def test_threads_are_used_where_the_page_allows_them(threaded, headers, threads,
     with web.serve(threaded, headers) as site:
         assert web.in_chromium(site.url, RUN_SCALER) == [threads, SCALES * 64]
     assert [path for path in site.requests if path.endswith(".wasm")] == [f"/{module}"]
+
+
+@pytest.mark.parametrize(
+    ("policy", "threads"),
+    [
+        ("default-src 'self'", None),
+        ("default-src 'self' 'wasm-unsafe-eval'", 1),
+        ("default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; worker-src blob:", 2),
+    ],
+)
+def test_what_a_security_policy_must_allow(threaded, tmp_path, policy, threads):
+    shutil.copytree(threaded, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "index.html").write_text('<script type="module" src="main.mjs"></script>')
+    main = f"window.result = (async () => {{ {RUN_SCALER} }})().catch(String);"
+    (tmp_path / "main.mjs").write_text(main)
+    with web.serve(tmp_path, web.ISOLATION | {"Content-Security-Policy": policy}) as site:
+        result = web.in_chromium(site.url, "return window.result;")
+    if threads:
+        assert result == [threads, SCALES * 64]
+    else:
+        assert "cannot be compiled" in result and "Content Security" in result
 
 
 def test_workers_take_part_and_their_death_is_an_error(meeting):

@@ -1,5 +1,6 @@
 """A build as a package: through bundlers, in Cloudflare's workerd, and under TypeScript."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 
 from onnc_wasm.artifact.manifest import Port
 from tests.support import handmade, node, web
+from tests.support.shared import CHECKOUT
 
 pytestmark = pytest.mark.slow
 
@@ -116,3 +118,40 @@ def test_typescript_knows_the_models_names_and_types(scaler, tmp_path):
     first = right.count("\n") + 2
     errors = re.findall(r"^(\S+)\((\d+),\d+\): error", said, re.MULTILINE)
     assert errors == [("user.mts", str(first + i)) for i in range(len(wrong))], said
+
+
+@pytest.mark.parametrize(
+    ("libraries", "types", "code"),
+    [
+        ("es2020", "", "(await load({ weights: new Uint8Array(1) })).close();"),
+        ("esnext", "node", 'await load({ wasm: new URL("file:///a"), weights: fetch("b") });'),
+        ("esnext,dom", "", None),
+    ],
+    ids=["bare", "node", "the example for Cloudflare"],
+)
+def test_the_types_need_no_library_of_a_host(tmp_path, libraries, types, code):
+    ports = [Port("y", "float32", (2,))]
+    handmade.build(handmade.echo(ports, "NAME"), tmp_path / "out")
+    page = (CHECKOUT / "docs" / "javascript.md").read_text()
+    example = re.findall(r"```js\n(.*?)```", page, re.DOTALL)[-1]
+    example = example.replace("let loading;", "let loading: ReturnType<typeof load>;")
+    example = example.replace("(request)", "(request: Request)")
+    code = f'import {{ load }} from "./out/NAME.mjs"; {code}' if code else example
+    (tmp_path / "user.mts").write_text(code)
+    (tmp_path / "assets.d.ts").write_text('declare module "*.wasm"; declare module "*.weight";')
+    options = ["--strict", "--noEmit", "--module", "nodenext", "--target", "es2020"]
+    options += ["--lib", libraries, "--types", types, "--typeRoots", web.package("@types")]
+    said = run_tool("typescript", "bin/tsc", *options, "user.mts", "assets.d.ts", folder=tmp_path)
+    assert said == (0, "")
+
+
+@pytest.mark.parametrize("name", ["m[1]", "{a,b}", "!m", "#m", " m", "+(m|n)", "a?", "a\\b é"])
+def test_npm_packs_every_file_whatever_the_name(tmp_path, name):
+    npm = shutil.which("npm") or pytest.skip("npm is not on PATH")
+    handmade.build(handmade.echo([], name), tmp_path)
+    (tmp_path / "notes.txt").touch()
+    line = [npm, "pack", "--dry-run", "--json", "--offline"]
+    (report,) = json.loads(subprocess.check_output(line, cwd=tmp_path, stderr=subprocess.DEVNULL))
+    suffixes = ("mjs", "d.mts", "wasm", "relaxed.wasm", "weight")
+    expected = {"package.json", *(f"{name}.{suffix}" for suffix in suffixes)}
+    assert {file["path"] for file in report["files"]} == expected

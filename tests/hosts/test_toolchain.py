@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import onnx
@@ -13,6 +14,8 @@ import pytest
 import onnc_wasm
 from onnc_wasm import host, targets
 from onnc_wasm.support import cache
+from onnc_wasm.support.atomic import write_file
+from onnc_wasm.targets import native
 from onnc_wasm.targets.toolchain import sources, tools
 from tests.support import graphs, handmade
 from tests.support.commands import succeed
@@ -137,6 +140,39 @@ def test_gcc_keeps_the_loops_of_a_quantised_network(gcc):
 def test_another_compilers_warnings_do_not_hide_its_error(gcc):
     with refused("gcc", "failed", "culprit"):
         tools.native_compiler().compile("#pragma unknown\n" * 99 + "int x = culprit;", [])
+
+
+def test_a_compilers_path_may_hold_backslashes_and_spaces(tmp_path, monkeypatch):
+    line = r""""C:\Program Files\clang.exe" -IC:\include\ -O3"""
+    words = [r"C:\Program Files\clang.exe", "-IC:\\include\\", "-O3"]
+    assert tools.split_command(line, windows=True) == words
+    assert tools.split_command(r"my\ cc -DA='#b c'", windows=False) == ["my cc", "-DA=#b c"]
+    write_file(tmp_path / "my cc", "#!/bin/sh", executable=True)
+    monkeypatch.setenv("ONNC_WASM_CC", str(tmp_path / "my cc"))
+    assert tools.native_compiler().command[0] == str(tmp_path / "my cc")
+    monkeypatch.setenv("ONNC_WASM_CC", "cc 'open")
+    with refused("ONNC_WASM_CC", "closing quotation"):
+        tools.native_compiler()
+
+
+@pytest.mark.slow
+def test_a_macos_library_knows_its_own_name(monkeypatch):
+    cross = [*tools.native_compiler().command, "-target", "aarch64-macos"]
+    monkeypatch.setenv("ONNC_WASM_CC", shlex.join(cross))
+    monkeypatch.setattr(native, "sys", types.SimpleNamespace(platform="darwin"))
+    library = targets.files(handmade.scaler(), target="native")["libscaler.dylib"]
+    assert b"@rpath/libscaler.dylib\0" in library
+
+
+def test_a_native_build_has_half_the_memory_of_a_module(tmp_path):
+    g = graphs.Graph()
+    model = g.model(g.Relu(g.input(4, declared=["n"])))
+    with refused("needs 2.00 GiB", "native"):
+        onnc_wasm.build(model, tmp_path, target="native", dims={"n": (1, 2**28)})
+    for target, size in [("native", 2**28 - 2**20 - 2**10), ("wasi", 2**28)]:
+        onnc_wasm.build(model, tmp_path, target=target, dims={"n": (1, size)})
+        outputs = onnc_wasm.load(tmp_path).run(g.feeds)
+        graphs.assert_close(outputs.values(), graphs.reference(model, g.feeds))
 
 
 def test_refusals():

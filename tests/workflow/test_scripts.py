@@ -1,6 +1,7 @@
 """ONNC's workflow as its users type it, from a folder far from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,8 +12,9 @@ import onnx
 import pytest
 from PIL import Image
 
+from onnc_wasm.formats.tensor_file import write_tensor_file
 from onnc_wasm.support.atomic import write_file
-from tests.support import detections, node
+from tests.support import detections, graphs, node
 from tests.support.commands import fail, succeed
 from tests.support.detections import Planted
 from tests.support.shared import CHECKOUT, shared
@@ -129,6 +131,30 @@ def test_numpy2text(tmp_path):
     assert "12 bytes" in fail(
         "onnc", "numpy2text", tmp_path / "out", tmp_path / "x", "--dtype=int64"
     )
+
+
+def test_run_onnxruntime_gives_the_text_to_compare_with(work, tmp_path):
+    script, text = SCRIPTS / "run_onnxruntime.py", tmp_path / "out.txt"
+    shell(sys.executable, script, mnist("model.onnx"), "../in/0.tensor", text, cwd=work)
+    assert re.fullmatch(r"(-?\d+\.\d{6}\n){10}", text.read_text())
+    assert_is_the_authors_output(np.loadtxt(text))
+
+
+def test_run_onnxruntime_takes_types_sizes_and_other_outputs(tmp_path):
+    g = graphs.Graph()
+    x, k = g.input(value=np.arange(3), declared=["n"]), g.input(value=np.int64(2))
+    first, second = g.Mul(x, k), g.Neg(x)
+    model, tensors, text = (tmp_path / name for name in ("m.onnx", "in.tensor", "out.txt"))
+    onnx.save(g.model(first, second), model)
+    write_tensor_file(tensors, g.feeds.values())
+    succeed("onnc", "onnxruntime", model, tensors, text)
+    assert np.loadtxt(text).tolist() == [0, 2, 4]
+    write_tensor_file(tensors, [g.feeds[x]])
+    assert f"no file is given for input {k!r}" in fail("onnc", "onnxruntime", model, tensors, text)
+    flags = ["--const", f"{k}=5", "--output", second, "--output", first]
+    succeed("onnc", "onnxruntime", model, tensors, text, *flags)
+    assert np.loadtxt(text).tolist() == [0, -1, -2, 0, 5, 10]
+    assert "is an input" in fail("onnc", "onnxruntime", model, tensors, model, *flags)
 
 
 def test_jpg2t_crops_from_the_corner_and_fills_with_zeros(work, tmp_path):

@@ -26,6 +26,7 @@ _OTHER_COMPILERS_FLAGS = (
     # gcc 12 rewrites some loops to count from address 0, and then drops them as reads of NULL.
     "-fno-delete-null-pointer-checks",
 )
+_EXE = ".exe" if os.name == "nt" else ""
 _OUTPUT = "output"
 _LINES_OF_DIAGNOSTICS = 40
 
@@ -106,22 +107,22 @@ def zig_folder() -> Path:
 
 
 def zig(*arguments: str) -> Tool:
-    return Tool((str(zig_folder() / ("zig.exe" if os.name == "nt" else "zig")), *arguments))
+    return Tool((str(zig_folder() / f"zig{_EXE}"), *arguments))
 
 
 def wasm_clang() -> Tool:
     """The wheel's clang, called without zig's driver, unless the environment names another."""
     if chosen := os.environ.get("ONNC_WASM_CLANG"):
-        return _named("ONNC_WASM_CLANG", shlex.split(chosen))
+        return _named("ONNC_WASM_CLANG", chosen)
     if sdk := os.environ.get("WASI_SDK_ROOT"):
-        return _named("WASI_SDK_ROOT", [str(Path(sdk, "bin", "clang"))])
+        return _named("WASI_SDK_ROOT", shlex.quote(str(Path(sdk, "bin", f"clang{_EXE}"))))
     return zig("clang", "-Werror", "-isystem", str(zig_folder() / "lib" / "include"))
 
 
 def native_compiler() -> Tool:
     """For any processor of this machine's family, unless the environment names a compiler."""
     if chosen := os.environ.get("ONNC_WASM_CC"):
-        return _named("ONNC_WASM_CC", shlex.split(chosen))
+        return _named("ONNC_WASM_CC", chosen)
     # Without -O2 at link time, zig spends a quarter of a minute building its sanitizer's runtime.
     return zig("cc", "-Werror", "-mcpu=baseline", "-O2", "-s")
 
@@ -131,7 +132,18 @@ def archive(content: bytes) -> bytes:
     return zig("ar").make(["rcsD", _OUTPUT, "model.o"], {"model.o": content})
 
 
-def _named(variable: str, command: Sequence[str]) -> Tool:
+def split_command(line: str, *, windows: bool = os.name == "nt") -> list[str]:
+    """Quotes group words as in a shell. On Windows a backslash is part of a path."""
+    words = shlex.shlex(line, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", "" if windows else "\\"
+    return list(words)
+
+
+def _named(variable: str, line: str) -> Tool:
+    try:
+        command = [line] if shutil.which(line) else split_command(line)  # A path may hold spaces.
+    except ValueError as error:
+        raise Error(f"{variable} is set, but is not a command: {error}") from error
     program = shutil.which(command[0]) if command else None
     if program is None:
         raise Error(f"{variable} is set, but {shlex.join(command[:1])} is not a program")

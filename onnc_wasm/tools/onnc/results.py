@@ -1,4 +1,4 @@
-"""Reads a result file: an output's raw bytes, with nothing to say what they are."""
+"""A result: an output's raw values, with nothing to say what they are."""
 
 import math
 from pathlib import Path
@@ -7,12 +7,17 @@ import numpy as np
 from PIL import Image
 
 from onnc_wasm.errors import Error
-from onnc_wasm.formats.arrays import Array
+from onnc_wasm.formats.arrays import Array, is_text
 from onnc_wasm.formats.files import read_file
 from onnc_wasm.formats.pixels import Frame, Preprocessing, frame_of, place
 from onnc_wasm.host import load
+from onnc_wasm.reader import Bindings, read_sound_proto
+from onnc_wasm.reader.tensors import dtype_of
 from onnc_wasm.tools.detect.clues import Clues
 from onnc_wasm.tools.detect.decoder import Decoder, Detection, Settings
+from onnc_wasm.tools.run.inputs import read_inputs, require_all
+from onnc_wasm.tools.run.slots import graph_slots
+from onnc_wasm.tools.verify.reference import reference_values
 
 # The side of the input and the shape of the output: Tiny YOLO v1, and v2 for VOC and for COCO.
 _USUAL_DETECTORS: tuple[tuple[int, tuple[int, ...]], ...] = (
@@ -33,6 +38,22 @@ def read_result(path: Path, dtype: str = "float32") -> Array:
 
 def as_text(values: Array) -> str:
     return "".join(f"{value:.6f}\n" for value in values.tolist())
+
+
+def reference_result(model: Path, tensors: Path, bindings: Bindings) -> Array:
+    """onnxruntime's values, flat, for the outputs that `bindings` names or else for the first."""
+    proto = read_sound_proto(model, bindings.outputs)
+    slots = graph_slots(proto.graph, bindings)
+    inputs = read_inputs([str(tensors)], slots, Preprocessing())
+    require_all(inputs, slots)
+    types = {value.name: value.type.tensor_type.elem_type for value in proto.graph.input}
+    inputs |= {name: np.array(it, dtype_of(types[name])) for name, it in bindings.consts.items()}
+    names = bindings.outputs or [proto.graph.output[0].name]
+    values = reference_values(proto, inputs, names)
+    for name in names:
+        if name not in values or is_text(values[name].dtype):
+            raise Error(f"{model}: {name!r} is not a tensor of numbers; choose one with --output")
+    return np.concatenate([values[name].astype(np.float64).ravel() for name in names])
 
 
 def decode_result(
