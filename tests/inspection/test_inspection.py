@@ -194,6 +194,70 @@ def test_the_page_in_a_browser(tmp_path):
     assert seen == [5, 1, 5, ["MatMul", "Add"], "model · onnc-wasm inspect"]
 
 
+def branching():
+    """Two convolutions fill the buffer of one Concat, and only one node is a Pad."""
+    g = Graph()
+    batch = "a_batch_whose_name_is_wider_than_a_phone"
+    x = g.input(1, 8, 6, 6, declared=[batch, 8, 6, 6])
+    halves = [g.Conv(x, g.normal(8, 8, 3, 3), pads=[1] * 4) for _ in range(2)]
+    joined = g.Tanh(g.Conv(g.Concat(*halves, axis=1), g.normal(8, 16, 1, 1)))
+    model = g.model(g.Pad(joined, ints(*[0, 0, 1, 1] * 2), mode="edge"))
+    for index, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}_{index}"
+    return inspection.inspect(model, dims={batch: (1, 2)})
+
+
+def test_every_node_that_writes_a_buffer_is_on_its_block():
+    report = branching()
+    blocks = re.findall(r"<rect .*?</rect>", inspection.as_html(report), re.DOTALL)
+    assert sum("Conv_0" in block and "Conv_1" in block for block in blocks) >= 1
+    for call in report.plan.calls:
+        for buffer, node in itertools.product(call.writes, call.nodes):
+            assert report.nodes[node].name in blocks[buffer]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [340, 640, 1280])
+def test_following_searching_and_reading_the_page(tmp_path, width):
+    report = branching()
+    first, second = (node.calls[-1] for node in report.nodes[:2])
+    [shared] = report.plan.calls[second].writes
+    (tmp_path / "index.html").write_text(inspection.as_html(report), "utf-8")
+    script = """
+        const all = (selector) => [...document.querySelectorAll(selector)];
+        const click = (selector) => all(selector)[0].dispatchEvent(new Event("click"));
+        const isInView = (each) => each.getBoundingClientRect().top >= 0
+            && each.getBoundingClientRect().bottom <= innerHeight;
+        const seen = {};
+        click("[data-find=Pad]");
+        seen.chip = [all(".row:not([hidden]) .name").map((each) => each.title), count.value];
+        Object.assign(all("#find")[0], { value: "conv_" }).dispatchEvent(new Event("input"));
+        seen.typed = count.value;
+        click(`#call-${second} [data-buffer]`);
+        seen.block = all("rect.selected").filter(isInView).map((each) => each.id);
+        click("rect.selected");
+        seen.calls = all(".link.selected").map((each) => each.closest("[id^=call]").id);
+        click(`#call-${first} [data-writer]`);
+        seen.followed = isInView(all(`#call-${second}`)[0]) && count.value === "";
+        for (const row of all("details")) row.open = true;
+        seen.lines = Math.max(...all("td code").map((each) => each.getClientRects().length));
+        seen.overflow = document.documentElement.scrollWidth > innerWidth;
+        return seen;
+    """
+    with web.serve(tmp_path) as site:
+        seen = web.in_chromium(site.url, script, width, first=first, second=second)
+    rows = len(rows_of(report))
+    assert seen.pop("lines") <= 3
+    assert seen == {
+        "chip": [["Pad_5"], f"1 of {rows} rows"],
+        "typed": f"3 of {rows} rows",
+        "block": [f"buffer-{shared}"],
+        "calls": [f"call-{first}", f"call-{second}"],
+        "followed": True,
+        "overflow": False,
+    }
+
+
 def test_the_examples_of_the_python_page(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     g = Graph()

@@ -63,14 +63,14 @@ def chromium() -> str:
     return path or pytest.skip("chromium is not on PATH")
 
 
-def in_chromium(url: str, script: str, **values: Any) -> Any:
+def in_chromium(url: str, script: str, width: int = 1280, **values: Any) -> Any:
     """The result of an async function's body on a page, with each of `values` as a variable."""
     return node.evaluate(
         """
         const { chromium } = await import(driver);
         const browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
         try {
-          const page = await browser.newPage();
+          const page = await browser.newPage({ viewport: { width, height: 720 } });
           page.on("pageerror", (error) => console.error(error));
           await page.goto(url);
           const AsyncFunction = (async () => {}).constructor;
@@ -83,6 +83,7 @@ def in_chromium(url: str, script: str, **values: Any) -> Any:
         driver=(package("playwright-core") / "index.mjs").as_uri(),
         executablePath=chromium(),
         url=url,
+        width=width,
         script=script,
         values=values,
     )

@@ -3,6 +3,7 @@
 import base64
 import functools
 import hashlib
+from collections import defaultdict
 from pathlib import Path
 
 import jinja2
@@ -33,7 +34,11 @@ _FAMILIES = {
 def as_html(report: Report) -> str:
     """The model's names reach the page only as escaped text, and no script but ours may run."""
     script = (_TEMPLATES / "page.js").read_text("utf-8")
-    rows, calls = rows_of(report), report.plan.calls if report.plan else ()
+    rows = rows_of(report)
+    writers = defaultdict(list)  # Several calls fill one buffer, as the inputs of a Concat do.
+    for number, call in enumerate(report.plan.calls if report.plan else ()):
+        for buffer in call.writes:
+            writers[buffer].append(number)
     return (
         _environment()
         .get_template("page.html.jinja")
@@ -45,7 +50,7 @@ def as_html(report: Report) -> str:
             rows=rows,
             lanes=1 + max(lane for row in rows for lane in (row.lane, *row.passing)),
             most_flops=max(row.flops for row in rows),
-            writers={buffer: n for n in reversed(range(len(calls))) for buffer in calls[n].writes},
+            writers=writers,
             style=(_TEMPLATES / "page.css").read_text("utf-8"),
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
