@@ -13,13 +13,16 @@ _BYTE_ORDER_MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
-_NUMBERED = re.compile(r"(\d+)(?:\s*[:,]\s*|\s+)(\S.*)")
+_NUMBERED = re.compile(r'"?(\d+)"?(?:\s*[:,;]\s*|\s+)(\S.*)')
+# A CSV cell in quotes. The csv module would also split the many names that have a bare comma.
+_QUOTED = re.compile(r'(?<![^,;\t])"((?:[^"]|"")*)"(?![^,;\t])')
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
     """One name a line, a JSON list, or a JSON table from class numbers to names."""
     text = _decode(read_file(path), path)
-    labels = _from_json(text, path) if path.suffix.lower() == ".json" else _from_lines(text)
+    suffix = path.suffix.lower()
+    labels = _from_json(text, path) if suffix == ".json" else _from_lines(text, suffix == ".csv")
     if not labels:
         raise Error(f"{path}: the file holds no labels")
     return tuple(labels)
@@ -38,14 +41,16 @@ def _decode(data: bytes, path: Path) -> str:
     raise Error(f"{path}: not a text file of labels; save it as UTF-8")
 
 
-def _from_lines(text: str) -> list[str]:
-    lines = [line.strip(" \t\xa0\ufeff\x1a") for line in re.split(r"[\r\n]", text)]
-    lines = [line for line in lines if line]
-    # A leading number is dropped only if every line has its own position there.
-    numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    if [match[1] for match in numbered] == [str(index) for index in range(len(lines))]:
-        return [match[2] for match in numbered]
-    return lines
+def _from_lines(text: str, is_csv: bool) -> list[str]:
+    padding = " \t\xa0\ufeff\x1a" + ",;" * is_csv  # A spreadsheet saves its empty cells too.
+    lines = [line for each in re.split(r"[\r\n]", text) if (line := each.strip(padding))]
+    # Leading numbers are dropped only if every line, or all but a header, has its position there.
+    for rows in (lines, lines[1:]) if len(lines) > 2 else (lines,):
+        numbered = [match for line in rows if (match := _NUMBERED.fullmatch(line))]
+        if [match[1] for match in numbered] == [str(n) for n in range(len(rows))]:
+            lines = [match[2] for match in numbered]
+            break
+    return [_QUOTED.sub(lambda cell: cell[1].replace('""', '"'), line) for line in lines]
 
 
 def _from_json(text: str, path: Path) -> list[str]:

@@ -1,3 +1,5 @@
+import csv
+
 import pytest
 
 from onnc_wasm.formats.labels import read_labels
@@ -23,6 +25,27 @@ TEXT = "\n".join(LABELS)
 def test_text_as_editors_save_it(tmp_path, content):
     (tmp_path / "labels.txt").write_bytes(content)
     assert read_labels(tmp_path / "labels.txt") == LABELS
+
+
+@pytest.mark.parametrize("name", ["labels.txt", "labels.csv"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("form", ["names", "numbered", "with a header"])
+def test_csv_as_programs_write_it(tmp_path, name, quoting, delimiter, form):
+    labels = (*LABELS, '12" record', '"Big" Ben', "a;b")
+    rows = [[label] for label in labels] if form == "names" else list(enumerate(labels))
+    with (tmp_path / name).open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
+        writer.writerows([("id", "name")] * (form == "with a header") + rows)
+    assert read_labels(tmp_path / name) == labels
+
+
+def test_only_a_csv_files_empty_cells_and_whole_cells_quotes_are_dropped(tmp_path):
+    marks = (",", '"', ";", 'say "hi"', '"Big" Ben', '12" record')
+    (tmp_path / "marks.txt").write_text("\n".join(marks))
+    assert read_labels(tmp_path / "marks.txt") == marks
+    (tmp_path / "sheet.csv").write_text('cat,,\n"dog, wild",,\n,,\n')
+    assert read_labels(tmp_path / "sheet.csv") == ("cat", "dog, wild")
 
 
 def test_labels_that_are_numbers_stay(tmp_path):
