@@ -1,18 +1,19 @@
 """Reads the names of a model's classes, from a text file or from JSON."""
 
-import codecs
 import json
 import re
 from pathlib import Path
 
+import chardet
+
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.files import read_file
 
-# UTF-32's mark starts with UTF-16's, so it is tried first.
-_BYTE_ORDER_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
+# A list of names is little to go on, so the choice is kept to Unicode and Windows' commonest pages.
+_ENCODINGS = (
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
+    "cp1252", "cp1251", "cp932", "gb18030", "cp949", "big5",
+)  # fmt: skip
 _NUMBERED = re.compile(r'"?(\d+)"?(?:\s*[:,;]\s*|\s+)(\S.*)')
 # A CSV cell in quotes. The csv module would also split the many names that have a bare comma.
 _QUOTED = re.compile(r'(?<![^,;\t])"((?:[^"]|"")*)"(?![^,;\t])')
@@ -20,7 +21,9 @@ _QUOTED = re.compile(r'(?<![^,;\t])"((?:[^"]|"")*)"(?![^,;\t])')
 
 def read_labels(path: Path) -> tuple[str, ...]:
     """One name a line, a JSON list, or a JSON table from class numbers to names."""
-    text = _decode(read_file(path), path)
+    text = _decode(read_file(path))
+    if text is None or "\0" in text:
+        raise Error(f"{path}: not a text file of labels; save it as UTF-8")
     suffix = path.suffix.lower()
     labels = _from_json(text, path) if suffix == ".json" else _from_lines(text, suffix == ".csv")
     if not labels:
@@ -28,17 +31,16 @@ def read_labels(path: Path) -> tuple[str, ...]:
     return tuple(labels)
 
 
-def _decode(data: bytes, path: Path) -> str:
-    marked = [name for name, marks in _BYTE_ORDER_MARKS.items() if data.startswith(marks)]
-    # What is neither marked nor UTF-8 most likely came from an older Windows editor.
-    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise Error(f"{path}: not a text file of labels; save it as UTF-8")
+def _decode(data: bytes) -> str | None:
+    # Between line ends, "BMW" does not start a bitmap, and a last "é" is not UTF-8 cut short.
+    sample = b"\n" + data + b"\n" if data[:1].isascii() and b"\0" not in data else data
+    found = chardet.detect(
+        sample, max_bytes=len(sample), include_encodings=_ENCODINGS, prefer_superset=True
+    )
+    try:
+        return data.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError:
+        return None
 
 
 def _from_lines(text: str, is_csv: bool) -> list[str]:

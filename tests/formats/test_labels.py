@@ -27,6 +27,34 @@ def test_text_as_editors_save_it(tmp_path, content):
     assert read_labels(tmp_path / "labels.txt") == LABELS
 
 
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("shift_jis", "猫 犬 自転車 バイク 飛行機 ねこ"),
+        ("gbk", "猫 狗 自行车 汽车 飞机 鸟"),
+        ("cp1251", "кошка собака велосипед самолёт поезд птица"),
+        ("cp949", "고양이 개 사람 자전거 자동차 비행기"),
+        ("big5", "汽車 飛機 腳踏車 貓 狗 火車"),
+        ("cp1252", "Bär Käse Hund Straße Löffel Föhn"),
+        ("cp1252", "café cat dog jalapeño horse bird"),
+        ("cp1252", "BMW Citroën Audi Škoda Fiat Opel"),
+        ("utf-8", "🐈 é 猫 кот +AGE- ~{"),
+    ],
+)
+@pytest.mark.parametrize("count", [2, 3, 6])
+def test_short_lists_in_each_encoding(tmp_path, encoding, names, count):
+    labels = tuple(names.split()[:count])
+    for each in (encoding, "utf-8", "utf-8-sig", "utf-16", "utf-32"):
+        (tmp_path / "labels.txt").write_bytes("\r\n".join(labels).encode(each))
+        assert read_labels(tmp_path / "labels.txt") == labels
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_at_the_end_of_a_long_list(tmp_path, encoding):
+    (tmp_path / "labels.txt").write_text("traffic light\n" * 20_000 + "café", encoding)
+    assert read_labels(tmp_path / "labels.txt")[-1] == "café"
+
+
 @pytest.mark.parametrize("name", ["labels.txt", "labels.csv"])
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
 @pytest.mark.parametrize("delimiter", ",;\t")
