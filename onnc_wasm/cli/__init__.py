@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,8 @@ COMMANDS: tuple[str, ...] = (
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit codes: 0, 1 for a refusal or a failed check, 2 for wrong usage."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As stderr does, where it would raise.
     # Importing every command takes longer than some of them take to run.
     named = [name for name in arguments[:1] if name in COMMANDS]
     options = _parser(named or COMMANDS).parse_args(arguments)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.numbers import number, positive_integer
-from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import status_line, warn
 from onnc_wasm.errors import Error
 from onnc_wasm.reader import Bindings
@@ -58,7 +57,7 @@ def _bench(options: argparse.Namespace) -> int:
                 threads=options.threads,
                 seconds=options.seconds,
             )
-    show(json.dumps(dataclasses.asdict(timing)) if options.json else bench.as_text(timing))
+    print(json.dumps(dataclasses.asdict(timing)) if options.json else bench.as_text(timing))
     for warning in warnings:
         warn(warning)
     return 0

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnc_wasm.cli import options as flags
-from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import status_line
 from onnc_wasm.targets import TARGETS
 from onnc_wasm.tools.build import build
@@ -45,7 +44,7 @@ def _build(options: argparse.Namespace) -> int:
         )
         if options.weights:
             built = replace(built, notes=(*built.notes, *_output_errors(options)))
-    show(summary(built, options.target))
+    print(summary(built, options.target))
     return 0
 
 

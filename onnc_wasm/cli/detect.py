@@ -8,7 +8,6 @@ from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_fit_flags
 from onnc_wasm.cli.numbers import fraction, numbers, positive_integer
-from onnc_wasm.cli.printing import show
 from onnc_wasm.detect import Detection, Detector, Settings, default_model, draw
 from onnc_wasm.formats.images import image_format, read_image, write_image
 from onnc_wasm.formats.labels import read_labels
@@ -67,7 +66,7 @@ def settings(options: argparse.Namespace) -> Settings:
 
 
 def print_detections(detections: Sequence[Detection]) -> None:
-    show("\n".join(map(str, detections)) or "no objects found")
+    print("\n".join(map(str, detections)) or "no objects found")
 
 
 def _detect(options: argparse.Namespace) -> int:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from onnc_wasm import inspection
 from onnc_wasm.cli import options as flags
-from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import status_line
 from onnc_wasm.errors import Error
 from onnc_wasm.reader.files import model_files
@@ -40,7 +39,7 @@ def _inspect(options: argparse.Namespace) -> int:
     if page:
         write_file(page, inspection.as_html(report))
         text += f"\n\nWrote {page}"
-    show(inspection.as_json(report) if options.json else text)
+    print(inspection.as_json(report) if options.json else text)
     return 0
 
 

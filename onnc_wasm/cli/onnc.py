@@ -9,7 +9,6 @@ from onnc_wasm.cli.detect import add_decoder_flags, print_detections, settings
 from onnc_wasm.cli.image_flags import add_fit_flags, add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
-from onnc_wasm.cli.printing import show
 from onnc_wasm.detect import draw
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.array_files import read_pb
@@ -88,7 +87,7 @@ def _build(options: argparse.Namespace) -> int:
     folder = options.folder or Path(f"out-{options.mode}")
     build_mode(options.mode, options.model, folder, Bindings(**bindings(options)))
     words = shlex.join([options.mode, str(folder), options.model.stem])
-    show(f"Built {folder / 'bin'}. To run it: run.sh {words} IN.tensor")
+    print(f"Built {folder / 'bin'}. To run it: run.sh {words} IN.tensor")
     return 0
 
 

@@ -7,7 +7,6 @@ from onnc_wasm import compiler
 from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.cli import options as flags
 from onnc_wasm.cli.numbers import number, positive_integer
-from onnc_wasm.cli.printing import show
 from onnc_wasm.cli.status import warn
 from onnc_wasm.codegen.emit import describe
 from onnc_wasm.reader import Bindings
@@ -46,5 +45,5 @@ def _profile(options: argparse.Namespace) -> int:
         )
     if options.trace:
         write_file(options.trace, report.chrome_trace(times).encode())
-    show(report.table(times, options.top))
+    print(report.table(times, options.top))
     return 0

@@ -8,7 +8,6 @@ from pathlib import Path
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import number, positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
-from onnc_wasm.cli.printing import show
 from onnc_wasm.errors import Error
 from onnc_wasm.quantize import quantize
 from onnc_wasm.reader.files import model_files
@@ -71,5 +70,5 @@ def _quantize(options: argparse.Namespace) -> int:
         **given,
     )
     save(model, options.file)
-    show(report)
+    print(report)
     return 0

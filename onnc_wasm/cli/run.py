@@ -7,7 +7,6 @@ from pathlib import Path
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
-from onnc_wasm.cli.printing import show
 from onnc_wasm.formats.array_files import check_output_file, write_arrays
 from onnc_wasm.formats.labels import read_labels
 from onnc_wasm.reader import Bindings
@@ -53,5 +52,5 @@ def _run(options: argparse.Namespace) -> int:
         write_arrays(options.file, outputs)
     for note in notes:
         print(f"note: {note}", file=sys.stderr)
-    show(text)
+    print(text)
     return 0

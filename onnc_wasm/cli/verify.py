@@ -6,7 +6,6 @@ from pathlib import Path
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import fraction, positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
-from onnc_wasm.cli.printing import show
 from onnc_wasm.targets import TARGETS
 from onnc_wasm.verify import verify
 
@@ -53,5 +52,5 @@ def _verify(options: argparse.Namespace) -> int:
         target=options.target,
         **bindings(options),
     )
-    show(verdict)
+    print(verdict)
     return 0 if verdict else 1
