@@ -1,49 +1,24 @@
-"""Files on Hugging Face, each pinned by revision and content."""
+"""The files on Hugging Face that models are made from."""
 
-import hashlib
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from onnc_wasm import Error
+from onnc_wasm.support.download import HubFile
 
-
-@dataclass(frozen=True)
-class Download:
-    repository: str
-    revision: str
-    file: str
-    sha256: str
-
-    def read(self) -> bytes:
-        from huggingface_hub import hf_hub_download  # Slow to import, and most models need none.
-
-        place = f"{self.file} of huggingface.co/{self.repository}"
-        try:
-            cached = hf_hub_download(self.repository, self.file, revision=self.revision)
-        except Exception as error:  # The client lets its HTTP library's own errors through.
-            raise Error(f"cannot download {place}: {error}") from error
-        content = Path(cached).read_bytes()
-        if hashlib.sha256(content).hexdigest() != self.sha256:
-            raise Error(f"{place} has the wrong SHA-256; delete {cached} and try again")
-        return content
-
-
-RESNET18_WEIGHTS = Download(
+RESNET18_WEIGHTS = HubFile(
     "timm/resnet18.a1_in1k",
     "491b427b45c94c7fb0e78b5474cc919aff584bbf",
     "model.safetensors",
     "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
 )
 # timm's repository has no class names. Every ImageNet-1k classifier shares this one's order.
-IMAGENET_CONFIG = Download(
+IMAGENET_CONFIG = HubFile(
     "microsoft/resnet-50",
     "34c2154c194f829b11125337b98c8f5f9965ff19",
     "config.json",
     "a1be0f56d516d0b55f9844ce0fbfe5fb359195cba6c6c102d41ae6c202c84d5e",
 )
 
-_minilm = partial(Download, "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9")
+_minilm = partial(HubFile, "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9")
 MINILM = _minilm(
     "onnx/model.onnx", "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
 )

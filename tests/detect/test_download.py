@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from onnc_wasm.detect import default_model
-from onnc_wasm.tools.detect import download
+from onnc_wasm.tools.detect import detector
 from tests.support.refusals import refused
 
 CONTENT = b"the model" * 100_000
@@ -39,10 +39,10 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture(autouse=True)
 def hub(monkeypatch, tmp_path):
-    file = dataclasses.replace(download.TINY_YOLO_V2, sha256=hashlib.sha256(CONTENT).hexdigest())
+    file = dataclasses.replace(detector.TINY_YOLO_V2, sha256=hashlib.sha256(CONTENT).hexdigest())
     with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
         server.requests, server.status, server.body = [], 200, CONTENT
-        monkeypatch.setattr(download, "TINY_YOLO_V2", file)
+        monkeypatch.setattr(detector, "TINY_YOLO_V2", file)
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("ONNC_WASM_CACHE", str(tmp_path))

@@ -63,9 +63,8 @@ def test_an_unknown_name_lists_the_choices():
         models.path("resnet19")
 
 
-def test_a_download_with_other_content_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "file").write_text("something else")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: tmp_path / "file")
+def test_a_download_with_other_content_is_refused(monkeypatch):
+    monkeypatch.setattr("onnc_wasm.support.download._fetch", lambda *_: b"something else")
     with refused("wrong SHA-256"):
         hub.MINILM.read()
 

@@ -14,6 +14,9 @@ from onnc_wasm.formats.arrays import Array, is_integer
 from onnc_wasm.formats.images import as_shown, read_image
 from onnc_wasm.formats.pixels import Frame, frame_of, place, to_array
 from onnc_wasm.reader import Bindings, ModelSource, read_proto
+from onnc_wasm.support import cache
+from onnc_wasm.support.atomic import write_file
+from onnc_wasm.support.download import HubFile
 from onnc_wasm.tools.detect.clues import embedded_labels, gather_clues, metadata, pixel_range
 from onnc_wasm.tools.detect.decoder import Decoder, Detection, Settings
 from onnc_wasm.tools.run.compiling import compile_and_load
@@ -21,6 +24,26 @@ from onnc_wasm.tools.run.slots import Slot, graph_slots
 
 _USUAL_SIDE = 640  # For a model that takes any size, as YOLOv5 and v8 can be exported to.
 _OTHER_TASKS = ("classify", "obb", "pose", "segment")  # Ultralytics' outputs for these look alike.
+
+TINY_YOLO_V2 = HubFile(
+    "onnxmodelzoo/tinyyolov2-8",
+    "869707e16e57006f97d98af54cfdc8a1d388ae61",
+    "tinyyolov2-8.onnx",
+    "583fb7fdc948435ceac9fa82efc7708701efe8382a859a3dd46526b155f5f2ae",
+)
+
+
+def default_model() -> Path:
+    """The ONNX model zoo's Tiny YOLO v2, downloaded first if its copy is absent or damaged."""
+    path = cache.folder() / "models" / TINY_YOLO_V2.name
+    if not (path.is_file() and TINY_YOLO_V2.matches(path.read_bytes())):
+        try:
+            content = TINY_YOLO_V2.read()
+        except Error as error:
+            remedy = f"Name a detector with --model, or save that file as {path}"
+            raise Error(f"{error}. {remedy}") from error
+        write_file(path, content)
+    return path
 
 
 class Detector:
