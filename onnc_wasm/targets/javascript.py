@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import quote
 
 from onnc_wasm.artifact import abi
@@ -12,6 +13,11 @@ from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, VARIANTS
 from onnc_wasm.errors import Error
 from onnc_wasm.targets.options import Options
 from onnc_wasm.targets.rendering import render
+
+_LOADER = Path(__file__).with_name("loader")
+_IMPORT = re.compile(r"^import [^;]*;\n", re.MULTILINE)
+_EXPORT = re.compile(r"^export ", re.MULTILINE)
+_COMMENT = re.compile(r"/\*\*.*?\*/\s*|^ *//[^\n]*\n", re.DOTALL | re.MULTILINE)
 
 _ARRAYS = {
     "float32": "Float32Array",
@@ -63,11 +69,23 @@ def package(
         "threads": options.threads,
         "embed": options.embed,
     }
+    modules = (
+        ["load", "files", "model"] + ["workers"] * options.threads + ["base64"] * options.embed
+    )
+    declarations = _IMPORT.sub("", (_LOADER / "api.d.mts").read_text("utf-8")).lstrip()
     return {
-        f"{name}.mjs": render("loader.mjs", **values).encode(),
-        f"{name}.d.mts": render("loader.d.mts", **values).encode(),
+        f"{name}.mjs": render("loader.mjs", shared_code=_joined(modules), **values).encode(),
+        f"{name}.d.mts": render("loader.d.mts", shared_code=declarations, **values).encode(),
         "package.json": _package_json(name, [] if options.embed else list(files.values())),
     }
+
+
+def _joined(modules: list[str]) -> str:
+    """The loader's modules in one scope, since a build has one file. Comments stay behind."""
+    code = "\n".join((_LOADER / f"{module}.mjs").read_text("utf-8") for module in modules)
+    for pattern in (_COMMENT, _IMPORT, _EXPORT):
+        code = pattern.sub("", code)
+    return re.sub(r"\n{3,}", "\n\n", code).lstrip()
 
 
 def _url(file: str) -> str:

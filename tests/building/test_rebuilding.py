@@ -94,15 +94,17 @@ def test_a_change_of_options_is_seen(is_cached):
         assert [is_cached(**options), is_cached(**options)] == [False, True]
 
 
-@pytest.mark.parametrize("part", ["package", "runtime"])
-def test_a_change_to_the_compiler_is_seen(tmp_path, monkeypatch, is_cached, part):
-    owner, name = (memo, "PACKAGE") if part == "package" else (sources, "RUNTIME")
+@pytest.mark.parametrize(
+    "file", ["limits.py", "targets/loader/model.mjs", "targets/loader/api.d.mts", "tally.h"]
+)
+def test_a_change_to_the_compiler_is_seen(tmp_path, monkeypatch, is_cached, file):
+    owner, name = (sources, "RUNTIME") if file.endswith(".h") else (memo, "PACKAGE")
     copy = shutil.copytree(getattr(owner, name), tmp_path / "copy")
     monkeypatch.setattr(owner, name, copy)
     monkeypatch.setattr(memo, "_IMPORTED_NS", time.time_ns())
     assert [is_cached(), is_cached()] == [False, True]
-    with (copy / ("limits.py" if part == "package" else "tally.h")).open("a") as file:
-        file.write("\n")
+    with (copy / file).open("a") as source:
+        source.write("\n")
     # Nor is this build kept: the process may still be running the source as it was.
     assert [is_cached(), is_cached()] == [False, False]
 

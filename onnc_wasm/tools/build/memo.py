@@ -88,7 +88,9 @@ def _keep(key: list[str | bytes], product: Product, data: dict[str, str | None])
 def _own_files() -> list[Path]:
     """The compiler's source, its templates and the runtime."""
     paths = {*PACKAGE.rglob("*"), *sources.RUNTIME.rglob("*")}
-    return sorted(path for path in paths if path.suffix in (".py", ".jinja", ".c", ".h"))
+    return sorted(
+        path for path in paths if path.suffix in (".py", ".jinja", ".c", ".h", ".mjs", ".mts")
+    )
 
 
 def _digest(path: Path, most_bytes: int = limits.MAX_MEMORY) -> str | None:

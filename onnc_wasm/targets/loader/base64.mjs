@@ -1,5 +1,6 @@
 // A worklet has neither `atob` nor `Buffer`.
-function decode(text) {
+/** @param {string} text */
+export function decode(text) {
   if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text);
   if (globalThis.Buffer) return globalThis.Buffer.from(text, "base64");
   const digits = new Uint8Array(128);
@@ -10,7 +11,10 @@ function decode(text) {
   const bytes = new Uint8Array(Math.floor((length * 3) / 4));
   for (let i = 0, filled = 0, bits = 0, held = 0; i < length; i++) {
     bits = (bits << 6) | digits[text.charCodeAt(i)];
-    if ((held += 6) >= 8) bytes[filled++] = bits >> (held -= 8);
+    held += 6;
+    if (held < 8) continue;
+    held -= 8;
+    bytes[filled++] = bits >> held;
   }
   return bytes;
 }

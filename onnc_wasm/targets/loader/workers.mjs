@@ -1,3 +1,6 @@
+/** @import { Exports, Pool } from "./internal.mjs" */
+import { builtin, inNode } from "./files.mjs";
+
 // A worker's script is text, so that it needs no file, origin or bundler setting of its own.
 const WORKER = `
   const port = typeof self === "undefined" ? require("node:worker_threads").parentPort : self;
@@ -12,12 +15,8 @@ const WORKER = `
     }
   };`;
 
-function canShareMemory() {
+export function canShareMemory() {
   return typeof SharedArrayBuffer !== "undefined" && (inNode() || typeof Worker !== "undefined");
-}
-
-function sharedMemory(pages) {
-  return new WebAssembly.Memory({ initial: pages, maximum: pages, shared: true });
 }
 
 function canSleep() {
@@ -28,14 +27,18 @@ function canSleep() {
   }
 }
 
+/** @param {object} message @param {() => void} onDeath */
 async function startWorker(message, onDeath) {
   const url = inNode() ? "" : URL.createObjectURL(new Blob([WORKER], { type: "text/javascript" }));
+  /** @type {any} A browser's or Node's. */
   let worker;
   try {
     worker = url
       ? new Worker(url)
       : new (await builtin("node:worker_threads")).Worker(WORKER, { eval: true, execArgv: [] });
-    const on = (event, listener) => (worker.on ?? worker.addEventListener).call(worker, event, listener);
+    /** @type {(event: string, listener: (value: unknown) => void) => void} */
+    const on = (event, listener) =>
+      (worker.on ?? worker.addEventListener).call(worker, event, listener);
     await new Promise((resolve, reject) => {
       on("message", resolve);
       for (const event of ["error", "messageerror", "exit"]) on(event, reject);
@@ -52,13 +55,18 @@ async function startWorker(message, onDeath) {
 }
 
 // Where workers are forbidden, as by a content security policy, the model runs without them.
-async function startPool(module, memory, exports, threads) {
+/**
+ * @param {WebAssembly.Module} module @param {WebAssembly.Memory} memory
+ * @param {Exports} exports @param {number} threads @returns {Promise<Pool>}
+ */
+export async function startPool(module, memory, exports, threads) {
   const started = await Promise.all(
-    Array.from({ length: Math.min(threads, {{ max_threads }}) - 1 }, (_, i) =>
-      startWorker({ module, memory, thread: i + 1 }, () => exports.onnc_abandon())),
+    Array.from({ length: threads - 1 }, (_, i) =>
+      startWorker({ module, memory, thread: i + 1 }, () => exports.onnc_abandon()),
+    ),
   );
   const workers = started.filter(Boolean);
-  if (workers.length) exports.onnc_set_threads(workers.length + 1, canSleep());
+  if (workers.length) exports.onnc_set_threads(workers.length + 1, Number(canSleep()));
   const stop = () => {
     if (workers.length) exports.onnc_stop();
     for (const worker of workers) worker.terminate();

@@ -1,0 +1,59 @@
+import type { BareInput, Inputs, InputViews, Outputs, OutputViews, Sizes } from "./internal.mjs";
+
+/** A bare array will do where its length tells its shape. */
+export type Feed<Data> = Data | { data: Data; shape?: readonly number[] };
+/** A `Float16Array`, where the engine has one. */
+export type Halves = ArrayBufferView & { readonly [Symbol.toStringTag]: "Float16Array" };
+/** Over an `ArrayBuffer` and never a shared one, said so that any TypeScript can read it. */
+export type Copy<Data extends { slice(): unknown }> = ReturnType<Data["slice"]>;
+
+/** Arrays in the module's own memory: write the inputs, call `run`, read the outputs. */
+export interface Views {
+  readonly inputs: InputViews;
+  /** Replaced, like `shapes`, by a run that changes an output's size. */
+  readonly outputs: OutputViews;
+  readonly shapes: { readonly [Name in keyof Outputs]: Outputs[Name]["shape"] };
+  /** Copies and allocates nothing. */
+  run(): void;
+}
+
+export interface Port<Name> {
+  readonly name: Name;
+  readonly dtype: string;
+  /** A string names one of the model's `dimensions`. */
+  readonly shape: readonly (number | string)[];
+  readonly labels: readonly string[] | null;
+}
+
+export interface Model {
+  readonly inputs: readonly Port<keyof Inputs>[];
+  readonly outputs: readonly Port<keyof Outputs>[];
+  readonly dimensions: readonly { name: string; low: number; high: number }[];
+  /** How many threads share a run. */
+  readonly threads: number;
+  /** Checks the inputs, runs the model and returns copies of its outputs. */
+  run(inputs: Inputs | BareInput): Outputs;
+  views(...sizes: keyof Sizes extends never ? [] : [sizes: Sizes]): Views;
+  /** Ends the workers, and lets go of the memory. */
+  close(): void;
+}
+
+/** A string is a URL or, in Node, a path. No type here needs the DOM's library or Node's. */
+export type Source =
+  | string
+  | { readonly href: string }
+  | { readonly ok: boolean; arrayBuffer(): Promise<ArrayBuffer> }
+  | ArrayBufferLike
+  | ArrayBufferView;
+
+export interface Options {
+  /** A source or a `WebAssembly.Module`, in place of the best module beside the loader. */
+  wasm?: Source | object | Promise<Source | object>;
+  weights?: Source | Promise<Source>;
+  /** The most threads to use, 1 by default. More need `--threads` and shared memory. */
+  threads?: number;
+  /** Called as the weights arrive, with counts of bytes. */
+  onProgress?: (progress: { loaded: number; total: number }) => void;
+}
+
+export function load(options?: Options): Promise<Model>;

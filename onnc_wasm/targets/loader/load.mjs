@@ -1,0 +1,55 @@
+// javascript.py joins these modules into a build's one file, so no two may declare the same name.
+
+/** @import { Options } from "./api.mjs" */
+/** @import { Build, Exports } from "./internal.mjs" */
+import { compile, fail, open, readWeights } from "./files.mjs";
+import { createModel } from "./model.mjs";
+
+/** @param {Build} build @param {Options} options */
+export async function loadBuild(build, { wasm, weights, onProgress, threads = 1 } = {}) {
+  const { files, messages, threading } = build;
+  if (threading) {
+    if (!Number.isInteger(threads) || threads < 1) fail("threads must be a positive integer");
+    if (threads > 1 && threading.canShareMemory()) {
+      wasm ??= pick(files.relaxedThreads, files.simdThreads)();
+    }
+    threads = Math.min(threads, threading.maxThreads);
+  }
+  wasm ??= pick(files.relaxed, files.simd)();
+  // The weights are on their way while the module compiles; their failure is reported in turn.
+  const opening = open(weights ?? files.weights(), "weights");
+  opening.catch(() => {});
+  let starting;
+  try {
+    const { module, manifest } = await compile(await wasm, build);
+    const pages = manifest.shared_pages;
+    const shared =
+      pages && new WebAssembly.Memory({ initial: pages, maximum: pages, shared: true });
+    const instance = await WebAssembly.instantiate(module, { env: { memory: shared } });
+    const exports = /** @type {Exports} */ (instance.exports);
+    const { buffer } = shared || exports.memory;
+    if (shared) starting = threading?.startPool(module, shared, exports, threads);
+    const file = await opening;
+    const room = new Uint8Array(buffer, exports.onnc_weights() >>> 0, manifest.weight_bytes);
+    await readWeights(file, room, messages, onProgress);
+    const pool = await starting;
+    const status = exports.onnc_init();
+    if (status) fail(`${file.name}: ${messages[status]}`);
+    return createModel(build, manifest, { exports, buffer, pool });
+  } catch (error) {
+    (await starting)?.stop();
+    throw error;
+  } finally {
+    opening.then((file) => file.close?.()).catch(() => {});
+  }
+}
+
+// Asks the engine about a module of one relaxed SIMD instruction, so that only one is fetched.
+/** @template File @param {File} relaxed @param {File} simd */
+function pick(relaxed, simd) {
+  const probe = [
+    0, 97, 115, 109, 1, 0, 0, 0, 1, 4, 1, 96, 0, 0, 3, 2, 1, 0, 10, 9, 1, 7, 0, 0, 253, 129, 2, 26,
+    11,
+  ];
+  return !simd || (relaxed && WebAssembly.validate(new Uint8Array(probe))) ? relaxed : simd;
+}
