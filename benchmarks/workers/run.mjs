@@ -9,13 +9,16 @@ const ARRAY_TYPES = { float32: Float32Array, int64: BigInt64Array };
 /** Each loads a model and returns a function that runs it. */
 const ENGINES = {
   async compiled({ loader, wasm, threads }, inputs) {
-    const { load } = await import(pathToFileURL(loader));
+    const { load } = await import(pathToFileURL(loader).href);
     const model = await load({ threads, ...(wasm && { wasm: readFileSync(wasm) }) });
-    const feeds = Object.fromEntries(inputs.map(({ name, data, shape }) => [name, { data, shape }]));
+    const feeds = Object.fromEntries(
+      inputs.map(({ name, data, shape }) => [name, { data, shape }]),
+    );
     return () => model.run(feeds);
   },
 
   async onnxruntime({ model, threads }, inputs) {
+    // @ts-expect-error: only the benchmark installs it.
     const ort = await import("onnxruntime-web");
     ort.env.wasm.numThreads = threads;
     const session = await ort.InferenceSession.create(model, { logSeverityLevel: 3 });

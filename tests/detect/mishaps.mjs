@@ -20,7 +20,7 @@ const whileLoading = (choose) => async (page) => {
   await page.waitForSelector("#picture:visible");
   await choose(page);
   await page.waitForSelector("#problem:visible");
-  resolve();
+  resolve(true);
 };
 
 const MISHAPS = {
@@ -52,6 +52,7 @@ const MISHAPS = {
 };
 
 function look() {
+  /** @type {(id: string) => any} */
   const find = (id) => document.getElementById(id);
   const place = (element) => element.getBoundingClientRect();
   const isWithin = (inner, outer) =>
@@ -69,7 +70,10 @@ function look() {
   };
 }
 
-const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
+const browser = await chromium.launch({
+  executablePath,
+  args: ["--disable-gpu", "--disable-quic"],
+});
 try {
   const seen = {};
   for (const [screen, viewport] of Object.entries(SCREENS)) {

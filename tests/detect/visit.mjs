@@ -18,7 +18,7 @@ const browser = await chromium.launch({
   ],
 });
 const page = await browser.newPage();
-const seen = { photos: {}, errors: [] };
+const seen = { photos: {}, errors: /** @type {string[]} */ ([]) };
 page.on("pageerror", (error) => seen.errors.push(error.message));
 
 async function drop(name, content) {
@@ -35,12 +35,12 @@ async function drop(name, content) {
 
 // The boxes that appear after `action`, best first, measured on the screen in the picture's pixels.
 async function boxesAfter(action) {
-  await page.evaluate(() => document.querySelector("#boxes").replaceChildren());
+  await page.evaluate(() => document.querySelector("#boxes")?.replaceChildren());
   await action();
   await page.waitForSelector(".box, #problem:visible");
   assert.equal(await page.textContent("#problem"), "");
   return page.evaluate(() => {
-    const canvas = document.querySelector("canvas");
+    const [canvas] = document.getElementsByTagName("canvas");
     const { x, y, width } = canvas.getBoundingClientRect();
     return [...document.querySelectorAll(".box")].reverse().map((box) => {
       const { left, top, right, bottom } = box.getBoundingClientRect();

@@ -33,13 +33,16 @@ try {
   for (const { loader, feeds } of jobs) {
     if (loader !== loaded) {
       model?.close();
-      model = await (await import((loaded = loader))).load(options);
+      model = await (await import(loader)).load(options);
+      loaded = loader;
     }
     const outputs = model.run(Object.fromEntries(feeds.map(readFeed)));
     const stem = `${scratch}/output.${results.length}`;
-    results.push(model.outputs.map((port, i) => saveOutput(port, outputs[port.name], `${stem}.${i}`)));
+    results.push(
+      model.outputs.map((port, i) => saveOutput(port, outputs[port.name], `${stem}.${i}`)),
+    );
   }
   console.log(JSON.stringify({ results }));
-} catch (error) {
+} catch (/** @type {any} */ error) {
   console.log(JSON.stringify({ error: error.message }));
 }

@@ -77,10 +77,10 @@ const FAMILIES = {
     const inPixels = boxes.some(
       ([x, y, w, h]) => Math.max(x, y) > Math.max(width, height) / 8 || Math.max(w, h) > 10,
     );
-    const cells = pyramidOf(settings.strides, width, height);
-    for (let [x, y, w, h, ...found] of boxes) {
+    const cells = [...pyramidOf(settings.strides, width, height)];
+    for (let [index, [x, y, w, h, ...found]] of boxes.entries()) {
       if (!inPixels) {
-        const { column, row, stride } = cells.next().value;
+        const { column, row, stride } = cells[index];
         [x, y, w, h] = [x + column, y + row, Math.exp(w), Math.exp(h)].map((n) => n * stride);
       }
       yield [x / width, y / height, w / width, h / height, ...found];

@@ -15,8 +15,9 @@ view.setUp(config);
 detector.then(view.showReady, view.showFailure);
 
 async function download(url) {
-  const response = await fetch(url).catch(() => ({ status: "no answer" }));
-  if (!response.ok) throw new Error(`${decodeURIComponent(url)} did not load (${response.status}).`);
+  const response = await fetch(url).catch(() => {});
+  const status = response?.status ?? "no answer";
+  if (!response?.ok) throw new Error(`${decodeURIComponent(url)} did not load (${status}).`);
   return response.blob();
 }
 
@@ -25,7 +26,7 @@ async function loadConfig() {
     const { title, photos, input, output } = JSON.parse(await (await download(CONFIG)).text());
     if (!photos || !input || !output) throw new Error("It is incomplete.");
     return { title, photos, input, output };
-  } catch (error) {
+  } catch (/** @type {any} */ error) {
     throw new Error(`This page needs the ${CONFIG} that serve.py writes. ${error.message}`);
   }
 }
@@ -37,8 +38,12 @@ function decodePhoto(file) {
   });
 }
 
+function stop(camera) {
+  for (const track of camera?.getTracks() ?? []) track.stop();
+}
+
 function beginTurn() {
-  stream?.getTracks().forEach((track) => track.stop());
+  stop(stream);
   stream = undefined;
   view.showCamera(false);
   view.showProblem("");
@@ -56,7 +61,7 @@ async function examinePhoto(file) {
     view.showBusy(true);
     const result = await (await detector).detect(photo);
     if (mine === turn) view.showResult(result);
-  } catch (error) {
+  } catch (/** @type {any} */ error) {
     if (mine !== turn) return;
     view.showBusy(false);
     view.showProblem(error.message);
@@ -72,7 +77,7 @@ async function watchCamera() {
     const granted = await navigator.mediaDevices.getUserMedia({
       video: { facingMode: "environment" },
     });
-    if (mine !== turn) return granted.getTracks().forEach((track) => track.stop());
+    if (mine !== turn) return stop(granted);
     stream = granted;
     view.showCamera(true);
     view.showBusy(true);
@@ -90,7 +95,7 @@ async function watchCamera() {
         if (mine === turn) view.showResult(result);
       }),
     ]);
-  } catch (error) {
+  } catch (/** @type {any} */ error) {
     if (mine !== turn) return;
     beginTurn();
     view.showProblem(`The camera cannot be used: ${error.message}`);
@@ -105,7 +110,7 @@ async function eachFrame(video, mine, step) {
 }
 
 function examineFirst(files) {
-  if (files.length) examinePhoto(files[0]);
+  if (files?.length) examinePhoto(files[0]);
 }
 
 const examineSample = (url) => examinePhoto(download(url));
@@ -116,7 +121,7 @@ element("file").onchange = ({ target }) => {
   examineFirst(target.files);
   target.value = ""; // Or choosing the same file again would be no change.
 };
-document.onpaste = (event) => examineFirst(event.clipboardData.files);
+document.onpaste = (event) => examineFirst(event.clipboardData?.files);
 document.ondragleave = () => document.body.classList.remove("dragging");
 document.ondragover = (event) => {
   event.preventDefault();
@@ -125,7 +130,7 @@ document.ondragover = (event) => {
 document.ondrop = (event) => {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  examineFirst(event.dataTransfer.files);
+  examineFirst(event.dataTransfer?.files);
 };
 
 const samples = config.photos.map((name) => ({ name, url: `samples/${encodeURIComponent(name)}` }));

@@ -1,9 +1,12 @@
 // A classic script, which runs even where modules cannot, and so can say why the page is dead.
 import("./main.js").catch((error) => {
   document.body.dataset.state = "failed";
-  document.getElementById("status").textContent = "The page did not start.";
-  for (const control of document.querySelectorAll("button, input")) control.disabled = true;
-  const problem = document.getElementById("problem");
+  /** @type {(id: string) => any} */
+  const element = (id) => document.getElementById(id);
+  element("status").textContent = "The page did not start.";
+  for (const control of document.querySelectorAll("button, input"))
+    control.setAttribute("disabled", "");
+  const problem = element("problem");
   problem.hidden = false;
   problem.textContent =
     location.protocol === "file:"

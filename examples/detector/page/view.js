@@ -1,5 +1,6 @@
 // Everything that changes what the page shows.
 
+/** @type {(id: string) => any} */
 export const element = (id) => document.getElementById(id);
 
 const LONGEST_SIDE = 1600; // Of the canvas: a phone's photo has far more pixels than its screen.

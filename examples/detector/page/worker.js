@@ -9,6 +9,7 @@ const MIN_SCORE = 0.05; // The slider's lowest, so that moving it needs no new r
 let config, views, input, output;
 
 async function start() {
+  // @ts-expect-error: serve.py builds it.
   const { load } = await import("./model/model.mjs");
   let weights = 0;
   const model = await load({
@@ -23,9 +24,10 @@ async function start() {
   [input] = Object.values(views.inputs);
   [output] = Object.values(views.outputs);
 
-  const files = performance
-    .getEntriesByType("resource")
-    .filter(({ name }) => /\.(wasm|mjs)$/.test(name));
+  const fetched = /** @type {PerformanceResourceTiming[]} */ (
+    performance.getEntriesByType("resource")
+  );
+  const files = fetched.filter(({ name }) => /\.(wasm|mjs)$/.test(name));
   return {
     threads: model.threads,
     variant: files.some(({ name }) => name.endsWith(".relaxed.wasm")) ? "Relaxed SIMD" : "SIMD",
@@ -38,6 +40,7 @@ function pixelsOf(picture) {
   const zoom = Math.min(1, LONGEST_SIDE / Math.max(picture.width, picture.height));
   const [width, height] = [picture.width, picture.height].map((side) => Math.ceil(side * zoom));
   const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
+  if (!context) throw new Error("This browser has no canvas to spare.");
   context.fillStyle = "white";
   context.fillRect(0, 0, width, height);
   context.drawImage(picture, 0, 0, width, height);
@@ -54,11 +57,11 @@ function detect(picture) {
   return { objects, milliseconds: performance.now() - began };
 }
 
-onmessage = async ({ data }) => {
+self.onmessage = async ({ data }) => {
   try {
     config ??= data.config;
     postMessage({ answer: data.picture ? detect(data.picture) : await start() });
-  } catch (error) {
+  } catch (/** @type {any} */ error) {
     postMessage({ error: error.message });
   }
 };

@@ -23,7 +23,7 @@ function peakBytes() {
   if (process.platform !== "linux") return 1024 * process.resourceUsage().maxRSS;
   // There maxRSS also counts what the parent process held.
   const found = /VmHWM:\s*(\d+)/.exec(readFileSync("/proc/self/status", "latin1"));
-  return found && 1024 * found[1];
+  return found && 1024 * Number(found[1]);
 }
 
 function readInput({ name, dtype, shape, file }) {

@@ -12,6 +12,7 @@ function clock_time_get(_clock, _precision, address) {
 }
 
 const imports = { wasi_snapshot_preview1: { clock_time_get } };
+/** @type {{ exports: any }} */
 const { exports } = (await WebAssembly.instantiate(read("module"), imports)).instance;
 const { buffer } = exports.memory;
 const memory = new DataView(buffer);
@@ -20,7 +21,7 @@ const bytes = new Uint8Array(buffer);
 bytes.set(read("weights"), exports.onnc_weights() >>> 0);
 let status = exports.onnc_init();
 new Int32Array(buffer, exports.onnc_sizes() >>> 0).set(sizes);
-inputs.forEach((name, index) => bytes.set(read(name), exports.onnc_input(index) >>> 0));
+for (const [i, name] of inputs.entries()) bytes.set(read(name), exports.onnc_input(i) >>> 0);
 
 const start = exports.onnc_tallies() >>> 0;
 const deadline = performance.now() + 1000 * seconds;

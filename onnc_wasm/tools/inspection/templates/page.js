@@ -1,5 +1,6 @@
 // The page is complete without this. It adds searching, and the links between calls and buffers.
 
+/** @type {(id: string) => any} */
 const element = (id) => document.getElementById(id);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const find = element("find");
