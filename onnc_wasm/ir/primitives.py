@@ -251,10 +251,10 @@ def pixel_stride(image: View) -> Size | None:
 
 
 @dataclass(frozen=True)
-class Sweep(Primitive):
+class FusionGroup(Primitive):
     """Runs `body` for each `index` below `count`, in any order or at once.
 
-    What the body writes outside `outputs` is each turn's own.
+    What the body writes outside `outputs` is each slice's own.
     """
 
     outputs: tuple[View, ...]

@@ -5,6 +5,7 @@ from onnc_wasm.ir.integer import IntegerConv, IntegerPool, PackedMatMul
 from onnc_wasm.ir.primitives import (
     Block,
     Conv,
+    FusionGroup,
     Gather,
     Map,
     MatMul,
@@ -13,10 +14,9 @@ from onnc_wasm.ir.primitives import (
     Reduce,
     Scatter,
     Step,
-    Sweep,
 )
 from onnc_wasm.ir.program import Graph
-from onnc_wasm.kernels import convolution, integer, matmul, nests, packed, pooling, sweeps
+from onnc_wasm.kernels import convolution, groups, integer, matmul, nests, packed, pooling
 from onnc_wasm.kernels.context import Context
 
 
@@ -54,9 +54,9 @@ def _calls(primitive: Primitive, context: Context) -> list[KernelCall] | None:
             return convolution.calls(primitive, context)
         case Pool():
             return [pooling.call(primitive)]
-        case Sweep():
+        case FusionGroup():
             inner = [call for part in primitive.body for call in _calls(part, context) or ()]
-            return [sweeps.call(primitive, inner)]
+            return [groups.call(primitive, inner)]
         case IntegerConv():
             return integer.conv_calls(primitive, context)
         case IntegerPool():

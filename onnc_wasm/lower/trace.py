@@ -88,8 +88,7 @@ class Builder:
         if writes and all(view.size == 0 for view in writes):
             return
         self.budget.charge_constants(reads)
-        if any(map(_holds_sizes, reads)):
-            primitive = primitive.replace_views(self._stored)
+        primitive = primitive.replace_views(self._in_memory)
         self.block.append(Step(primitive, self.origins))
         for view in writes:
             self.writers[view.buffer].append(primitive)
@@ -163,13 +162,14 @@ class Builder:
     def _current(self) -> Builder:
         return self if self._adopter is self else self._adopter._current
 
-    def _stored(self, view: View) -> View:
-        """Sizes exist only in the compiler until a step needs them in memory."""
-        if view.buffer.data is None or not _holds_sizes(view):
-            return view
-        memory = View.empty(view.dtype, [view.buffer.size])
-        self.emit(StoreSizes(memory, tuple(view.buffer.data)))
-        return type(view)(memory.buffer, view.shape, view.strides, view.offset)
+    def _in_memory(self, view: View) -> View:
+        """A plain view. Sizes exist only in the compiler until a step needs them in memory."""
+        buffer = view.buffer
+        if buffer.data is not None and _holds_sizes(view):
+            memory = View.empty(view.dtype, [buffer.size])
+            self.emit(StoreSizes(memory, tuple(buffer.data)))
+            buffer = memory.buffer
+        return View(buffer, view.shape, view.strides, view.offset)
 
 
 def builder_of(*values: View | Size) -> Builder:

@@ -1,29 +1,28 @@
-"""Moves the elementwise steps that follow a product or convolution into it.
-
-Constant factors go into the weights, which is how BatchNormalization disappears.
-"""
+"""Patterns that move the elementwise steps after a product or convolution into it."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from onnc_wasm.ir import formula as formulas
 from onnc_wasm.ir.dtypes import FLOAT32, Array
 from onnc_wasm.ir.formula import Apply, Formula, Literal
-from onnc_wasm.ir.primitives import Conv, Map, MatMul, Step
+from onnc_wasm.ir.primitives import Conv, Map, MatMul
 from onnc_wasm.ir.rebase import rebase
 from onnc_wasm.ir.view import View
-from onnc_wasm.rewrite.uses import Uses
+from onnc_wasm.rewrite.engine import Pass
 
 Product: TypeAlias = Conv | MatMul
-Absorb: TypeAlias = Callable[[Product, Formula], Product | None]
 
 # A folded shift is added in another order, or scaled apart from the value that it should cancel.
 # Either rounds off up to 2^-24 of the shift, so it may be only this many times an input's share.
 MAX_SHIFT = 256
+
+operations = Pass()
+activations = Pass()
 
 
 def keeps_digits(shift: Array, gain: Callable[[], Array]) -> bool:
@@ -32,101 +31,96 @@ def keeps_digits(shift: Array, gain: Callable[[], Array]) -> bool:
     return bool((size <= MAX_SHIFT).all() or (size / MAX_SHIFT <= np.maximum(gain(), 1)).all())
 
 
-def fuse_epilogues(uses: Uses) -> None:
-    """Takes single operations: run it before they vanish into longer formulas."""
-    _fuse_all(uses, _absorb_operation)
-
-
-def fuse_activations(uses: Uses) -> None:
-    """Takes any formula of the result alone: run it once formulas are whole."""
-    _fuse_all(uses, _absorb_activation)
-
-
-def _fuse_all(uses: Uses, absorb: Absorb) -> None:
-    for step in uses.steps:
-        consumer = step.primitive
-        if isinstance(consumer, Map) and isinstance(consumer.formula, Apply):
-            for view in consumer.reads:
-                if _fuse(uses, step, consumer, view, absorb):
-                    break
-
-
-def _fuse(uses: Uses, step: Step, consumer: Map, view: View, absorb: Absorb) -> bool:
-    producer = uses.sole_producer(view.buffer, step)
-    if producer is None or not isinstance(product := producer.primitive, Product):
-        return False
-    if consumer.output.buffer.mutable or consumer.output.dtype != FLOAT32:
-        return False
-    if product.epilogue.activation is not None or not view.covers_buffer:
-        return False
-    # From here on, the consumer's views are indexed like the product's result.
-    moved = {}
-    for each in (consumer.output, *consumer.reads):
-        rebased = rebase(product.output, view, each)
-        if rebased is None or (each.buffer is view.buffer and each != view):
-            return False
-        moved[each] = rebased
-    aligned = consumer.replace_views(moved.__getitem__)
-    fused = absorb(product, aligned.formula)
-    if fused is None or not (fused := replace(fused, output=aligned.output)).has_valid_layout():
-        return False
-    uses.merge(producer, step, fused)
-    return True
-
-
-def _absorb_activation(product: Product, formula: Formula) -> Product | None:
-    if formulas.views(formula) != [product.output]:
-        return None
-    activation = formulas.abstract(formula)
-    return replace(product, epilogue=replace(product.epilogue, activation=activation))
-
-
-def _absorb_operation(product: Product, formula: Formula) -> Product | None:
-    match formula:
-        case Apply(_, "add" | "mul" as operation, (other, mine)) if mine == product.output != other:
-            return _absorb_operand(product, operation, other)
-        case Apply(_, operation, (mine, other)) if mine == product.output != other:
-            return _absorb_operand(product, operation, other)
+@operations.fusion(Product, Map)
+def absorb_clamp(product: Product, after: Map) -> Product | None:
+    """Relu and Clip cost nothing while a result is still in registers."""
+    epilogue = product.epilogue
+    match _operation_on(product, after):
+        case (_, _, Literal() as bound) if math.isnan(bound.value):
+            return None
+        case (moved, "at_least" | "max", Literal() as bound) if epilogue.high == math.inf:
+            return _with_epilogue(moved, low=max(epilogue.low, float(bound.value)))
+        case (moved, "at_most" | "min", Literal() as bound):
+            return _with_epilogue(moved, high=min(epilogue.high, float(bound.value)))
     return None
 
 
-def _absorb_operand(product: Product, operation: str, operand: Formula) -> Product | None:
-    epilogue = product.epilogue
-    if isinstance(operand, Literal) and not math.isnan(bound := float(operand.value)):
-        if operation in ("at_least", "max") and epilogue.high == math.inf:
-            return replace(product, epilogue=replace(epilogue, low=max(epilogue.low, bound)))
-        if operation in ("at_most", "min"):
-            return replace(product, epilogue=replace(epilogue, high=min(epilogue.high, bound)))
-    if not epilogue.is_linear:
+@operations.fusion(Product, Map)
+def fold_constant(product: Product, after: Map) -> Product | None:
+    """A shift goes into the bias and a factor into the weights, so BatchNormalization vanishes."""
+    epilogue, found = product.epilogue, _operation_on(product, after)
+    if found is None or not epilogue.is_linear:
         return None
-    if (values := _per_channel(product, operand)) is not None:
-        with np.errstate(all="ignore"):
-            return _absorb_constant(product, operation, values)
-    if operation == "add" and isinstance(operand, View):
-        if epilogue.bias is None and _varies_only_by_channel(product, operand):
-            return replace(product, epilogue=replace(epilogue, bias=operand))
-        if epilogue.residual is None:
-            return replace(product, epilogue=replace(epilogue, residual=operand))
+    product, operation, operand = found
+    values = _per_channel(product, operand)
+    bias = _per_channel(product, epilogue.bias or Literal.of(0, FLOAT32))
+    if values is None or bias is None:
+        return None
+    with np.errstate(all="ignore"):
+        if operation in ("add", "sub"):
+            return _with_bias(product, bias + values if operation == "add" else bias - values)
+        if operation not in ("mul", "div") or epilogue.residual is not None:
+            return None
+        factors = values if operation == "mul" else 1 / values
+        scaled = _with_scaled_weights(product, factors)
+        return _with_bias(scaled, bias * factors) if scaled and epilogue.bias else scaled
+
+
+@operations.fusion(Product, Map)
+def absorb_addend(product: Product, after: Map) -> Product | None:
+    """A sum can start from a bias or a residual as well as from zero."""
+    epilogue = product.epilogue
+    match _operation_on(product, after):
+        case (moved, "add", View() as addend) if epilogue.is_linear:
+            if _per_channel(product, addend) is not None:
+                return None  # `fold_constant` had a reason to leave it.
+            if epilogue.bias is None and _varies_only_by_channel(product, addend):
+                return _with_epilogue(moved, bias=addend)
+            return None if epilogue.residual else _with_epilogue(moved, residual=addend)
     return None
 
 
-def _absorb_constant(product: Product, operation: str, values: Array) -> Product | None:
-    epilogue = product.epilogue
-    bias = _per_channel(product, Literal.of(0, FLOAT32) if epilogue.bias is None else epilogue.bias)
-    if bias is None:
+@activations.fusion(Product, Map)
+def absorb_activation(product: Product, after: Map) -> Product | None:
+    """Any formula of the result alone, such as GELU, is applied while its tile is in the cache."""
+    aligned = _aligned(product, after)
+    if aligned is None or formulas.views(aligned.formula) != [product.output]:
         return None
-    if operation in ("add", "sub"):
-        return _with_bias(product, bias + values if operation == "add" else bias - values)
-    if operation not in ("mul", "div") or epilogue.residual is not None:
+    moved = replace(product, output=aligned.output)
+    return _with_epilogue(moved, activation=formulas.abstract(aligned.formula))
+
+
+def _aligned(product: Product, after: Map) -> Map | None:
+    """`after`, with its views indexed like the product's result."""
+    result, *others = {view for view in after.reads if view.buffer is product.output.buffer}
+    if others or not result.covers_buffer or product.epilogue.activation is not None:
         return None
-    factors = values if operation == "mul" else 1 / values
-    scaled = _with_scaled_weights(product, factors)
-    return scaled if scaled is None or epilogue.bias is None else _with_bias(scaled, bias * factors)
+    output = after.output
+    if output.buffer.mutable or output.dtype != FLOAT32 or not isinstance(after.formula, Apply):
+        return None
+    moved = {view: rebase(product.output, result, view) for view in (output, *after.reads)}
+    return None if None in moved.values() else after.replace_views(moved.__getitem__)
+
+
+def _operation_on(product: Product, after: Map) -> tuple[Product, str, Formula] | None:
+    """The product as it writes in place of `after`, which is one operation, and its operand."""
+    match _aligned(product, after):
+        case Map(output, Apply(_, operation, (first, second))):
+            if operation in ("add", "mul") and second == product.output:
+                first, second = second, first
+            if first == product.output != second:
+                return replace(product, output=output), operation, second
+    return None
+
+
+def _with_epilogue(product: Product, **changes: Any) -> Product | None:
+    fused = replace(product, epilogue=replace(product.epilogue, **changes))
+    return fused if fused.has_valid_layout() else None
 
 
 def _with_scaled_weights(product: Product, factors: Array) -> Product | None:
     weights = product.weights if isinstance(product, Conv) else product.right
-    if not weights.unexpand().is_constant:
+    if not (weights.unexpand().is_constant and product.has_valid_layout()):
         return None
     if isinstance(product, Conv):
         factors = factors.transpose(4, 5, 0, 1, 2, 3)
@@ -149,8 +143,7 @@ def _with_bias(product: Product, values: Array) -> Product | None:
 
     if not keeps_digits(values, gain):
         return None
-    bias = View.of(values).expand(product.output.shape)
-    return replace(product, epilogue=replace(product.epilogue, bias=bias))
+    return _with_epilogue(product, bias=View.of(values).expand(product.output.shape))
 
 
 def _row_axes(product: Product) -> tuple[int, ...]:

@@ -1,24 +1,56 @@
-"""Fuses chains of elementwise steps, and the reductions that end them, into single loops."""
+"""Patterns of elementwise steps: chains become one loop, and copies vanish."""
 
 from dataclasses import replace
 
 from onnc_wasm.ir import formula as formulas
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.formula import Formula
-from onnc_wasm.ir.primitives import Map, Reduce, Step
+from onnc_wasm.ir.primitives import Map, Primitive, Reduce, Step
 from onnc_wasm.ir.rebase import rebase
 from onnc_wasm.ir.view import View
-from onnc_wasm.rewrite.uses import Uses
+from onnc_wasm.rewrite.engine import Dataflow, Pass, Rewrite
 
 # Longer formulas run out of registers, and would make fusion quadratic.
 MAX_PARTS = 96
 
+# The branches of a diamond must join before they meet their common source.
+chains = Pass(consumers_first=True)
+# Each link of a chain of Concats then moves once, straight to its final place.
+copies = Pass(consumers_first=True)
 
-def fuse_maps(uses: Uses) -> None:
-    # Going backwards joins the branches of a diamond before it meets their common source.
-    for step in reversed(uses.steps):
-        while step in uses and _absorb_a_producer(uses, step):
-            pass
+
+@chains.fusion(Map, Map | Reduce)
+def inline_formula(producer: Map, consumer: Map | Reduce) -> Map | Reduce | None:
+    """One loop keeps in registers what two would pass through memory."""
+    buffer = producer.output.buffer
+    views = [view for view in consumer.reads if view.buffer is buffer]
+    parts = {view: seen_through(producer, view) for view in views}
+    if None in parts.values() or not sizes.at_most(sizes.total(v.size for v in parts), buffer.size):
+        return None  # In the second case, some values would be computed more than once.
+    fused = formulas.substitute(consumer.formula, lambda view: parts.get(view) or view)
+    is_short = sum(1 for _ in formulas.walk(fused)) <= MAX_PARTS
+    return replace(consumer, formula=fused) if is_short else None
+
+
+@copies.around(Map)
+def write_in_place(flow: Dataflow, step: Step, copy: Map) -> Rewrite | None:
+    """Values written at their destination need no copy. That makes Concat and outputs free."""
+    source, target = copy.formula, copy.output
+    if not isinstance(source, View) or not source.covers_buffer or target.buffer.mutable:
+        return None
+    writers = flow.writers[source.buffer]
+    if not flow.is_temporary(source.buffer) or not flow.in_one_block(step, *writers):
+        return None
+    # The target's strides must be settled by the time that the source is written.
+    if not all(symbol.given for symbol in target.symbols - source.symbols):
+        return None
+    moved: dict[Step, Primitive] = {}
+    for user in writers | flow.readers[source.buffer]:
+        if user is not step:
+            if (primitive := _redirect(user.primitive, source, target)) is None:
+                return None
+            moved[user] = primitive
+    return Rewrite([step], [], moved)
 
 
 def seen_through(producer: Map, view: View) -> Formula | None:
@@ -31,27 +63,18 @@ def seen_through(producer: Map, view: View) -> Formula | None:
     return formulas.substitute(producer.formula, moved.__getitem__)
 
 
-def _absorb_a_producer(uses: Uses, step: Step) -> bool:
-    consumer = step.primitive
-    if not isinstance(consumer, Map | Reduce):
-        return False
-    for view in formulas.views(consumer.formula):
-        producer = uses.sole_producer(view.buffer, step)
-        if producer and isinstance(producer.primitive, Map):
-            fused = _inline(producer.primitive, consumer.formula)
-            if fused is not None:
-                uses.merge(producer, step, replace(consumer, formula=fused))
-                return True
-    return False
+def _redirect(primitive: Primitive, source: View, target: View) -> Primitive | None:
+    moved = {}
+    for view in (*primitive.reads, *primitive.writes):
+        if view.buffer is source.buffer:
+            rebased = rebase(view, source, target)
+            if rebased is None or not _is_as_contiguous(view, rebased):
+                return None
+            moved[view] = rebased
+    redirected = primitive.replace_views(lambda view: moved.get(view, view))
+    return redirected if redirected.has_valid_layout() else None
 
 
-def _inline(producer: Map, formula: Formula) -> Formula | None:
-    buffer = producer.output.buffer
-    views = [view for view in formulas.views(formula) if view.buffer is buffer]
-    if not sizes.at_most(sizes.total(view.size for view in views), buffer.size):
-        return None  # Some values would be computed more than once.
-    parts = {view: part for view in views if (part := seen_through(producer, view)) is not None}
-    if len(parts) != len(views):
-        return None
-    fused = formulas.substitute(formula, lambda view: parts.get(view, view))
-    return fused if sum(1 for _ in formulas.walk(fused)) <= MAX_PARTS else None
+def _is_as_contiguous(before: View, after: View) -> bool:
+    """Losing the unit stride would cost a step its vectors, which is dearer than the copy."""
+    return all(new == 1 for old, new in zip(before.strides, after.strides, strict=True) if old == 1)

@@ -1,8 +1,4 @@
-"""Moves work into a kernel that passes its input through scratch memory anyway.
-
-That is a scale, shift and Relu before a product, as in DenseNet and ResNet v2, and any copy that
-only rearranges channels, as in ShuffleNet.
-"""
+"""Patterns of what comes before a product or a convolution, or could."""
 
 import math
 from dataclasses import dataclass, replace
@@ -12,44 +8,51 @@ import numpy as np
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, Array
 from onnc_wasm.ir.formula import Apply, Formula, Literal
-from onnc_wasm.ir.primitives import Conv, Map, MatMul, Prologue
+from onnc_wasm.ir.primitives import Conv, Epilogue, Map, MatMul, Pool, Prologue, Step
 from onnc_wasm.ir.scalar import OPERATIONS
 from onnc_wasm.ir.view import View, merge_axes
+from onnc_wasm.rewrite.engine import Dataflow, Pass, Rewrite
 from onnc_wasm.rewrite.epilogues import keeps_digits
 from onnc_wasm.rewrite.maps import seen_through
-from onnc_wasm.rewrite.uses import Uses
+
+pooling = Pass()
+staging = Pass()  # These kernels pass their input through scratch memory anyway.
+padding = Pass()
 
 
-@dataclass(frozen=True)
-class _Affine:
-    """`view * scale + shift`."""
+@pooling.fusion(MatMul, Pool)
+def average_first(product: MatMul, pool: Pool) -> tuple[Pool, MatMul] | None:
+    """Both are linear, so the average may come first, and leave fewer pixels to multiply."""
+    epilogue, places = product.epilogue, pool.output.shape[:4]
+    rows, k = sizes.product(places), product.left.shape[3]
+    if (
+        pool.kind != "average"
+        or replace(epilogue, bias=None) != Epilogue()
+        or product.output.shape[:2] != (1, 1)
+        or pool.source.shape[4] != product.output.shape[3]
+        or pool.source.try_reshape(product.output.shape) != product.output
+        or sizes.high(rows) >= sizes.high(product.output.shape[2])
+    ):
+        return None
+    image = product.left.try_reshape((*pool.source.shape[:4], k))
+    output = pool.output.try_reshape((1, 1, rows, pool.output.shape[4]))
+    pooled = View.empty(FLOAT32, (*places, k))
+    left = pooled.try_reshape((1, 1, rows, k))
+    if not (image and output and left and image.is_contiguous_along(4)):
+        return None
+    bias = epilogue.bias and epilogue.bias.pick(2, 0).unsqueeze([2]).expand(output.shape)
+    return (
+        Pool(pooled, image, pool.window, pool.kind),
+        MatMul(output, left, product.right, Epilogue(bias)),
+    )
 
-    view: View
-    scale: Array
-    shift: Array
 
-
-def fuse_prologues(uses: Uses) -> None:
-    for step in uses.steps:
-        consumer = step.primitive
-        if not isinstance(consumer, MatMul | Conv):
-            continue
-        buffer = (consumer.left if isinstance(consumer, MatMul) else consumer.source).buffer
-        producer = uses.sole_producer(buffer, step)
-        once = sum(view.buffer is buffer for view in consumer.reads) == 1
-        if not (once and producer and isinstance(before := producer.primitive, Map)):
-            continue
-        fused = (
-            _into_product(before, consumer)
-            if isinstance(consumer, MatMul)
-            else _into_depthwise(before, consumer)
-        )
-        if fused:
-            uses.merge(producer, step, fused)
-
-
-def _into_depthwise(copy: Map, conv: Conv) -> Conv | None:
+@staging.fusion(Map, Conv)
+def shuffle_while_staging(copy: Map, conv: Conv) -> Conv | None:
+    """A depthwise kernel gathers its channels anyway, so a shuffle, as in ShuffleNet, is free."""
     if not (conv.is_depthwise and conv.is_flat and isinstance(copy.formula, View)):
+        return None
+    if _views_of(copy, conv) != [conv.source] or conv.source.shape[5] != 1:
         return None
     # After a shuffle, the channels come in runs as long as the copy's innermost loop.
     loops, _ = merge_axes([view.permute(copy.output.order) for view in (copy.output, copy.formula)])
@@ -61,7 +64,11 @@ def _into_depthwise(copy: Map, conv: Conv) -> Conv | None:
     return None
 
 
-def _into_product(before: Map, product: MatMul) -> MatMul | None:
+@staging.fusion(Map, MatMul)
+def scale_while_staging(before: Map, product: MatMul) -> MatMul | None:
+    """A copy, or a scale, shift and Relu as in DenseNet, is done as the rows are gathered."""
+    if _views_of(before, product) != [product.left] or product.prologue:
+        return None
     formula, low = seen_through(before, product.left), -math.inf
     match formula:
         case None:
@@ -70,12 +77,43 @@ def _into_product(before: Map, product: MatMul) -> MatMul | None:
             return replace(product, left=formula)
         case Apply(_, "at_least", (inner, Literal() as bound)):
             formula, low = inner, float(bound.value)
-    affine, depth = _as_affine(formula), product.left.shape[3]
-    if affine is None or not affine.view.is_contiguous_along(3) or not isinstance(depth, int):
+    affine, k = _as_affine(formula), product.left.shape[3]
+    if affine is None or not affine.view.is_contiguous_along(3) or not isinstance(k, int):
         return None
-    both = np.broadcast_arrays(affine.scale, affine.shift, np.ones((1, 1, 1, depth)))[:2]
+    both = np.broadcast_arrays(affine.scale, affine.shift, np.ones((1, 1, 1, k)))[:2]
     scale, shift = (View.of(part.astype(FLOAT32)).expand(product.left.shape) for part in both)
     return replace(product, left=affine.view, prologue=Prologue(scale, shift, low))
+
+
+@padding.around(Conv)
+def pad_in_the_kernel(flow: Dataflow, step: Step, conv: Conv) -> Rewrite | None:
+    """A convolution can imagine the zeros that a Pad before it stores, as in Keras models."""
+    buffer = conv.source.buffer
+    writers = list(flow.writers[buffer])
+    reads = [view for reader in flow.readers[buffer] for view in reader.primitive.reads]
+    is_private = flow.is_temporary(buffer) and sum(view.buffer is buffer for view in reads) == 1
+    if not (is_private and conv.source.covers_buffer and len(writers) > 1):
+        return None
+    match [writer.primitive for writer in writers if not _fills_with_zeros(writer)]:
+        case [Map(interior, View() as image)]:
+            fused = _unpadded(conv, interior, image)
+            return (
+                Rewrite([*writers, step], [fused]) if fused and fused.has_valid_layout() else None
+            )
+    return None
+
+
+def _views_of(producer: Map, consumer: Conv | MatMul) -> list[View]:
+    return [view for view in consumer.reads if view.buffer is producer.output.buffer]
+
+
+@dataclass(frozen=True)
+class _Affine:
+    """`view * scale + shift`."""
+
+    view: View
+    scale: Array
+    shift: Array
 
 
 def _as_affine(formula: Formula) -> _Affine | None:
@@ -100,3 +138,29 @@ def _per_column(operand: Formula) -> Array | None:
     if isinstance(operand, View) and operand.strides[2] == 0 and operand.unexpand().is_constant:
         return operand.unexpand().array
     return None
+
+
+def _fills_with_zeros(step: Step) -> bool:
+    return isinstance(step.primitive, Map) and step.primitive.formula == Literal.of(0, FLOAT32)
+
+
+def _unpadded(conv: Conv, interior: View, image: View) -> Conv | None:
+    """Reads `image` itself, if `interior` is a box in the source that leaves out only margins."""
+    box, pads, offset = conv.source, list(conv.window.pads), interior.offset
+    extents = dict(zip(interior.strides, interior.shape, strict=True))
+    for axis in box.order:
+        if 1 <= axis <= 3 and (stride := box.strides[axis]) != 0:
+            start, offset = sizes.divide(offset, stride)
+            count = extents.get(stride, 1)
+            if sizes.low(start) < 0 or not sizes.at_most(start + count, box.shape[axis]):
+                return None  # The interior runs on into the next row.
+            box = box.narrow(axis, start, count)
+            pads[axis - 1] += start
+    order = box.order
+    if merge_axes([box.permute(order)]) != merge_axes([interior.permute(interior.order)]):
+        return None
+    source = image.permute(interior.order).try_reshape(box.permute(order).shape)
+    if source is None:
+        return None
+    source = source.permute(map(order.index, range(box.rank)))
+    return replace(conv, source=source, window=replace(conv.window, pads=tuple(pads)))

@@ -1,17 +1,17 @@
-"""The call for a sweep: the calls of one slice, with what passes between them in scratch."""
+"""The call for a fusion group: the calls of one slice, with what passes between them in scratch."""
 
 from collections.abc import Sequence
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import InScratch, KernelCall, Slices
-from onnc_wasm.ir.primitives import Sweep
+from onnc_wasm.ir.primitives import FusionGroup
 from onnc_wasm.ir.view import Buffer
 from onnc_wasm.kernels import policy
 from onnc_wasm.plan.placement import Slot, aligned, place
 
 
-def call(sweep: Sweep, calls: Sequence[KernelCall]) -> KernelCall:
-    lasting = {view.buffer for view in sweep.outputs}
+def call(group: FusionGroup, calls: Sequence[KernelCall]) -> KernelCall:
+    lasting = {view.buffer for view in group.outputs}
     slots: dict[Buffer, Slot] = {}
     for now, inner in enumerate(calls):
         for buffer in (view.buffer for view in inner.writes if view.buffer not in lasting):
@@ -30,12 +30,12 @@ def call(sweep: Sweep, calls: Sequence[KernelCall]) -> KernelCall:
         )
         for inner in calls
     )
-    flops = sweep.count * sizes.total(inner.flops for inner in calls)
+    flops = group.count * sizes.total(inner.flops for inner in calls)
     return KernelCall(
-        Slices(sweep.index, sweep.count, placed, private_bytes),
-        {"written": sweep.outputs},
+        Slices(group.index, group.count, placed, private_bytes),
+        {"written": group.outputs},
         {},
-        f"{sweep.name} in {sweep.count} slices",
+        f"{group.name} in {group.count} slices",
         flops,
         parallel=sizes.high(flops) >= policy.MIN_PARALLEL_ELEMENTS,
         scratch_bytes=private_bytes + max(inner.scratch_bytes for inner in calls),
