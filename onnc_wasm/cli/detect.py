@@ -13,7 +13,7 @@ from onnc_wasm.formats.images import image_format, read_image, write_image
 from onnc_wasm.formats.labels import read_labels
 from onnc_wasm.reader.files import model_files
 from onnc_wasm.support.atomic import check_output
-from onnc_wasm.tools.detect.datasets import Anchors
+from onnc_wasm.tools.detect.clues import Anchors
 from onnc_wasm.tools.detect.families import FAMILIES
 
 
@@ -50,11 +50,11 @@ def add_decoder_flags(parser: argparse.ArgumentParser) -> None:
     flag(
         "--family",
         choices=FAMILIES,
-        help="v5 is also v7; v8 also v9, 11, 12 and 26; v10 any end-to-end head",
+        help="v5 is also v7; v8 also 11 and 26; v10 any end-to-end head",
     )
     flag("--labels", type=Path, metavar="FILE", help="the classes' names, one a line")
     flag("--anchors", type=_anchors, metavar="W,H,W,H...", help="v2's box sizes, in cells")
-    flag("--score", type=fraction, metavar="LEAST", help="the least score to report")
+    flag("--score", type=fraction, metavar="MIN", help="the lowest score to report")
     flag("--overlap", type=fraction, metavar="IOU", help="of two boxes that are one object")
 
 

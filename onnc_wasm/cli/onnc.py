@@ -11,10 +11,9 @@ from onnc_wasm.cli.numbers import positive_integer
 from onnc_wasm.cli.options import add_binding_flags, bindings
 from onnc_wasm.detect import draw
 from onnc_wasm.errors import Error
-from onnc_wasm.formats.array_files import read_pb
+from onnc_wasm.formats.array_files import read_pb, write_tensor_file
 from onnc_wasm.formats.images import read_image, write_image
 from onnc_wasm.formats.pixels import frame_of, to_array
-from onnc_wasm.formats.tensor_file import write_tensor_file
 from onnc_wasm.host.command import ENGINES
 from onnc_wasm.reader import Bindings
 from onnc_wasm.support.atomic import check_output, write_file

@@ -57,8 +57,8 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Placement:
-    """The rectangle, in a frame's pixels, over which the whole image is laid."""
+class Rectangle:
+    """Where, in a frame's pixels, the whole image is laid."""
 
     left: float
     top: float
@@ -92,21 +92,21 @@ def frame_of(
     return Frame(width, height, channels, nhwc, ((1,) * len(batch) + axes)[-len(sizes) :])
 
 
-def place(image: Image.Image, frame: Frame, steps: Preprocessing) -> Placement:
+def place(image: Image.Image, frame: Frame, steps: Preprocessing) -> Rectangle:
     across, down = frame.width / image.width, frame.height / image.height
     match steps.fit:
         case "corner":
-            return Placement(0, 0, image.width, image.height)
+            return Rectangle(0, 0, image.width, image.height)
         case "resize":
-            return Placement(0, 0, frame.width, frame.height)
+            return Rectangle(0, 0, frame.width, frame.height)
         case "crop":
             zoom = max(across, down) / steps.crop_fraction
             width, height = image.width * zoom, image.height * zoom
-            return Placement((frame.width - width) / 2, (frame.height - height) / 2, width, height)
+            return Rectangle((frame.width - width) / 2, (frame.height - height) / 2, width, height)
         case "letterbox":
             width, height = (max(1, round(side * min(across, down))) for side in image.size)
             left, top = (frame.width - width) // 2, (frame.height - height) // 2
-            return Placement(*((left, top) if steps.centred else (0, 0)), width, height)
+            return Rectangle(*((left, top) if steps.centred else (0, 0)), width, height)
 
 
 def to_array(

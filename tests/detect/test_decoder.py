@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from onnc_wasm.detect import Detection, Settings, draw
-from onnc_wasm.formats.pixels import Placement
+from onnc_wasm.formats.pixels import Rectangle
 from onnc_wasm.tools.detect.clues import Clues
 from onnc_wasm.tools.detect.decoder import Decoder, suppress
 from tests.support import detections
@@ -25,7 +25,7 @@ PHOTO = Image.new("RGB", (1000, 500))
 
 def decode(output, size=(448, 448), at=None, **settings):
     decoder = Decoder(output.shape, size, Settings(**settings))
-    return decoder.decode(output, PHOTO, at or Placement(0, 0, *size))
+    return decoder.decode(output, PHOTO, at or Rectangle(0, 0, *size))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -34,7 +34,7 @@ def test_each_family_is_recognised_and_gives_back_its_planted_boxes(layout):
     for seed in range(10):
         objects = scattered(seed)
         decoder = Decoder(plant(objects).shape, size, Settings())
-        found = decoder.decode(plant(objects), PHOTO, Placement(0, 0, *size))
+        found = decoder.decode(plant(objects), PHOTO, Rectangle(0, 0, *size))
         assert decoder.name == family
         for detection, planted in zip(found, objects, strict=True):
             assert detection.label == decoder.labels[planted.index]
@@ -75,7 +75,7 @@ def test_an_outputs_values_settle_what_its_shape_leaves_open(layout):
         output = plant(objects := scattered(seed))
         decoder = Decoder(output.shape, size, Settings(), Clues(output, classes=80))
         assert decoder.name == family
-        found = decoder.decode(output, PHOTO, Placement(0, 0, *size))
+        found = decoder.decode(output, PHOTO, Rectangle(0, 0, *size))
         assert [each.label for each in found] == [decoder.labels[it.index] for it in objects]
         expected = [(*it.corners(*PHOTO.size), it.score) for it in objects]
         np.testing.assert_allclose([(*it.box, it.score) for it in found], expected, atol=1e-3)
@@ -94,7 +94,7 @@ def test_objectness_or_one_class_more_is_not_guessed(classes, axes):
         read()
     assert read(labels=["?"] * (classes + 1)).name == "v8"
     for decoder in (read(has_exp=True), read(labels=["?"] * classes), read(family="yolox")):
-        [found] = decoder.decode(output, PHOTO, Placement(0, 0, 128, 96))
+        [found] = decoder.decode(output, PHOTO, Rectangle(0, 0, 128, 96))
         assert (*found.box, found.score) == pytest.approx((400, 150, 600, 350, 0.9), abs=1e-3)
 
 
@@ -138,7 +138,7 @@ def test_a_letterbox_is_undone_and_boxes_are_clipped_to_the_photo():
         Planted(7, 0.9, 0.5, 0.3, 0.2, 0.2),
         Planted(7, 0.8, 0.5, 0.1, 0.1, 0.1),
     )
-    [cat] = decode(detections.v1([across_the_top, in_the_border]), at=Placement(0, 112, 448, 224))
+    [cat] = decode(detections.v1([across_the_top, in_the_border]), at=Rectangle(0, 112, 448, 224))
     assert cat.box == pytest.approx((400, 0, 600, 150), abs=0.01)
 
 

@@ -15,7 +15,7 @@ from PIL import Image
 from examples.detector import serve
 from onnc_wasm.detect import Settings
 from onnc_wasm.formats.images import read_image
-from onnc_wasm.formats.pixels import Placement, Preprocessing, frame_of, to_array
+from onnc_wasm.formats.pixels import Preprocessing, Rectangle, frame_of, to_array
 from onnc_wasm.tools.detect.clues import Clues
 from onnc_wasm.tools.detect.decoder import Decoder
 from tests.support import detections, node, web
@@ -53,7 +53,7 @@ def test_the_pages_decoder_gives_back_planted_boxes(layout):
     _, size, plant = (LAYOUTS | LOOKALIKES)[layout]
     output = plant(objects := scattered(seed=0))
     decoder = Decoder(output.shape, size, Settings(score=0.5), Clues(output, classes=80))
-    rows, labels = decoded_by_the_page(decoder, output, Placement(0, 0, *size))
+    rows, labels = decoded_by_the_page(decoder, output, Rectangle(0, 0, *size))
     assert labels == [decoder.labels[it.index] for it in objects]
     np.testing.assert_allclose(rows, [(*it.corners(1, 1), it.score) for it in objects], atol=1e-5)
 

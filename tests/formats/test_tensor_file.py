@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnc_wasm import Error
-from onnc_wasm.formats.tensor_file import read_tensor_file, write_tensor_file
+from onnc_wasm.formats.array_files import read_tensor_file, write_tensor_file
 from tests.support.refusals import mutations, refused
 
 MAGIC = b".TSR\0\0\0\0"

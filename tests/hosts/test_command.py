@@ -12,7 +12,7 @@ import pytest
 
 from onnc_wasm import Error, host
 from onnc_wasm.artifact.manifest import Dimension, Port
-from onnc_wasm.formats.tensor_file import read_tensor_file, write_tensor_file
+from onnc_wasm.formats.array_files import read_tensor_file, write_tensor_file
 from tests.support import handmade, node
 from tests.support.handmade import scaler_case
 from tests.support.refusals import mutations, refused

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import onnc_wasm
-from onnc_wasm.formats.tensor_file import write_tensor_file
+from onnc_wasm.formats.array_files import write_tensor_file
 from tests.support import handmade, released
 from tests.support.released import RELEASE
 

@@ -12,7 +12,7 @@ import onnc_wasm
 from models.quantised import noise, photo_crops
 from models.resnet import IMAGENET_DEVIATION, IMAGENET_MEAN
 from onnc_wasm import compiler
-from onnc_wasm.formats.tensor_file import write_tensor_file
+from onnc_wasm.formats.array_files import write_tensor_file
 from tests.support import node
 from tests.support.commands import succeed
 from tests.support.integers import onnxruntime_session

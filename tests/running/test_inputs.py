@@ -3,8 +3,8 @@ import onnx
 import pytest
 from PIL import Image
 
+from onnc_wasm.formats.array_files import write_tensor_file
 from onnc_wasm.formats.pixels import Preprocessing
-from onnc_wasm.formats.tensor_file import write_tensor_file
 from onnc_wasm.tools.run.inputs import read_inputs
 from onnc_wasm.tools.run.slots import Slot
 from tests.support.refusals import refused

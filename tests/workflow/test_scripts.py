@@ -12,7 +12,7 @@ import onnx
 import pytest
 from PIL import Image
 
-from onnc_wasm.formats.tensor_file import write_tensor_file
+from onnc_wasm.formats.array_files import write_tensor_file
 from onnc_wasm.support.atomic import write_file
 from tests.support import detections, graphs, node
 from tests.support.commands import fail, succeed

@@ -9,9 +9,8 @@ from PIL import Image
 
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, shape_text
-from onnc_wasm.formats.pixels import Fit, Placement
-from onnc_wasm.tools.detect.clues import NO_CLUES, Clues
-from onnc_wasm.tools.detect.datasets import USUAL_LABELS, Anchors
+from onnc_wasm.formats.pixels import Fit, Rectangle
+from onnc_wasm.tools.detect.clues import NO_CLUES, USUAL_LABELS, Anchors, Clues
 from onnc_wasm.tools.detect.families import FAMILIES, EndToEnd, Family, Floats
 
 
@@ -22,7 +21,7 @@ class Settings:
     family: str | None = None
     labels: Sequence[str] | None = None
     anchors: Anchors | None = None
-    score: float | None = None  # The least score that is reported.
+    score: float | None = None  # The lowest score that is reported.
     overlap: float | None = None  # The intersection over union past which two boxes are one.
     pixel_range: int | None = None  # The value of white: 1 or 255.
     fit: Fit | None = None
@@ -64,7 +63,7 @@ class Decoder:
         if settings.anchors and not self.family.anchors:
             raise Error(f"only v2 takes anchors, and the output is read as {self.name}")
 
-    def decode(self, output: Array, image: Image.Image, at: Placement) -> list[Detection]:
+    def decode(self, output: Array, image: Image.Image, at: Rectangle) -> list[Detection]:
         """The objects, best first. `at` is where the image lay in the model's input."""
         if np.isnan(output).any():
             raise Error("the detector's output holds NaN")

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.pixels import Preprocessing
-from onnc_wasm.tools.detect.clues import Clues
-from onnc_wasm.tools.detect.datasets import USUAL_LABELS, VOC_ANCHORS, Anchors, usual_anchors
+from onnc_wasm.tools.detect.clues import COCO_ANCHORS, USUAL_LABELS, VOC_ANCHORS, Anchors, Clues
 
 Floats = NDArray[np.float64]
 # Of each box: its centre x, y, width and height in the input's pixels, its class, and its score.
@@ -105,7 +104,7 @@ class YoloV2(Family):
 
     @property
     def anchors(self) -> Anchors:
-        return self.given_anchors or usual_anchors(self.classes or 0)
+        return self.given_anchors or (COCO_ANCHORS if self.classes == 80 else VOC_ANCHORS)
 
     @property
     def transposed(self) -> bool:
@@ -147,9 +146,9 @@ class _BoxList(Family):
     @property
     def _box_axis(self) -> int:
         fits = [bool(self._pyramid(count)) for count in self.shape]
-        return (
-            self.usual_box_axis if all(fits) else int(np.argmax(fits if any(fits) else self.shape))
-        )
+        if all(fits):
+            return self.usual_box_axis
+        return int(np.argmax(fits if any(fits) else self.shape))
 
     def _pyramid(self, boxes: int) -> tuple[int, ...]:
         for strides in _PYRAMIDS:
@@ -228,7 +227,7 @@ class YoloX(_BoxList):
 
 
 class YoloV8(_BoxList):
-    """Classes with no objectness, and a column for each box. Also v9, 11, 12 and 26."""
+    """Classes with no objectness, and a column for each box. Also YOLO11 and 26."""
 
     usual_box_axis = 1
 
@@ -275,11 +274,8 @@ class EndToEnd(_BoxList):
         near, far, scores, classes = np.hsplit(self._rows_in_pixels(output), [2, 4, 5])
         if not _are_indices(classes):
             raise Error("the last of each box's six values is not the number of a class")
-        return (
-            np.hstack([(near + far) / 2, far - near]),
-            classes[:, 0].astype(np.intp),
-            scores[:, 0],
-        )
+        boxes = np.hstack([(near + far) / 2, far - near])
+        return boxes, classes[:, 0].astype(np.intp), scores[:, 0]
 
 
 class FastestDet(Family):

@@ -11,7 +11,7 @@ from onnc_wasm.lower.translate import is_supported
 from onnc_wasm.reader.model import OnnxGraph, OnnxNode
 from onnc_wasm.support.quantities import counted
 from onnc_wasm.tools.inspection.records import Node, Value
-from onnc_wasm.tools.inspection.values import Values
+from onnc_wasm.tools.inspection.values import Values, of_tensor
 
 _ITEMS_SHOWN = 12
 
@@ -40,7 +40,7 @@ class Listing:
         scope = outer.new_child(inputs)
         self.weights += graph.constants.values()
         for name, array in graph.constants.items():
-            scope[name] = _Definition(_of_array(name, array), constant=True)
+            scope[name] = _Definition(of_tensor(name, array), constant=True)
         for node in graph.nodes:
             self._add_node(node, scope)
         return [scope[name] for name in graph.outputs]
@@ -79,16 +79,12 @@ class Listing:
             scope[value.name] = _Definition(value, index, constant)
 
 
-def _of_array(name: str, array: Array) -> Value:
-    return Value(name, "string" if array.dtype.kind == "U" else array.dtype.name, array.shape)
-
-
 def _text(attribute: object) -> str:
     match attribute:
         case OnnxGraph():
             return f"a graph of {counted(len(attribute.nodes), 'node')}"
         case np.ndarray() if attribute.size > _ITEMS_SHOWN:
-            return _of_array("", attribute).type_text
+            return of_tensor("", attribute).type_text
         case np.ndarray():
             return str(attribute.tolist())
         case tuple():

@@ -11,6 +11,7 @@ import jinja2
 from onnc_wasm.errors import hint
 from onnc_wasm.support.quantities import bytes_text, flops_text
 from onnc_wasm.support.tables import printable
+from onnc_wasm.support.templates import for_code
 from onnc_wasm.tools.inspection.records import Report
 from onnc_wasm.tools.inspection.rows import rows_of
 from onnc_wasm.tools.inspection.text import figures, provenance
@@ -49,7 +50,7 @@ def as_html(report: Report) -> str:
             figures=figures(report),
             rows=rows,
             lanes=1 + max(lane for row in rows for lane in (row.lane, *row.passing)),
-            most_flops=max(row.flops for row in rows),
+            max_flops=max(row.flops for row in rows),
             writers=writers,
             style=(_TEMPLATES / "page.css").read_text("utf-8"),
             script=script,
@@ -64,13 +65,8 @@ def _family(label: str) -> str:
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = for_code(_TEMPLATES)
+    environment.autoescape = True
     environment.filters |= {
         "bytes": bytes_text,
         "flops": flops_text,

@@ -19,7 +19,7 @@ class Row:
     nodes: list[int] = field(default_factory=list)
     calls: list[int] = field(default_factory=list)
     flops: int = 0
-    chief_label: str = ""  # Of the call with the most work.
+    main_label: str = ""  # Of the call with the most work.
     lane: int = 0
     arriving: list[int] = field(default_factory=list)  # Lanes that it reads.
     passing: list[int] = field(default_factory=list)  # Lanes that go on below it.
@@ -38,7 +38,7 @@ def rows_of(report: Report) -> list[Row]:
     for row in rows:
         if report.plan and (calls := [report.plan.calls[number] for number in row.calls]):
             row.flops = sum(call.flops for call in calls)
-            row.chief_label = max(calls, key=lambda call: call.flops).label
+            row.main_label = max(calls, key=lambda call: call.flops).label
     _assign_lanes(rows, _sources(report, rows))
     return rows
 

@@ -23,7 +23,7 @@ from onnc_wasm.support import progress
 from onnc_wasm.tools.inspection import plans
 from onnc_wasm.tools.inspection.nodes import Listing
 from onnc_wasm.tools.inspection.records import Node, Operator, Plan, Report, Value
-from onnc_wasm.tools.inspection.values import Values, of_view
+from onnc_wasm.tools.inspection.values import Values, of_tensor
 
 
 def inspect(
@@ -98,7 +98,7 @@ class _Attempt:
             self.notes += model.notes
             for name, port in model.inputs.items():
                 view = View.empty(port.dtype, port.shape)
-                self.inputs[name] = of_view(name, view)
+                self.inputs[name] = of_tensor(name, view)
                 self.ranges |= {s.name: (s.low, s.high) for s in sorted(view.symbols, key=str)}
             if not self.problems:
                 self.program = program_of(model, options, self.observer)

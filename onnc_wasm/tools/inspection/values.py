@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import onnx
 from google.protobuf.message import EncodeError
 
-from onnc_wasm.ir.dtypes import NOT_A_TENSOR
+from onnc_wasm.ir.dtypes import NOT_A_TENSOR, Array
 from onnc_wasm.ir.view import View
 from onnc_wasm.reader.bindings import declared_shape
 from onnc_wasm.reader.model import OnnxNode
@@ -26,7 +26,7 @@ class Values:
 
     def observe(self, node: OnnxNode, results: Sequence[View]) -> None:
         """For the lowering to call. Only a description is kept, so that constants can be freed."""
-        self._results[id(node)] = list(map(of_view, node.outputs, results))
+        self._results[id(node)] = list(map(of_tensor, node.outputs, results))
         if all(result.buffer.data is not None for result in results):
             self._known.add(id(node))
         else:
@@ -50,11 +50,11 @@ class Values:
         return id(node) in self._known
 
 
-def of_view(name: str, view: View) -> Value:
-    if view.dtype == NOT_A_TENSOR:
+def of_tensor(name: str, tensor: View | Array) -> Value:
+    if tensor.dtype == NOT_A_TENSOR:
         return Value(name, "sequence or optional", None)
-    shape = tuple(extent if isinstance(extent, int) else str(extent) for extent in view.shape)
-    return Value(name, "string" if view.dtype.kind == "U" else view.dtype.name, shape)
+    shape = tuple(extent if isinstance(extent, int) else str(extent) for extent in tensor.shape)
+    return Value(name, "string" if tensor.dtype.kind == "U" else tensor.dtype.name, shape)
 
 
 def of_declaration(info: onnx.ValueInfoProto) -> Value:

@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from onnc_wasm.errors import Error, hint
-from onnc_wasm.formats.array_files import read_npy, read_npz, read_pb
+from onnc_wasm.formats.array_files import read_npy, read_npz, read_pb, read_tensor_file
 from onnc_wasm.formats.arrays import Array, converted, dense, is_float, is_text, shape_text
 from onnc_wasm.formats.images import read_image
 from onnc_wasm.formats.pixels import Preprocessing, frame_of, to_array
-from onnc_wasm.formats.tensor_file import read_tensor_file
 from onnc_wasm.host.feeds import COMPILED_IN
 from onnc_wasm.tools.run.slots import Slot
 
