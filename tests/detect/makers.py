@@ -193,7 +193,7 @@ def check(name, photo, options, folder):
 def record(file, path, detector, photo, family, score, boxes):
     """What test_decoder.py needs to make the same comparison without the network."""
     pixels = to_array(photo, detector.frame, detector.preprocessing)
-    clues = gather_clues(onnx.load(path).graph, run(path, 0 * pixels).numpy())
+    clues = gather_clues(onnx.load(path), run(path, 0 * pixels).numpy())
     np.savez_compressed(
         file,
         family=family,

@@ -1,7 +1,8 @@
+import numpy as np
 import onnx
 import pytest
 
-from onnc_wasm.tools.detect.clues import pixel_range
+from onnc_wasm.tools.detect.clues import gather_clues, pixel_range
 
 
 @pytest.mark.parametrize(
@@ -26,3 +27,19 @@ def test_the_pixel_range_follows_from_what_comes_before_the_first_layer(nodes, w
          float[1, 1, 1, 1] one = {{1}}>
         {{ {nodes} }}""")
     assert pixel_range(graph, "x") == white
+
+
+@pytest.mark.parametrize(
+    ("metadata", "node", "has_exp", "classes"),
+    [
+        ("", "Exp(x)", True, None),
+        ("", "Mod(x, seven)", False, 7),
+        (""", metadata_props: ["names": "['cat', 'dog']"]""", "Mod(x, seven)", False, 2),
+    ],
+)
+def test_what_a_model_tells_of_its_head(metadata, node, has_exp, classes):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 13] {metadata}>
+        g (float[1] x) => (float[1] y) <int64 seven = {{7}}> {{ y = {node} }}""")
+    clues = gather_clues(model, np.float32([np.nan]))
+    assert (clues.output, clues.has_exp, clues.classes) == (None, has_exp, classes)

@@ -63,14 +63,15 @@ class Clues:
 NO_CLUES = Clues()
 
 
-def gather_clues(graph: onnx.GraphProto, output: Array) -> Clues:
+def gather_clues(model: onnx.ModelProto, output: Array) -> Clues:
+    graph, labels = model.graph, embedded_labels(model)
     # An end-to-end head ranks all pairs of a box and a class, and takes the class as a remainder.
     divisors = [node.input[1] for node in graph.node if node.op_type == "Mod"]
     classes = _Constants(graph).magnitude(divisors[-1]) if divisors else None
     return Clues(
         output.astype(float) if np.isfinite(output).all() else None,
         any(node.op_type == "Exp" for node in graph.node),
-        int(classes) if classes else None,
+        len(labels) if labels else int(classes or 0) or None,
     )
 
 

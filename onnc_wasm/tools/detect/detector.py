@@ -73,7 +73,7 @@ class Detector:
             [int(size) for size in self.output.shape],
             (self.frame.width, self.frame.height),
             replace(settings, labels=settings.labels or embedded_labels(proto)),
-            gather_clues(proto.graph, self._run(np.zeros(self.frame.shape, self.input.dtype))),
+            gather_clues(proto, self._run(np.zeros(self.frame.shape, self.input.dtype))),
         )
         usual = self.decoder.family.preprocessing
         takes_bytes = is_integer(self.input.dtype) or usual.scale == 1
