@@ -24,7 +24,7 @@ class Model:
         self.manifest = instance.description.manifest
         self.threads = instance.threads
         self._instance = instance
-        self._process, self._runner = os.getpid(), Runner(instance.interrupt)
+        self._runners = {os.getpid(): Runner(instance.interrupt)}  # By process.
         self._release = weakref.finalize(self, instance.close)
         # At exit a daemon thread may be in the middle of a run, and the system frees all anyway.
         self._release.atexit = False
@@ -39,21 +39,27 @@ class Model:
         """New arrays for the outputs, by name and in the graph's order."""
         arrays = feeds.arrays(self.manifest, inputs)
         given = feeds.sizes(self.manifest, arrays)
-        runner = self._own_runner()
         self._check_open()
-        outputs: dict[str, NDArray[Any]] = runner.call(lambda: self._run(arrays, given))
-        return outputs
+        return self._runner().call(lambda: self._run(arrays, given))
 
     def close(self) -> None:
         """Ends the workers and frees the memory now, rather than when the model is collected."""
         self._why_closed = "the model is closed"
-        self._own_runner().finish(self._close)
+        self._runner().finish(self._close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def _check_open(self) -> None:
         if self._why_closed:
             raise Error(self._why_closed)
 
     def _run(self, arrays: list[NDArray[Any]], given: dict[str, int]) -> dict[str, NDArray[Any]]:
+        if len(self._runners) > 1:
+            self._settle_after_fork()
         self._check_open()
         for name, size in given.items():
             self._sizes[self._names.index(name)] = size
@@ -71,23 +77,19 @@ class Model:
         self._inputs, self._outputs, self._sizes = [], [], np.empty(0, np.int32)
         self._release()
 
-    def _own_runner(self) -> Runner:
-        """A forked process has a copy of the model's memory, but none of its threads."""
-        if self._process != os.getpid():
-            if self._runner.turn.locked():  # The copy is of the middle of a run.
-                self._why_closed = "the model was running when this process forked: load it again"
-                self._close()
-            elif self._release.alive:
-                self._instance.drop_workers()
-            self.threads = 1
-            self._process, self._runner = os.getpid(), Runner(self._instance.interrupt)
-        return self._runner
+    def _runner(self) -> Runner:
+        process = os.getpid()
+        known = self._runners.get(process)
+        return known or self._runners.setdefault(process, Runner(self._instance.interrupt))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def _settle_after_fork(self) -> None:
+        """This process has a copy of the model's memory, but none of its threads."""
+        own = self._runner()
+        if any(runner.turn.locked() for runner in self._runners.values() if runner is not own):
+            self._why_closed = "the model was running when this process forked: load it again"
+        elif self._release.alive:
+            self._instance.drop_workers()
+        self.threads, self._runners = 1, {os.getpid(): own}
 
     def _buffers(self, function: str, ports: tuple[Port, ...]) -> list[NDArray[Any]]:
         """Flat arrays over the ports' memory, with every size at its upper bound."""

@@ -9,15 +9,17 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar, cast
 
 # On Windows, and from `_thread.interrupt_main`, an interrupt is seen only once a wait has ended.
 _POLL_SECONDS = 0.02
-# A run clears a request to end as it starts, so the request is repeated for a moment.
-_REQUESTS = 10
+# A run clears an interrupt as it starts, so the interrupt is repeated for a moment.
+_INTERRUPTS = 10
+
+_Result = TypeVar("_Result")
 
 
-class _Job:
+class _Request:
     def __init__(self, work: Callable[[], Any]) -> None:
         self.work = work
         self.is_running = self.is_cancelled = False
@@ -28,54 +30,55 @@ class _Job:
 
 
 class Runner:
-    def __init__(self, interrupt: Callable[[], None]) -> None:
+    def __init__(self, interrupt: Callable[[], None] = lambda: None) -> None:
+        """`interrupt` asks the work to end. Without it, interrupted work goes on unseen."""
         self.turn = threading.Lock()
         self._interrupt = interrupt
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
-        self._cancelled: _Job | None = None
-        weakref.finalize(self, self._jobs.put, None).atexit = False
+        self._cancelled: _Request | None = None
+        weakref.finalize(self, self._requests.put, None).atexit = False
 
-    def call(self, work: Callable[[], Any]) -> Any:
+    def call(self, work: Callable[[], _Result]) -> _Result:
         if not _takes_signals():
             with self.turn:
                 return work()
         if self._thread is None:
             # A daemon, so that Python can exit in the middle of an interrupted run.
-            thread = threading.Thread(target=_serve, args=(self._jobs, self.turn), daemon=True)
+            thread = threading.Thread(target=_serve, args=(self._requests, self.turn), daemon=True)
             thread.start()
             self._thread = thread
-        job = _Job(work)
+        request = _Request(work)
         try:
-            self._jobs.put(job)
-            while not job.unfinished.acquire(timeout=_POLL_SECONDS):
+            self._requests.put(request)
+            while not request.unfinished.acquire(timeout=_POLL_SECONDS):
                 self._interrupt_cancelled()
         except BaseException:
-            job.is_cancelled = True
-            if job.is_running:
-                self._cancelled = job
-            for _ in range(_REQUESTS):
+            request.is_cancelled = True
+            if request.is_running:
+                self._cancelled = request
+            for _ in range(_INTERRUPTS):
                 if self._interrupt_cancelled():
                     time.sleep(_POLL_SECONDS)
             raise
-        if job.error:
-            raise job.error
-        return job.result
+        if request.error:
+            raise request.error
+        return cast(_Result, request.result)
 
     def finish(self, work: Callable[[], None]) -> None:
         """Does the last work, or leaves it to follow an interrupted run that has yet to end."""
         if self._interrupt_cancelled():
-            self._jobs.put(_Job(work))
+            self._requests.put(_Request(work))
             return
         with self.turn:
             work()
         if self._thread and _takes_signals():  # Or else the main thread may be about to use it.
             thread, self._thread = self._thread, None
-            self._jobs.put(None)
+            self._requests.put(None)
             thread.join()
 
     def _interrupt_cancelled(self) -> bool:
-        """Whether a cancelled job is still running."""
+        """Whether a cancelled request is still running."""
         if is_running := bool(self._cancelled and self._cancelled.is_running):
             self._interrupt()
         return is_running
@@ -87,16 +90,16 @@ def _takes_signals() -> bool:
     return threading.get_ident() == main.ident and main.is_alive()
 
 
-def _serve(jobs: "queue.SimpleQueue[_Job | None]", turn: threading.Lock) -> None:
-    while job := jobs.get():
+def _serve(requests: "queue.SimpleQueue[_Request | None]", turn: threading.Lock) -> None:
+    while request := requests.get():
         with turn:
-            job.is_running = True
+            request.is_running = True
             try:
-                job.result = None if job.is_cancelled else job.work()
+                request.result = None if request.is_cancelled else request.work()
             except BaseException as error:
-                job.error = error
-            job.is_running = False
+                request.error = error
+            request.is_running = False
         # Nothing here may keep the model or its outputs alive.
-        unfinished = job.unfinished
-        del job.work, job
+        unfinished = request.unfinished
+        del request.work, request
         unfinished.release()

@@ -17,9 +17,11 @@ from tests.support.released import RELEASE
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
 
+MODEL = RELEASE / "threads" / "model.onnx"
 ENDLESS = 2**31 - 1
 PRELUDE = f"""
 import gc, multiprocessing, os, signal, sys, threading, time
+from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnc_wasm
 
@@ -73,9 +75,9 @@ def execute(program, folder, threads=1):
 @pytest.fixture(scope="module")
 def builds(tmp_path_factory):
     """Each has in DIR/bin a model that runs for as many turns as its first input says."""
-    root, model = tmp_path_factory.mktemp("builds"), RELEASE / "threads" / "model.onnx"
+    root = tmp_path_factory.mktemp("builds")
     for target in ("wasm", "wasi", "native"):
-        onnc_wasm.build(model, root / target / "bin", target=target, threads=target == "wasm")
+        onnc_wasm.build(MODEL, root / target / "bin", target=target, threads=target == "wasm")
     old = {"released wasm": RELEASE / "threads", "released wasi": RELEASE / "wasi"}
     return {folder.name: folder for folder in root.iterdir()} | old
 
@@ -97,6 +99,8 @@ def test_a_forked_child_loads_runs_closes_and_drops_models(builds, kind, threads
         del model
 
         def child():
+            with ThreadPoolExecutor(3) as together:
+                list(together.map(check, [models[0]] * 6))
             check(models[0])
             assert models[0].threads == 1
             models[1].close()
@@ -199,24 +203,37 @@ def test_a_model_runs_while_python_exits(builds):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "mode"),
-    [("wasm", None), ("released wasm", "wasm"), ("released wasi", "ssvm"), ("native", "native")],
+    ("kind", "line"),
+    [
+        ("wasm", "run DIR IN -o OUT"),
+        ("wasm", "run MODEL IN -o OUT"),
+        ("wasm", "profile MODEL IN"),
+        ("wasm", "verify MODEL --input IN"),
+        ("wasm", "onnc onnxruntime MODEL IN OUT"),
+        ("released wasm", "onnc run wasm DIR model IN OUT"),
+        ("released wasi", "onnc run ssvm DIR model IN OUT"),
+        ("native", "onnc run native DIR model IN OUT"),
+    ],
 )
-def test_ctrl_c_ends_the_command(builds, tmp_path, kind, mode):
+def test_ctrl_c_ends_the_command(builds, tmp_path, kind, line):
     tensors, result = tmp_path / "in.tensor", tmp_path / "result.npz"
     write_tensor_file(tensors, (released.inputs("threads") | {"v0": np.array(ENDLESS)}).values())
-    words = ["onnc", "run", mode, builds[kind], "model", tensors, result]
-    words = words if mode else ["run", builds[kind], tensors, "-o", result]
-    # The signal goes to Python alone, soon after it has turned to the input.
+    paths = {"DIR": builds[kind], "MODEL": MODEL, "IN": tensors, "OUT": result}
+    words = [paths.get(word, word) for word in line.split()]
+    # The signal goes to Python alone, soon after it has started the thread or process of the run.
     program = """
-import os, signal, sys, threading
+import os, signal, sys, threading, time
 from onnc_wasm.cli import main
 signal.signal(signal.SIGINT, signal.default_int_handler)
-timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
-def on_event(event, arguments):
-    if event == "open" and str(arguments[0]).endswith(".tensor") or event == "subprocess.Popen":
-        timer.ident or timer.start()
-sys.addaudithook(on_event)
+spawned = threading.Event()
+sys.addaudithook(lambda event, it: event == "subprocess.Popen" and "-o" in it[1]
+                 and it[1][-1].endswith(".npz") and spawned.set())
+def interrupt():
+    while not spawned.wait(0.01) and not any("_serve" in t.name for t in threading.enumerate()):
+        pass
+    time.sleep(0.3)
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Thread(target=interrupt, daemon=True).start()
 sys.exit(main())
 """
     with started("-c", program, *words) as process:

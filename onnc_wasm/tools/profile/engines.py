@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from onnc_wasm.artifact.abi import MESSAGES, Status
 from onnc_wasm.errors import Error
+from onnc_wasm.host.runner import Runner
 from onnc_wasm.host.wasm import compile_module, engine
 
 ENGINES = ("wasmtime", "node")
@@ -34,7 +35,8 @@ class Job:
 
 def tallies(job: Job, engine_name: str) -> NDArray[np.uint64]:
     """For each run and call, the nanoseconds and the turns that all runs so far have taken."""
-    status, data = (_in_node if engine_name == "node" else _in_wasmtime)(job)
+    in_node = engine_name == "node"
+    status, data = _in_node(job) if in_node else Runner().call(lambda: _in_wasmtime(job))
     if status:
         raise Error(f"the model failed: {MESSAGES[Status(status)]}")
     return np.frombuffer(data, np.uint64).reshape(-1, max(job.call_count, 1), 2)

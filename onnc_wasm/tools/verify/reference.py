@@ -7,6 +7,7 @@ import onnx
 
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array
+from onnc_wasm.host.runner import Runner
 
 _FATAL_ONLY = 4  # onnxruntime's errors come back as exceptions, and need no log line too.
 
@@ -33,7 +34,10 @@ def reference_values(
         session = onnxruntime.InferenceSession(
             part.SerializeToString(), options, ["CPUExecutionProvider"]
         )
-        values = dict(zip(names, session.run(asked, feed), strict=True))
+        run = onnxruntime.RunOptions()
+        runner = Runner(interrupt=lambda: setattr(run, "terminate", True))  # For Ctrl-C.
+        results = runner.call(lambda: session.run(asked, feed, run))
+        values = dict(zip(names, results, strict=True))
     except Exception as error:  # Its exceptions have no base class of their own.
         raise Error(f"onnxruntime, the reference, cannot run the model: {error}") from error
     return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
