@@ -8,7 +8,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from onnc_wasm import host, kernels, rewrite, targets
-from onnc_wasm.artifact.product import Product
+from onnc_wasm.artifact.manifest import Product
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Program
 from onnc_wasm.limits import LOOP_LIMIT

@@ -35,3 +35,14 @@ class Manifest:
     weight_bytes: int
     arena_bytes: int
     format: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Product:
+    """What compiling a model gives, before it is put in a folder."""
+
+    files: dict[str, bytes]  # By their names in the folder.
+    manifest: Manifest
+    memory_bytes: int  # Weights as loaded, the arena and one thread's scratch.
+    notes: tuple[str, ...]
+    data_files: tuple[str, ...]  # The model's external data, relative to its folder.

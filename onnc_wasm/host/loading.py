@@ -8,8 +8,7 @@ from pathlib import Path
 from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
 from onnc_wasm.errors import Error
-from onnc_wasm.host.instance import Instance
-from onnc_wasm.host.model import Model
+from onnc_wasm.host.model import Instance, Model
 from onnc_wasm.host.native import NativeInstance
 from onnc_wasm.host.wasm import WasmInstance
 

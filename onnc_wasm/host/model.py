@@ -1,20 +1,47 @@
-"""A loaded model."""
+"""A loaded model, and what it needs of the module or library behind it."""
 
+import ctypes
 import math
 import os
 import weakref
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onnc_wasm.artifact.abi import MESSAGES, Status
+from onnc_wasm.artifact.abi import MESSAGES, Description, Status
 from onnc_wasm.artifact.manifest import Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
-from onnc_wasm.host.instance import Instance
 from onnc_wasm.host.runner import Runner
+
+
+class Instance(Protocol):
+    """What executes a model. Functions are named as in docs/abi.md, without their prefix."""
+
+    description: Description
+    threads: int
+
+    def status(self, function: str) -> int:
+        """Calls a function that returns an `onnc_status`."""
+
+    def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
+        """The bytes at the address that a function returns. They last until `close`."""
+
+    def interrupt(self) -> None:
+        """Asks a run on another thread to end soon."""
+
+    def drop_workers(self) -> None:
+        """In a forked process, which has only the thread that forked."""
+
+    def close(self) -> None: ...
+
+
+def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
+    if size == 0:
+        return np.empty(0, np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
 
 
 class Model:

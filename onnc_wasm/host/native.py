@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from onnc_wasm.artifact import abi
 from onnc_wasm.errors import Error
-from onnc_wasm.host.instance import bytes_at
+from onnc_wasm.host.model import bytes_at
 
 
 class NativeInstance:

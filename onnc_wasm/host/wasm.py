@@ -13,7 +13,7 @@ from wasmtime import _ffi
 
 from onnc_wasm.artifact import abi
 from onnc_wasm.errors import Error
-from onnc_wasm.host.instance import bytes_at
+from onnc_wasm.host.model import bytes_at
 
 FAILURES = (wasmtime.WasmtimeError, wasmtime.Trap)
 

@@ -3,11 +3,13 @@
 import contextlib
 import hashlib
 import os
-import secrets
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import platformdirs
+
+from onnc_wasm.errors import Error
+from onnc_wasm.support.atomic import write_file
 
 LIMIT_BYTES = 1 << 30
 
@@ -38,8 +40,8 @@ def store(key: Iterable[str | bytes], content: bytes) -> None:
     if len(content) > LIMIT_BYTES // 2:  # It would push out everything else.
         return
     entry = folder() / "objects" / _name(key)
-    with contextlib.suppress(OSError):  # A full or read-only disk must not fail a build.
-        _write(entry, content)
+    with contextlib.suppress(Error, OSError):  # A full or read-only disk must not fail a build.
+        write_file(entry, hashlib.sha256(content).digest() + content)
         is_large = len(content) * _STORES_BETWEEN_TRIMS > LIMIT_BYTES
         if is_large or int(entry.name, 16) % _STORES_BETWEEN_TRIMS == 0:
             _trim(entry.parent)
@@ -64,18 +66,6 @@ def _read(entry: Path) -> bytes | None:
     with contextlib.suppress(OSError):
         os.utime(entry)
     return content if hashlib.sha256(content).digest() == digest else None
-
-
-def _write(entry: Path, content: bytes) -> None:
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    partial = entry.with_suffix(f".{secrets.token_hex(8)}")
-    try:
-        with partial.open("wb") as file:
-            file.write(hashlib.sha256(content).digest())
-            file.write(content)
-        partial.replace(entry)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _trim(objects: Path) -> None:

@@ -2,7 +2,8 @@
 
 The folder itself stays, since a server or a shell may be in it and other files may lie there. All
 that can fail happens in a staging folder inside it. What remains is a few renames, done by a
-process of their own, so that killing the build cannot leave half of them undone.
+process of their own, so that killing the build cannot leave half of them undone. Libraries
+for atomic writes replace one file, or the whole folder, so none does this.
 """
 
 import contextlib
@@ -56,12 +57,13 @@ def unedited(folder: Path) -> list[Path]:
 
 def _replace_build(root: Path, files: dict[str, bytes], lock: tuple[int, ...]) -> None:
     earlier = _read_record(root)
-    if _exists(root / _YIELDING) and _digest(root / _YIELDING) != earlier.get(_YIELDING):
+    if os.path.lexists(root / _YIELDING) and _digest(root / _YIELDING) != earlier.get(_YIELDING):
         files.pop(_YIELDING, None)
     record = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
     changed = {name: files[name] for name in record if _digest(root / name) != record[name]}
     for name in changed:
-        _check_is_ours(root, name, earlier)
+        if (path := root / name).is_dir() or (os.path.lexists(path) and name not in earlier):
+            raise Error(f"{path}: not written by onnc-wasm: move it, or build into another folder")
     # A stale file that has been edited since is no longer what we wrote.
     stale = [
         name for name in earlier if name not in files and _digest(root / name) == earlier[name]
@@ -75,7 +77,9 @@ def _replace_build(root: Path, files: dict[str, bytes], lock: tuple[int, ...]) -
         return
     try:
         for name, content in changed.items():
-            _write(stage / name, content)
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
+            (stage / name).touch(0o777 if content.startswith(_EXECUTABLE_MAGICS) else 0o666)
+            (stage / name).write_bytes(content)
     except BaseException:
         shutil.rmtree(stage, ignore_errors=True)
         raise
@@ -91,29 +95,18 @@ def _replace_build(root: Path, files: dict[str, bytes], lock: tuple[int, ...]) -
         raise Error(f"{root}: cannot write the build: {complaint.decode(errors='replace').strip()}")
 
 
-def _check_is_ours(root: Path, name: str, earlier: Mapping[str, str]) -> None:
-    path = root / name
-    if path.is_dir() or (_exists(path) and name not in earlier):
-        raise Error(f"{path}: not written by onnc-wasm: move it, or build into another folder")
-
-
 def _read_record(root: Path) -> dict[str, str]:
     try:
         record = json.loads((root / RECORD).read_bytes())
     except (OSError, ValueError):
         return {}
-    if not isinstance(record, dict):
-        return {}
-    return {name: digest for name, digest in record.items() if _is_inside(name)}
+    entries = record.items() if isinstance(record, dict) else ()
+    return {name: digest for name, digest in entries if _is_inside(name)}
 
 
 def _is_inside(name: str) -> bool:
     path = PurePath(name)
     return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in name
-
-
-def _exists(path: Path) -> bool:
-    return path.is_symlink() or path.exists()
 
 
 def _digest(path: Path) -> str:
@@ -122,13 +115,6 @@ def _digest(path: Path) -> str:
         return ""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    mode = 0o777 if content.startswith(_EXECUTABLE_MAGICS) else 0o666
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(content)
 
 
 @contextlib.contextmanager

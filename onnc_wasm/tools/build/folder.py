@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnc_wasm.artifact.manifest import Manifest
-from onnc_wasm.artifact.product import Product
+from onnc_wasm.artifact.manifest import Manifest, Product
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.nodes import registry
 from onnc_wasm.support import progress

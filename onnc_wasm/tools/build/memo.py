@@ -17,7 +17,7 @@ from pathlib import Path
 
 from onnc_wasm import limits
 from onnc_wasm.artifact import abi
-from onnc_wasm.artifact.product import Product
+from onnc_wasm.artifact.manifest import Product
 from onnc_wasm.support import cache
 from onnc_wasm.targets.toolchain import sources, tools
 
