@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from onnc_wasm import host, kernels, rewrite, targets
 from onnc_wasm.artifact.manifest import Product
+from onnc_wasm.artifact.variants import TARGETS, WASM, Target
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Program
 from onnc_wasm.limits import LOOP_LIMIT
@@ -30,7 +31,7 @@ def compile_model(
     progress.report("reading the model")
     graph = read(model, bindings)
     progress.report("choosing kernels and planning memory")
-    program = program_of(graph, options)
+    program = program_of(graph, options, target=TARGETS.get(packaging.get("target", "wasm"), WASM))
     progress.report("writing C and packing the weights")
     source = emit(program, name_of(model))
     files = targets.files(source, **packaging)
@@ -39,9 +40,12 @@ def compile_model(
     return Product(files, source.manifest, memory_bytes, notes, graph.data_files)
 
 
-def program_of(model: OnnxModel, options: Options, observer: Observer | None = None) -> Program:
+def program_of(
+    model: OnnxModel, options: Options, observer: Observer | None = None, target: Target = WASM
+) -> Program:
     """The stages between reading and writing C."""
     graph = translate(model, options, observer)
+    graph.target = target
     rewrite.prune(graph)
     if options.optimize:
         rewrite.optimize(graph)
@@ -63,11 +67,12 @@ def plan(
     weights: str | None = None,
     winograd: bool = True,
     optimize: bool = True,
+    target: Target = WASM,
 ) -> Program:
     """The kernel calls and buffer plan that `build` would write as C."""
     graph = read(model, Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()))
     options = Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit, weights=weights)
-    return program_of(graph, options)
+    return program_of(graph, options, target=target)
 
 
 def instantiate(program: Program) -> host.Model:

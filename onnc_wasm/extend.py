@@ -93,7 +93,7 @@ class CFunction:
             f"  {self.name}({', '.join(f'args->{field}' for field in fields)});\n"
             "}\n"
         )
-        return Routine(name, "onnc.h", (), self.needs_libm, (self.source, adapter))
+        return Routine(name, "onnc.h", self.needs_libm, (self.source, adapter))
 
 
 def _pointer(array: Tensor) -> str:

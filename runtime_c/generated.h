@@ -15,7 +15,6 @@
 /* `assume_safety` lets an output lie exactly over an input, and a sum be taken lane by lane. */
 #define ONNC_VECTOR_LOOP _Pragma("clang loop vectorize(assume_safety) interleave_count(2)")
 #define ONNC_SCALAR_LOOP _Pragma("clang loop vectorize(disable)")
-#define ONNC_PLAIN_LOOP _Pragma("clang loop vectorize(disable) unroll(disable)")
 
 #define SIZE(number) ((int64_t)sizes[number])
 
@@ -28,8 +27,8 @@
 #define ONNC_PARALLEL(number) onnc_run_parallel(call_##number)
 #endif
 
-#define REQUIRE(least, value, most, fault)                                                         \
-  if ((int64_t)(value) < (least) || (int64_t)(value) > (most)) {                                   \
+#define REQUIRE(min, value, max, fault)                                                            \
+  if ((int64_t)(value) < (min) || (int64_t)(value) > (max)) {                                      \
     onnc_fault(fault);                                                                             \
     return;                                                                                        \
   }

@@ -4,6 +4,7 @@
 #define ONNC_SCALAR_H
 
 #include "elementary.h"
+#include "vector.h"
 
 /* NaN wins, and -0 is below 0. clang has had these as single operations since version 20. */
 #if __has_builtin(__builtin_elementwise_minimum)
@@ -106,9 +107,9 @@ ONNC_INLINE bool min_bool(bool a, bool b) { return a & b; }
 ONNC_INLINE bool max_bool(bool a, bool b) { return a | b; }
 
 /* C leaves a float out of an integer's range undefined. wasm saturates, in one instruction. */
-#ifdef __wasm_nontrapping_fptoint__
+#ifdef ONNC_ISA_TRUNCATE
 #define ONNC_TRUNCATE(T, t, F, f, builtin, least, greatest)                                        \
-  ONNC_INLINE T t##_of_##f(F x) { return __builtin_wasm_trunc_saturate_##builtin##_##f(x); }
+  ONNC_INLINE T t##_of_##f(F x) { return ONNC_ISA_TRUNCATE(builtin, f)(x); }
 #else
 #define ONNC_TRUNCATE(T, t, F, f, builtin, least, greatest)                                        \
   ONNC_INLINE T t##_of_##f(F x) {                                                                  \
@@ -159,12 +160,12 @@ ONNC_INLINE int64_t size_floor_div(int64_t a, int64_t b) {
 ONNC_INLINE int64_t size_min(int64_t a, int64_t b) { return a < b ? a : b; }
 ONNC_INLINE int64_t size_max(int64_t a, int64_t b) { return a < b ? b : a; }
 
-/* A place along an axis of at least one element. One out of range becomes 0, and is noted. */
-ONNC_INLINE int32_t onnc_place(int64_t index, int32_t extent, bool *strayed) {
-  const uint64_t place = index < 0 ? index + extent : index;
-  const bool inside = place < (uint64_t)extent;
-  *strayed |= !inside;
-  return inside ? (int32_t)place : 0;
+/* An index along an axis of at least one element. One out of range becomes 0, and is noted. */
+ONNC_INLINE int32_t onnc_checked_index(int64_t index, int32_t extent, bool *out_of_range) {
+  const uint64_t wrapped = index < 0 ? index + extent : index;
+  const bool inside = wrapped < (uint64_t)extent;
+  *out_of_range |= !inside;
+  return inside ? (int32_t)wrapped : 0;
 }
 
 #endif

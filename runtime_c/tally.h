@@ -8,7 +8,7 @@ __attribute__((import_module("wasi_snapshot_preview1"), import_name("clock_time_
 wasi_clock_time_get(int32_t clock, uint64_t precision, uint64_t *nanoseconds);
 
 static struct {
-  uint64_t nanoseconds, turns;
+  uint64_t nanoseconds, count;
 } tallies[ONNC_TALLIES];
 
 __attribute__((export_name("onnc_tallies"))) void *onnc_tallies(void) { return tallies; }
@@ -20,7 +20,7 @@ __attribute__((unused)) ONNC_NOINLINE void onnc_tally(int32_t number, onnc_call 
   onnc_run_serial(call);
   wasi_clock_time_get(MONOTONIC, 0, &end);
   tallies[number].nanoseconds += end - start;
-  tallies[number].turns++;
+  tallies[number].count++;
 }
 
 #endif

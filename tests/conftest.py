@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 
@@ -5,7 +7,29 @@ import pytest
 def sanitizing(request, monkeypatch):
     """Runs a test twice: as it is, and with its models run natively under the sanitizers."""
     if request.param == "sanitized":
-        from onnc_wasm import compiler
-        from tests.support import sanitized
+        _sanitize(monkeypatch)
 
-        monkeypatch.setattr(compiler, "instantiate", sanitized.instantiate)
+
+@pytest.fixture(
+    params=[
+        "wasm",
+        *(pytest.param(way, marks=pytest.mark.slow) for way in ("sanitized", "256-bit")),
+    ]
+)
+def lanes(request, monkeypatch):
+    """Runs a test as `sanitizing` does, and then under the sanitizers with vectors of 256 bits."""
+    from onnc_wasm import compiler
+    from onnc_wasm.artifact.variants import WASM, Target
+
+    target = Target(vector_bits=256) if request.param == "256-bit" else WASM
+    monkeypatch.setattr(compiler, "plan", functools.partial(compiler.plan, target=target))
+    if request.param != "wasm":
+        _sanitize(monkeypatch)
+    return target.lanes
+
+
+def _sanitize(monkeypatch):
+    from onnc_wasm import compiler
+    from tests.support import sanitized
+
+    monkeypatch.setattr(compiler, "instantiate", sanitized.instantiate)

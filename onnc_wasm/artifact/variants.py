@@ -1,25 +1,117 @@
-"""The modules of one build: the same C, with the inner loops that suit each engine."""
+"""The targets that kernels are compiled for, and the modules that a wasm build holds.
 
-from dataclasses import dataclass
+A new instruction set is a row of TARGETS, and its operations in runtime_c/vector.h.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
-class Variant:
-    suffix: str
-    flags: tuple[str, ...]
+class Target:
+    """What kernel selection knows of a machine. The C gets the same figures as `defines`."""
+
+    vector_bits: int = 128
+    registers: int = 14  # Of vectors: what engines on x86-64 have to give.
+    fma: bool = False
+    dot_product: bool = True  # Of pairs of int16, in one instruction.
+    engine: Literal["any", "v8", "cranelift", "native"] = "any"
+    features: tuple[str, ...] = ()  # The compiler's flags for the instruction set.
+    suffix: str | None = None  # In the file's name, for one of the modules of a wasm build.
+
+    @property
+    def vector_bytes(self) -> int:
+        """Also the columns in a panel of 8-bit weights."""
+        return self.vector_bits // 8
+
+    @property
+    def lanes(self) -> int:
+        """Of 32 bits. Also the columns in a panel of float weights."""
+        return self.vector_bits // 32
+
+    @property
+    def gemm_tile(self) -> tuple[int, int]:
+        """MR x NR sums, beside a row of B, a value of A and, without FMA, their product."""
+        vectors = 2 if self.fma else 3
+        spare = self.registers - vectors - 1 - (not self.fma)
+        return min(spare // vectors, 8), vectors * self.lanes
+
+    @property
+    def int8_rows(self) -> int:
+        """MR, for four vectors of sums in each row, beside four of B, one of A and a product.
+
+        Taller tiles that spill ran no faster in V8, and slower in Cranelift.
+        """
+        return (self.registers - 6) // 4
+
+    @property
+    def depthwise_tile(self) -> tuple[int, int]:
+        """The pixels of a register tile, and the channels that go to scratch together."""
+        return 4, max(CACHE_LINE // 4, 2 * self.lanes)
+
+    @property
+    def panel_epilogue_bytes(self) -> int:
+        """Room for an `onnc_panel_epilogue`. The C compiler checks that it is enough."""
+        return 16 * self.vector_bytes
+
+    @property
+    def products_per_cycle(self) -> float:
+        """With two multiply-add units, as fitted to profiles."""
+        return 1.875 * self.lanes
+
+    @property
+    def defines(self) -> dict[str, int]:
+        # Cranelift needs three instructions to load a float into all lanes, so there the rows of
+        # a tile are splatted once, ahead of all the panels that they meet.
+        splats_a = self.engine == "cranelift"
+        values = {
+            "VECTOR_BYTES": self.vector_bytes,
+            "CACHE_LINE": CACHE_LINE,
+            "FMA": self.fma,
+            "DOT_PRODUCT": self.dot_product,
+            "GEMM_MR": self.gemm_tile[0],
+            "GEMM_NR": self.gemm_tile[1],
+            "GEMM_SPLATS_A": splats_a,
+            "GEMM_KC": 256 if splats_a else 512,
+            "GEMM_BLOCK_FLOATS": 1 << 16 if splats_a else 1 << 15,
+            "INT8_MR": self.int8_rows,
+            "DEPTHWISE_PIXELS": self.depthwise_tile[0],
+            "DEPTHWISE_CHANNELS": self.depthwise_tile[1],
+            "PANEL_EPILOGUE_BYTES": self.panel_epilogue_bytes,
+        }
+        return {f"ONNC_{name}": int(value) for name, value in values.items()}
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (*self.features, *(f"-D{name}={value}" for name, value in self.defines.items()))
 
     def file_name(self, name: str, *, threads: bool = False) -> str:
         return f"{name}{'.threads' if threads else ''}{self.suffix}.wasm"
 
 
-VARIANTS = {
+TARGETS = {
     # An engine validates the whole module, and Node 20 and Safari reject relaxed SIMD.
-    "simd": Variant("", ()),
-    "relaxed": Variant(".relaxed", ("-mrelaxed-simd",)),
-    "cranelift": Variant(".cranelift", ("-mrelaxed-simd", "-DONNC_CRANELIFT")),
+    "simd": Target(suffix=""),
+    "relaxed": Target(fma=True, engine="v8", features=("-mrelaxed-simd",), suffix=".relaxed"),
+    # Cranelift puts a register move around each fused multiply-add, so two operations are faster.
+    "cranelift": Target(engine="cranelift", features=("-mrelaxed-simd",), suffix=".cranelift"),
+    "wasi": Target(engine="cranelift"),
+    "native": Target(engine="native"),
 }
-COMMAND_FLAGS = ("-DONNC_CRANELIFT",)
+VARIANTS = {name: target for name, target in TARGETS.items() if target.suffix is not None}
 
 # What each host looks for, best first.
 FOR_WASMTIME = ("cranelift", "simd", "relaxed")
 FOR_JAVASCRIPT = ("relaxed", "simd")
+
+
+def in_common(targets: Iterable[Target]) -> Target:
+    """What kernel selection sees of modules that share one plan and one weight file."""
+    (shared,) = {Target(each.vector_bits, each.registers, dot_product=False) for each in targets}
+    return replace(shared, dot_product=all(each.dot_product for each in targets))
+
+
+WASM = in_common(VARIANTS.values())

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
@@ -11,7 +12,6 @@ from onnc_wasm.artifact import weight_file
 from onnc_wasm.artifact.manifest import Dimension, Manifest, Port
 from onnc_wasm.codegen import expressions, nests
 from onnc_wasm.codegen.names import Names
-from onnc_wasm.codegen.source import Source
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Routine
 from onnc_wasm.ir.primitives import Step
@@ -19,6 +19,20 @@ from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.sizes import Size, Symbol, Varying
 from onnc_wasm.ir.view import View
 from onnc_wasm.support import templates
+
+
+@dataclass(frozen=True)
+class Source:
+    """One model as C, the same for every target and variant."""
+
+    manifest: Manifest
+    code: str  # Defines `onnc_the_model`: see runtime_c/model.h.
+    needs_libm: bool
+    weights: bytes  # The whole .weight file.
+    # What `code` takes for its own from ONNC_MEMORY_ADDRESS on, where a target defines that.
+    memory_bytes: int = 0
+    scratch_bytes: int = 0  # And this much more for each thread.
+    reproducible: bool = False  # Every variant must give the same bits.
 
 
 def emit(program: Program, name: str) -> Source:
@@ -43,11 +57,10 @@ def emit(program: Program, name: str) -> Source:
         weight_header=weights[: weight_file.HEADER_BYTES],
     )
     formulas = [nest.formula for nest in names.nests] + [each.formula for each in names.activations]
-    files = tuple(dict.fromkeys(file for routine in routines for file in routine.files))
     needs_libm = any(map(expressions.needs_libm, formulas)) or any(r.needs_libm for r in routines)
     room = program.memory_bytes, program.scratch_bytes
     manifest, reproducible = describe(program, name), program.graph.reproducible
-    return Source(manifest, code, files, needs_libm, weights, *room, reproducible)
+    return Source(manifest, code, needs_libm, weights, *room, reproducible)
 
 
 def describe(program: Program, name: str) -> Manifest:

@@ -25,7 +25,7 @@ def nest_text(nest: Nest) -> NestText:
     }
     sizes = [f"n{loop}" for loop, extent in enumerate(nest.extents) if extent is None]
     for name, access in arrays.items():
-        sizes += [f"{name}_step{loop}" for loop, s in enumerate(access.strides) if s is None]
+        sizes += [f"{name}_stride{loop}" for loop, s in enumerate(access.strides) if s is None]
     sizes += [f"{kind}{i}" for i in range(nest.lookups) for kind in ("extent", "stride")]
 
     inner = len(nest.extents) - 1
@@ -34,9 +34,11 @@ def nest_text(nest: Nest) -> NestText:
     lookups: dict[bool, list[str]] = {False: [], True: []}
     for i, name in enumerate(list(arrays)[len(arrays) - nest.lookups :]):
         index = f"{name}[{_sum(offsets[name])}]"
-        place = f"const int32_t place{i} = onnc_place({index}, a.extent{i}, &strayed);"
-        lookups[bool(offsets[name])].append(place)
-        offsets["y" if nest.scatters else "x0"].append(f"place{i} * a.stride{i}")
+        checked = (
+            f"const int32_t index{i} = onnc_checked_index({index}, a.extent{i}, &out_of_range);"
+        )
+        lookups[bool(offsets[name])].append(checked)
+        offsets["y" if nest.scatters else "x0"].append(f"index{i} * a.stride{i}")
 
     target, *sources = (f"{name}[{_sum(offsets[name])}]" for name in arrays)
     statements = Statements(sources)
@@ -65,7 +67,7 @@ def activation_body(activation: Activation) -> list[str]:
 
 def _terms(name: str, access: Access, loops: range | list[int]) -> list[str]:
     return [
-        f"i{loop}" if stride == 1 else f"i{loop} * a.{name}_step{loop}"
+        f"i{loop}" if stride == 1 else f"i{loop} * a.{name}_stride{loop}"
         for loop in loops
         if (stride := access.strides[loop]) != 0
     ]

@@ -14,11 +14,13 @@ from onnc_wasm.ir.view import Buffer, View
 
 @dataclass(frozen=True)
 class Routine:
-    """A kernel of the runtime: `onnc_NAME(const onnc_NAME_args *, const onnc_task *)`."""
+    """A kernel of the runtime: `onnc_NAME(const onnc_NAME_args *, const onnc_task *)`.
+
+    A build takes the C file beside `header`, and those beside the headers that these include.
+    """
 
     name: str
     header: str
-    files: tuple[str, ...]  # All the source files that it needs.
     needs_libm: bool = False
     definitions: tuple[str, ...] = ()  # C to put in the model's own file, for a user's kernel.
 

@@ -1,24 +1,10 @@
 """The primitives of quantised models. Their sums are exact, in 32 bits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from onnc_wasm.ir.primitives import HoldsViews, Primitive, Window, pixel_stride
+from onnc_wasm.ir.primitives import Epilogue, Primitive, Window, pixel_stride, views_in
 from onnc_wasm.ir.view import View
-
-
-@dataclass(frozen=True)
-class Requantization(HoldsViews):
-    """`clamp(round(float32(sum + bias) * multiplier) + zero, low, high)`, with ties to even.
-
-    Both views are constants, with a value for each channel of each group.
-    """
-
-    bias: View
-    multipliers: View
-    zero: int
-    low: int
-    high: int
 
 
 @dataclass(frozen=True)
@@ -27,7 +13,7 @@ class IntegerConv(Primitive):
 
     `source` and `output` are laid out as for `Conv`. `weights` and their zero points are
     `[group, tap and input channel, output channel]`. A batch of matrix products is the case of one
-    tap, with a group for each matrix. The output is int32, or 8-bit with a `requantization`.
+    tap, with a group for each matrix.
     """
 
     output: View
@@ -36,7 +22,7 @@ class IntegerConv(Primitive):
     weights: View
     weight_zeros: View
     window: Window
-    requantization: Requantization | None
+    epilogue: Epilogue = field(default_factory=Epilogue)
 
     @property
     def is_depthwise(self) -> bool:
@@ -46,19 +32,27 @@ class IntegerConv(Primitive):
         )
 
     def has_valid_layout(self) -> bool:
-        return _suit_kernels(self.source, self.output)
+        channels, residual = 4 if self.is_depthwise else 5, self.epilogue.residual
+        if residual and (
+            pixel_stride(residual) is None or not residual.is_contiguous_along(channels)
+        ):
+            return False
+        dense_or_single = (view.strides[channels] in (0, 1) for view in views_in(self.epilogue))
+        return _suit_kernels(self.source, self.output) and all(dense_or_single)
 
 
 @dataclass(frozen=True)
 class IntegerPool(Primitive):
-    """`Pool` on 8-bit values. Sums and averages are taken less the zero point, and requantised."""
+    """`Pool` on 8-bit values. Sums and averages are taken less the zero point, and requantised
+    with one scale for all channels.
+    """
 
     output: View
     source: View
     window: Window
     kind: Literal["max", "sum", "average"]
     source_zero: View | None = None
-    requantization: Requantization | None = None
+    epilogue: Epilogue = field(default_factory=Epilogue)
 
     def has_valid_layout(self) -> bool:
         return _suit_kernels(self.source, self.output)
@@ -79,9 +73,11 @@ class PackedMatMul(Primitive):
     scales: View
     block: int
     bits: int
+    epilogue: Epilogue = field(default_factory=Epilogue)
 
     def has_valid_layout(self) -> bool:
-        return self.output.is_contiguous_along(1) and self.left.is_contiguous_along(1)
+        views = views_in((self.output, self.left, self.epilogue))
+        return all(view.is_contiguous_along(1) for view in views)
 
 
 def _suit_kernels(source: View, output: View) -> bool:

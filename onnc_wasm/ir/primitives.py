@@ -138,18 +138,30 @@ class Scatter(Primitive):
     combine: Combine | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Epilogue(HoldsViews):
-    """`activation(clamp(result + bias + residual, low, high))`, on a result not yet stored.
+    """What a product or a convolution does to each sum before it stores it:
 
-    Both views have the result's shape; `bias` varies only along its channels.
+        round(activation(clamp((sum + offset) * scale + bias + residual, low, high))) + zero_point
+
+    | sums    | output  | stages                                      |
+    | float32 | float32 | from `bias` to `activation`                 |
+    | int32   | int32   | `offset`                                    |
+    | int32   | float32 | up to `activation`, each rounded to float32 |
+    | int32   | 8-bit   | `offset`, `scale`, the clamp, and rounding  |
+
+    The last is requantisation: it rounds ties to even, and saturates. All views have the output's
+    shape, and all but `residual` vary only along its channels.
     """
 
+    offset: View | None = None
+    scale: View | None = None
     bias: View | None = None
     residual: View | None = None
     low: float = -math.inf
     high: float = math.inf
     activation: Formula | None = None  # Of Operand 0.
+    zero_point: int = 0
 
     @property
     def is_linear(self) -> bool:
@@ -244,7 +256,7 @@ class Pool(Primitive):
 
 
 def pixel_stride(image: View) -> Size | None:
-    """The step from each pixel to the next, if it is the same across rows and images."""
+    """The distance from each pixel to the next, if it is the same across rows and images."""
     pixels = image.squeeze(range(4, image.rank))
     line = pixels.try_reshape([pixels.size])
     return None if line is None else line.strides[0]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from onnc_wasm.artifact.variants import WASM, Target
 from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Block, Step, walk
 from onnc_wasm.ir.sizes import Symbol
@@ -19,6 +20,7 @@ class Graph:
     notes: tuple[str, ...] = ()  # What was assumed, for the user to see.
     # It rounds floats to 8 bits, where a last bit can become a whole step. So no engine may fuse.
     reproducible: bool = False
+    target: Target = WASM  # For which kernels are chosen and weights packed.
 
     @property
     def ports(self) -> set[Buffer]:

@@ -1,18 +1,69 @@
-"""The structs that several of the runtime's kernels take."""
+"""The structs that several of the runtime's kernels take, and the labels of their calls."""
 
-from onnc_wasm.ir.call import Activation, Argument, Routine
-from onnc_wasm.ir.primitives import Epilogue, Window, views_in
+from typing import TypeAlias
+
+import numpy as np
+
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.call import Activation, Argument, KernelCall, Routine
+from onnc_wasm.ir.dtypes import INT8
+from onnc_wasm.ir.integer import IntegerConv
+from onnc_wasm.ir.primitives import Conv, Epilogue, Window, pixel_stride, views_in
+from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Buffer, View
+from onnc_wasm.kernels import policy
 from onnc_wasm.kernels.nests import lies_like
 
-
-def float_routine(name: str, *needs: str) -> Routine:
-    return Routine(name, "float/kernels.h", tuple(f"float/{file}.c" for file in (name, *needs)))
+Struct: TypeAlias = dict[str, Argument]
 
 
-def geometry(source: View, output: View, window: Window) -> dict[str, Argument]:
-    """An `onnc_geometry`."""
+def matrices(view: View | None) -> Argument:
+    """An `onnc_matrices`, of up to four axes, or of an image with a row for each pixel."""
+    if view is None:
+        return None
+    strides: tuple[Size | None, ...] = view.strides
+    if view.rank > 4:
+        strides = (*view.strides[4:-1], pixel_stride(view), view.strides[-1])
+    *batch, row, column = (0, 0, *strides)[-4:]
+    return {"data": view, "batch_strides": tuple(batch), "row_stride": row, "column_stride": column}
+
+
+def epilogue(stages: Epilogue, output: View) -> Struct:
+    """An `onnc_epilogue`."""
+    low, high = stages.low, stages.high
+    if output.dtype.itemsize == 1:
+        # Rounding keeps order, so one clamp to whole numbers also does the saturation.
+        limits = np.iinfo(output.dtype)
+        room = limits.min - stages.zero_point, limits.max - stages.zero_point
+        low, high = map(float, np.clip(np.rint([low, high]), *room))
     return {
+        "offset": matrices(stages.offset),
+        "scale": matrices(stages.scale),
+        "bias": matrices(stages.bias),
+        "residual": matrices(stages.residual),
+        "low": low,
+        "high": high,
+        "activation": None if stages.activation is None else Activation(stages.activation),
+        "type": f"ONNC_{output.dtype.name.upper()}",
+        "zero_point": stages.zero_point or None,
+    }
+
+
+def overwritable_residual(stages: Epilogue, output: View, source: View) -> tuple[Buffer, ...]:
+    """Kernels read each element of a residual before they write that of the output."""
+    residual = stages.residual
+    if residual is None or not lies_like(residual, output):
+        return ()
+    others = views_in((source, stages.offset, stages.scale, stages.bias))
+    return () if any(view.buffer is residual.buffer for view in others) else (residual.buffer,)
+
+
+def windows_of(source: View, zero_point: View | None, window: Window, output: View) -> Struct:
+    """The `onnc_source` and `onnc_geometry` of a convolution or a pooling."""
+    values: Struct = {"data": source, "group_stride": source.strides[4]}
+    if source.dtype.itemsize == 1:
+        values |= {"zero_point": zero_point, "is_signed": source.dtype == INT8}
+    geometry: Struct = {
         "batch": source.shape[0],
         "input": source.shape[1:4],
         "output": output.shape[1:4],
@@ -20,21 +71,70 @@ def geometry(source: View, output: View, window: Window) -> dict[str, Argument]:
         "stride": window.strides,
         "dilation": window.dilations,
         "pad": window.pads,
-        "image_step": source.strides[0],
-        "step": source.strides[1:4],
+        "image_stride": source.strides[0],
+        "input_stride": source.strides[1:4],
     }
+    return {"source": values, "geometry": geometry}
 
 
-def finish(epilogue: Epilogue) -> dict[str, Argument]:
-    """An `onnc_finish`."""
-    activation = None if epilogue.activation is None else Activation(epilogue.activation)
-    return {"low": epilogue.low, "high": epilogue.high, "activation": activation}
+def layer_call(
+    conv: Conv | IntegerConv,
+    routine: Routine,
+    label: str,
+    weights: View,
+    tuning: Struct,
+    scratch_bytes: int,
+) -> KernelCall:
+    """Calls a kernel that takes an `onnc_layer`."""
+    output, stages = conv.output, conv.epilogue
+    groups, outputs = output.shape[4:]
+    if isinstance(conv, Conv):
+        inputs, zero_point = conv.weights.shape[5], None
+    else:
+        inputs, zero_point = conv.source.shape[5], conv.source_zero
+        if conv.is_depthwise:  # That kernel takes a column for each group.
+            output = output.move_axis(4, 5)
+            stages = stages.replace_views(lambda view: view.move_axis(4, 5))
+    layer: Struct = {
+        **windows_of(conv.source, zero_point, conv.window, output),
+        "weights": weights,
+        "groups": groups,
+        "inputs": inputs,
+        "outputs": outputs,
+        "epilogue": epilogue(stages, output),
+    }
+    return KernelCall(
+        routine,
+        {"output": matrices(output)},
+        {"layer": layer, **tuning},
+        label,
+        layer_flops(conv),
+        policy.is_parallel(layer_flops(conv)),
+        scratch_bytes,
+        overwritable_residual(stages, output, conv.source),
+    )
 
 
-def overwritable_residual(epilogue: Epilogue, output: View, *others: View) -> tuple[Buffer, ...]:
-    """Kernels read each element of a residual before they write that of the output."""
-    residual = epilogue.residual
-    if residual is None or not lies_like(residual, output):
-        return ()
-    shared = any(view.buffer is residual.buffer for view in views_in((*others, epilogue.bias)))
-    return () if shared else (residual.buffer,)
+def layer_flops(conv: Conv | IntegerConv) -> Size:
+    return 2 * sizes.product(conv.output.shape[:4]) * conv.weights.size
+
+
+def layer_label(conv: Conv) -> str:
+    def sides(extents: sizes.Shape) -> str:
+        return _by(*(extents[1:] if extents[0] == 1 else extents))
+
+    groups, outputs, *_, inputs = conv.weights.shape
+    stride = max(conv.window.strides)
+    return (
+        sides(conv.window.kernel)
+        + (f"/{stride}" if stride > 1 else "")
+        + f" {groups * inputs}>{groups * outputs} at {sides(conv.output.shape[1:4])}"
+    )
+
+
+def gemm_label(batch: Size, m: Size, k: Size, n: Size) -> str:
+    return ("" if batch == 1 else f"{_by(batch)} x ") + _by(m, k, n)
+
+
+def _by(*extents: Size) -> str:
+    return "x".join(str(n) if isinstance(n, int) else f"({n})" for n in extents)

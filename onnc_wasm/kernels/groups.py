@@ -1,16 +1,17 @@
 """The call for a fusion group: the calls of one slice, with what passes between them in scratch."""
 
-from collections.abc import Sequence
-
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import InScratch, KernelCall, Slices
 from onnc_wasm.ir.primitives import FusionGroup
 from onnc_wasm.ir.view import Buffer
 from onnc_wasm.kernels import policy
+from onnc_wasm.kernels.selection import Selection, calls_for
 from onnc_wasm.plan.placement import Slot, aligned, place
 
 
-def call(group: FusionGroup, calls: Sequence[KernelCall]) -> KernelCall:
+@calls_for.register
+def group_calls(group: FusionGroup, selection: Selection) -> list[KernelCall]:
+    calls = [call for part in group.body for call in calls_for(part, selection) or ()]
     lasting = {view.buffer for view in group.outputs}
     slots: dict[Buffer, Slot] = {}
     for now, inner in enumerate(calls):
@@ -31,12 +32,13 @@ def call(group: FusionGroup, calls: Sequence[KernelCall]) -> KernelCall:
         for inner in calls
     )
     flops = group.count * sizes.total(inner.flops for inner in calls)
-    return KernelCall(
+    call = KernelCall(
         Slices(group.index, group.count, placed, private_bytes),
         {"written": group.outputs},
         {},
         f"{group.name} in {group.count} slices",
         flops,
-        parallel=sizes.high(flops) >= policy.MIN_PARALLEL_ELEMENTS,
+        parallel=policy.is_parallel_loop(flops),
         scratch_bytes=private_bytes + max(inner.scratch_bytes for inner in calls),
     )
+    return [call]

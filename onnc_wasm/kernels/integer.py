@@ -1,86 +1,67 @@
-"""The calls for the primitives of quantised models."""
+"""8-bit convolutions and matrix products."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
+from onnc_wasm.artifact.variants import CACHE_LINE
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, KernelCall, Routine
+from onnc_wasm.ir.call import KernelCall, Routine
 from onnc_wasm.ir.dtypes import INT8, INT16, Array
-from onnc_wasm.ir.integer import IntegerConv, IntegerPool, Requantization
-from onnc_wasm.ir.primitives import pixel_stride
+from onnc_wasm.ir.integer import IntegerConv
 from onnc_wasm.ir.view import View
-from onnc_wasm.kernels import labels, policy
-from onnc_wasm.kernels.arguments import geometry
-from onnc_wasm.kernels.context import Context
+from onnc_wasm.kernels import policy
+from onnc_wasm.kernels.arguments import Struct, gemm_label, layer_call, matrices
+from onnc_wasm.kernels.selection import Selection, calls_for
 
-# These mirror the files of int8/.
-PANEL = 16
-SINK_BYTES = 240
+# Packed rows are read once for each panel, slowly enough for the second-level cache.
+PACKED_BYTES = 1 << 17
+
+# F(4,3) has 6 x 6 points, and int8/winograd.c shows that it leaves 26 right bits.
 WINOGRAD_POINTS = 36
 WINOGRAD_SUM_LIMIT = 1 << 25
-
-# Staged rows are read once for each panel, slowly enough for the second-level cache.
-STAGED_BYTES = 1 << 17
 WINOGRAD_TILES = 16
 # Winograd's weights are 8 times as large. On a smaller image, reading them takes the time saved.
 WINOGRAD_MIN_PIXELS = 100
 WINOGRAD_MIN_INPUTS = 16
 
 
-def routine(name: str, *needs: str) -> Routine:
-    files = (f"int8/{name}.c", *(f"{file}.c" for file in needs))
-    return Routine(f"int8_{name}", "int8/kernels.h", files)
-
-
-def conv_calls(conv: IntegerConv, context: Context) -> list[KernelCall]:
+@calls_for.register
+def integer_calls(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     if conv.is_depthwise:
-        return _depthwise(conv, context)
-    if context.winograd and _suits_winograd(conv):
-        return [_winograd(conv, context)]
-    return _direct(conv, context)
-
-
-def pool_call(pool: IntegerPool) -> KernelCall:
-    arguments: dict[str, Argument] = {
-        "source": _source(pool.source, pool.source_zero),
-        "geometry": geometry(pool.source, pool.output, pool.window),
-        "channels": pool.output.shape[4],
-        "kind": f"ONNC_INT8_POOL_{pool.kind.upper()}",
-    }
-    operations = pool.output.size * math.prod(pool.window.kernel)
-    call = KernelCall(routine("pool"), {}, arguments, f"int8 {pool.kind} pool", operations)
-    return _storing(call, pool.output, pool.requantization)
-
-
-def _direct(conv: IntegerConv, context: Context) -> list[KernelCall]:
-    weights, packing = _panels(conv.weights, conv.weight_zeros, context)
-    row_bytes = 2 * _even(sizes.high(conv.weights.shape[1]))
+        return _depthwise(conv, selection)
+    if selection.winograd and _suits_winograd(conv, selection):
+        return [_winograd(conv, selection)]
+    weights, packing = _panels(conv.weights, conv.weight_zeros, selection)
+    row_bytes = 2 * _round_up(sizes.high(conv.weights.shape[1]), 2)
     pixels = sizes.high(sizes.product(conv.output.shape[:4]))
-    rows = _even(max(min(max(STAGED_BYTES // row_bytes, 50), 96, pixels), 1))
-    is_product = conv.window.kernel == (1, 1, 1)
-    name, kernel = "matmul" if is_product else "conv", routine("conv", "int8/gemm")
-    call = _call(conv, kernel, name, weights, {"staged_rows": rows})
-    return [*packing, replace(call, scratch_bytes=rows * row_bytes)]
+    rows = max(min(max(PACKED_BYTES // row_bytes, 50), 96, pixels), 1)
+    mc = _round_up(rows, selection.target.int8_rows)
+    name = "matmul" if conv.window.kernel == (1, 1, 1) else "conv"
+    wide = weights.dtype == INT16
+    gemm = _inner_loop("wide_gemm" if wide else "narrow_gemm", conv)
+    tuning: Struct = {"gemm": gemm, "wide": wide, "mc": mc}
+    return [*packing, _call(conv, "conv", name, weights, tuning, mc * row_bytes)]
 
 
-def _depthwise(conv: IntegerConv, context: Context) -> list[KernelCall]:
+def _depthwise(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     matrix, zeros = (view.permute((2, 1, 0)) for view in (conv.weights, conv.weight_zeros))
-    weights, packing = _wide_panels(matrix, zeros, context)
+    weights, packing = _wide_panels(matrix, zeros, selection)
     _, taps, channels = map(sizes.high, matrix.shape)
-    scratch_bytes = -(-channels // PANEL) * (SINK_BYTES + PANEL) + 16 * (taps + 1)
-    call = _call(conv, routine("depthwise"), "depthwise", weights, {})
-    return [*packing, replace(call, scratch_bytes=scratch_bytes)]
+    panel = selection.target.vector_bytes
+    scratch_bytes = -(-channels // panel) * (selection.target.panel_epilogue_bytes + panel)
+    scratch_bytes += 2 * 8 * (taps + 1)  # Two lists of offsets.
+    tuning: Struct = {"compute": _inner_loop(f"depthwise_{conv.source.dtype.name}", conv)}
+    return [*packing, _call(conv, "depthwise", "depthwise", weights, tuning, scratch_bytes)]
 
 
-def _suits_winograd(conv: IntegerConv) -> bool:
+def _suits_winograd(conv: IntegerConv, selection: Selection) -> bool:
     window, inputs = conv.window, conv.source.shape[5]
     _, depth, height, width, groups, _ = map(sizes.high, conv.output.shape)
     if (
         (window.kernel, window.strides, window.dilations) != ((1, 3, 3), (1, 1, 1), (1, 1, 1))
         or (depth, conv.source.shape[1], groups) != (1, 1, 1)
-        or inputs % 8 != 0
+        or inputs % (2 * selection.target.lanes) != 0
         or sizes.high(inputs) < WINOGRAD_MIN_INPUTS
         or min(height, width) < 4
         or height * width < WINOGRAD_MIN_PIXELS
@@ -90,117 +71,83 @@ def _suits_winograd(conv: IntegerConv) -> bool:
     return bool(255 * np.abs(weights.astype(INT16)).sum(axis=1).max() < WINOGRAD_SUM_LIMIT)
 
 
-def _winograd(conv: IntegerConv, context: Context) -> KernelCall:
-    inputs = sizes.high(conv.source.shape[5])
+def _winograd(conv: IntegerConv, selection: Selection) -> KernelCall:
+    inputs, panel = sizes.high(conv.source.shape[5]), selection.target.vector_bytes
 
     def transformed() -> View:
-        filters, _ = _panels(conv.weights, conv.weight_zeros, context)
+        filters, _ = _panels(conv.weights, conv.weight_zeros, selection)
         panels = filters.shape[1]
-        result = View.empty(INT16, [panels * WINOGRAD_POINTS * inputs * PANEL])
-        arguments: dict[str, Argument] = {"filters": filters, "inputs": inputs, "panels": panels}
-        kernel = routine("winograd_filters")
-        context.at_load(KernelCall(kernel, {"output": result}, arguments, "int8 winograd filters"))
+        result = View.empty(INT16, [panels * WINOGRAD_POINTS * inputs * panel])
+        arguments: Struct = {"filters": filters, "inputs": inputs, "panels": panels}
+        routine, label = Routine("int8_winograd_filters", "int8/winograd.h"), "winograd filters"
+        selection.at_load(KernelCall(routine, {"output": result}, arguments, f"int8 {label}"))
         return result
 
-    weights = context.once(("int8 winograd", conv.weights, conv.weight_zeros), transformed)
-    kernel, tiles = routine("winograd", "int8/gemm"), WINOGRAD_TILES
-    call = _call(conv, kernel, "winograd F(4,3)", weights, {"block_tiles": tiles})
-    point_bytes = tiles * (4 * PANEL + 2 * inputs) + 4 * PANEL
-    return replace(call, scratch_bytes=WINOGRAD_POINTS * point_bytes + inputs + PANEL)
+    weights = selection.once(("int8 winograd", conv.weights, conv.weight_zeros), transformed)
+    tiles = _round_up(WINOGRAD_TILES, selection.target.int8_rows)
+    point_bytes = tiles * (4 * panel + 2 * inputs) + CACHE_LINE
+    scratch_bytes = WINOGRAD_POINTS * point_bytes + inputs + panel
+    tuning: Struct = {"store": _inner_loop("store_tile", conv), "block_tiles": tiles}
+    return _call(conv, "winograd", "winograd F(4,3)", weights, tuning, scratch_bytes)
 
 
-def _panels(matrices: View, zeros: View, context: Context) -> tuple[View, list[KernelCall]]:
+def _panels(b: View, zeros: View, selection: Selection) -> tuple[View, list[KernelCall]]:
     """The panels of int8/gemm.h, and the calls that each run needs to fill them."""
-    if (weights := _narrow(matrices, zeros)) is None:
-        return _wide_panels(matrices, zeros, context)
+    if (weights := _narrow(b, zeros)) is None:
+        return _wide_panels(b, zeros, selection)
 
     def interleaved() -> View:
-        count, depth, columns = weights.shape
-        padded = np.pad(weights, ((0, 0), (0, depth % 2), (0, -columns % PANEL)))
-        pairs = padded.reshape(count, _even(depth) // 2, 2, -1, PANEL)
-        return View.of(pairs.transpose(0, 3, 1, 4, 2))
+        (batch, k, n), panel = weights.shape, selection.target.vector_bytes
+        padded = np.pad(weights, ((0, 0), (0, k % 2), (0, -n % panel)))
+        return View.of(padded.reshape(batch, -(-k // 2), 2, -1, panel).transpose(0, 3, 1, 4, 2))
 
-    return context.once(("int8 panels", matrices, zeros), interleaved), []
+    return selection.once(("int8 panels", b, zeros), interleaved), []
 
 
-def _narrow(matrices: View, zeros: View) -> Array | None:
+def _narrow(b: View, zeros: View) -> Array | None:
     """Constant weights less their zero points, if they still fit 8 bits."""
-    if not (matrices.is_constant and zeros.is_constant):
+    if not (b.is_constant and zeros.is_constant):
         return None
-    weights = matrices.array - zeros.unexpand().array.astype(INT16)
+    weights = b.array - zeros.unexpand().array.astype(INT16)
     return weights.astype(INT8) if weights.min() >= -128 and weights.max() <= 127 else None
 
 
-def _wide_panels(matrices: View, zeros: View, context: Context) -> tuple[View, list[KernelCall]]:
-    count, depth, columns = matrices.shape
-    shape = (count, sizes.ceil_div(columns, PANEL), sizes.ceil_div(depth, 2), PANEL, 2)
-    result = View.empty(INT16, shape)
-    arguments: dict[str, Argument] = {
-        "source": matrices,
-        "zeros": zeros,
-        "is_signed": matrices.dtype == INT8,
-        "matrices": count,
-        "depth": depth,
-        "columns": columns,
-        "step": matrices.strides,
-        "zero_step": zeros.strides,
+def _wide_panels(b: View, zeros: View, selection: Selection) -> tuple[View, list[KernelCall]]:
+    (batch, k, n), panel = b.shape, selection.target.vector_bytes
+    result = View.empty(INT16, (batch, sizes.ceil_div(n, panel), sizes.ceil_div(k, 2), panel, 2))
+    arguments: Struct = {
+        "source": matrices(b),
+        "zero_points": matrices(zeros),
+        "is_signed": b.dtype == INT8,
+        "batch": batch,
+        "k": k,
+        "n": n,
     }
-    parallel = sizes.high(matrices.size) >= policy.MIN_PARALLEL_ELEMENTS
-    call = KernelCall(routine("pack"), {"output": result}, arguments, "int8 pack", 0, parallel)
-    if not (matrices.is_constant and zeros.is_constant):
-        return result, [call]
+    routine = Routine("int8_pack", "int8/gemm.h")
+    call = KernelCall(routine, {"output": result}, arguments, "int8 pack")
+    if not (b.is_constant and zeros.is_constant):
+        return result, [replace(call, parallel=policy.is_parallel_loop(b.size))]
 
     def at_load() -> View:
-        context.at_load(replace(call, parallel=False))
+        selection.at_load(call)
         return result
 
-    return context.once(("int16 panels", matrices, zeros), at_load), []
+    return selection.once(("int16 panels", b, zeros), at_load), []
 
 
 def _call(
-    conv: IntegerConv, kernel: Routine, name: str, weights: View, tuning: dict[str, Argument]
+    conv: IntegerConv, kernel: str, name: str, weights: View, tuning: Struct, scratch_bytes: int
 ) -> KernelCall:
-    groups, depth, outputs = conv.weights.shape
-    inputs, pixels = conv.source.shape[5], sizes.product(conv.output.shape[:4])
-    layer: dict[str, Argument] = {
-        "source": _source(conv.source, conv.source_zero) | {"group": conv.source.strides[4]},
-        "weights": weights,
-        "wide": weights.dtype == INT16,
-        "geometry": geometry(conv.source, conv.output, conv.window),
-        "groups": groups,
-        "inputs": inputs,
-        "outputs": outputs,
-    }
-    label = f"int8 {name} {labels.products(groups, pixels, depth, outputs)}"
-    call = KernelCall(kernel, {}, {"layer": layer, **tuning}, label, 2 * pixels * conv.weights.size)
-    return _storing(call, conv.output, conv.requantization)
+    groups, k, n = conv.weights.shape
+    label = f"int8 {name} {gemm_label(groups, sizes.product(conv.output.shape[:4]), k, n)}"
+    routine = Routine(f"int8_{kernel}", f"int8/{kernel}.h")
+    return layer_call(conv, routine, label, weights, tuning, scratch_bytes)
 
 
-def _source(values: View, zero: View | None) -> dict[str, Argument]:
-    """An `onnc_int8_source`."""
-    return {"data": values, "zero": zero, "is_signed": values.dtype == INT8}
+def _inner_loop(name: str, conv: IntegerConv) -> str:
+    dtype = conv.output.dtype
+    return f"onnc_{name}_to_{'bytes' if dtype.itemsize == 1 else dtype.name}"
 
 
-def _storing(call: KernelCall, output: View, requantization: Requantization | None) -> KernelCall:
-    """The call with its `onnc_int8_pixels` and `onnc_int8_finish`."""
-    pixels = {"data": output, "pixel": pixel_stride(output), "group": output.strides[4]}
-    arguments = dict(call.arguments)
-    if requantization:
-        arguments["finish"] = {
-            "bias": _with_spare(requantization.bias),
-            "multipliers": _with_spare(requantization.multipliers),
-            "zero": requantization.zero,
-            "low": requantization.low,
-            "high": requantization.high,
-            "is_signed": output.dtype == INT8,
-        }
-    parallel = policy.is_parallel(call.flops)
-    return replace(call, outputs={"output": dict(pixels)}, arguments=arguments, parallel=parallel)
-
-
-def _with_spare(channels: View) -> View:
-    return View.of(np.pad(channels.array, (0, PANEL - 1)))
-
-
-def _even(count: int) -> int:
-    return count + count % 2
+def _round_up(count: int, unit: int) -> int:
+    return count + -count % unit

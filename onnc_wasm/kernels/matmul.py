@@ -1,45 +1,98 @@
-"""The calls for a matrix product."""
+"""Float matrix products, and the packing of B into the panels that float/gemm.h describes."""
+
+import numpy as np
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, KernelCall
-from onnc_wasm.ir.primitives import MatMul
-from onnc_wasm.kernels import labels, policy
-from onnc_wasm.kernels.arguments import finish, float_routine, overwritable_residual
-from onnc_wasm.kernels.context import Context
-from onnc_wasm.kernels.packing import matrices, packed
+from onnc_wasm.ir.call import KernelCall, Routine
+from onnc_wasm.ir.dtypes import FLOAT32, Array
+from onnc_wasm.ir.primitives import Map, MatMul
+from onnc_wasm.ir.view import View
+from onnc_wasm.kernels import policy
+from onnc_wasm.kernels.arguments import (
+    Struct,
+    epilogue,
+    gemm_label,
+    matrices,
+    overwritable_residual,
+)
+from onnc_wasm.kernels.nests import map_call
+from onnc_wasm.kernels.selection import Selection, calls_for
+
+HEADER = "float/matmul.h"
 
 
-def calls(product: MatMul, context: Context) -> list[KernelCall]:
-    outer, inner, rows, columns = product.output.shape
-    depth = product.left.shape[3]
-    right, packing = packed(product.right, context)
-    epilogue, prologue = product.epilogue, product.prologue
-    staged = prologue is not None or not product.left.is_contiguous_along(3)
-    staged_rows = policy.staged_rows(depth, rows) if staged else 0
-    arguments: dict[str, Argument] = {
-        "left": matrices(product.left),
-        "right": {"data": right, "batch": right.strides[:2]},
+@calls_for.register
+def matmul_calls(product: MatMul, selection: Selection) -> list[KernelCall]:
+    outer, inner, m, n = product.output.shape
+    k, prologue = product.left.shape[3], product.prologue
+    b, packing = pack(product.right, selection)
+    packs_a = prologue is not None or not product.left.is_contiguous_along(3)
+    mc = policy.packed_rows(m, k) if packs_a else 0
+    arguments: Struct = {
+        "a": matrices(product.left),
+        "b": {"data": b, "batch_strides": b.strides[:2]},
         "batch": (outer, inner),
-        "rows": rows,
-        "columns": columns,
-        "depth": depth,
-        "bias": matrices(epilogue.bias),
-        "residual": matrices(epilogue.residual),
-        "finish": finish(epilogue),
-        "staged_rows": staged_rows,
+        "m": m,
+        "n": n,
+        "k": k,
+        "epilogue": epilogue(product.epilogue, product.output),
+        "mc": mc,
     }
     if prologue:
         scale, shift = matrices(prologue.scale), matrices(prologue.shift)
         arguments["prologue"] = {"scale": scale, "shift": shift, "low": prologue.low}
-    flops = 2 * product.output.size * depth
+    flops = 2 * product.output.size * k
     call = KernelCall(
-        float_routine("matmul", "gemm"),
+        Routine("matmul", HEADER),
         {"output": matrices(product.output)},
         arguments,
-        f"matmul {labels.products(outer * inner, rows, depth, columns)}",
+        f"matmul {gemm_label(outer * inner, m, k, n)}",
         flops,
         policy.is_parallel(flops),
-        scratch_bytes=4 * staged_rows * sizes.high(depth),
-        overwrites=overwritable_residual(epilogue, product.output, product.left),
+        scratch_bytes=4 * mc * sizes.high(k),
+        overwrites=overwritable_residual(product.epilogue, product.output, product.left),
     )
     return [*packing, call]
+
+
+def pack(b: View, selection: Selection) -> tuple[View, list[KernelCall]]:
+    """`[P, Q, K, N]` as `[P, Q, panel, K, lane]`, and the calls that each run needs to fill it."""
+    lanes = selection.target.lanes
+    repeats = [axis for axis in (0, 1) if b.strides[axis] == 0]
+    b = b.squeeze(repeats).unsqueeze(repeats)
+    if b.is_constant:
+        return selection.once(("panels", b), lambda: constant_panels(b.array, lanes)), []
+    outer, inner, k, n = b.shape
+    result = View.empty(FLOAT32, (outer, inner, sizes.ceil_div(n, lanes), k, lanes))
+    arguments: Struct = {"source": matrices(b), "batch": (outer, inner), "k": k, "n": n}
+    routine, parallel = Routine("pack", HEADER), policy.is_parallel_loop(b.size)
+    return result, [KernelCall(routine, {"output": result}, arguments, "pack", 0, parallel)]
+
+
+def constant_panels(weights: Array, lanes: int) -> View:
+    result = View.of(panels(weights, lanes))
+    result.buffer.channels = (weights.shape[-2], lanes)
+    return result
+
+
+def panels(matrix: Array, lanes: int) -> Array:
+    *batch, k, n = matrix.shape
+    result = np.zeros((*batch, -(-n // lanes), k, lanes), matrix.dtype)
+    for lane in range(lanes):
+        columns = matrix[..., lane::lanes].swapaxes(-1, -2)
+        result[..., : columns.shape[-2], :, lane] = columns
+    return result
+
+
+def filter_matrices(weights: View, selection: Selection) -> tuple[View, list[KernelCall]]:
+    """A convolution's B, `[1, group, tap and input, output]`, and the copy that it may need."""
+    groups, outputs, *patch = weights.shape
+    shape = (1, groups, outputs, sizes.product(patch))
+    b, copying = weights.try_reshape(shape), []
+    if b is None and weights.is_constant:
+        b = View.of(weights.array).try_reshape(shape)
+    elif b is None:
+        dense = View.empty(FLOAT32, weights.shape)
+        b, copying = dense.try_reshape(shape), [map_call(Map(dense, weights), selection.target)]
+    assert b is not None
+    return b.move_axis(2, 3), copying

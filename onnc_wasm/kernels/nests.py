@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from onnc_wasm.artifact.variants import Target
 from onnc_wasm.ir import formula as formulas
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Access, Argument, KernelCall, Nest
@@ -10,7 +11,8 @@ from onnc_wasm.ir.formula import Apply, Formula, Literal, Operand
 from onnc_wasm.ir.primitives import Combine, Gather, Map, Reduce, Scatter, identity
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import View, leading_order, merge_axes
-from onnc_wasm.kernels.policy import MIN_PARALLEL_ELEMENTS
+from onnc_wasm.kernels import policy
+from onnc_wasm.kernels.selection import Selection, calls_for
 
 # An innermost loop this short is unrolled. Other sizes are arguments, so that calls share code.
 SHORT_LOOP = 4
@@ -20,9 +22,15 @@ TILE_LENGTHS = range(64, 7, -1)
 COSTLY = frozenset({"exp", "log", "tanh", "erf", "sigmoid", "sqrt"})
 
 
-def map_call(step: Map) -> KernelCall:
+@calls_for.register
+def map_calls(step: Map, selection: Selection) -> list[KernelCall]:
+    return [map_call(step, selection.target)]
+
+
+def map_call(step: Map, target: Target) -> KernelCall:
     output, operands = step.output, formulas.views(step.formula)
-    call = _call(output, operands, formulas.abstract(step.formula), _loop_order(step), _label(step))
+    order = _loop_order(step, target.lanes)
+    call = _call(output, operands, formulas.abstract(step.formula), order, _label(step))
     # An input may lie under the output if each of its elements is read just as it is replaced.
     aligned = {view.buffer for view in operands if lies_like(view, output)}
     aligned -= {view.buffer for view in operands if not lies_like(view, output)}
@@ -30,29 +38,32 @@ def map_call(step: Map) -> KernelCall:
     return replace(call, overwrites=tuple(overwrites))
 
 
-def reduce_calls(step: Reduce) -> list[KernelCall]:
+@calls_for.register
+def reduce_calls(step: Reduce, selection: Selection) -> list[KernelCall]:
     start = Literal.of(identity(step.combine, step.output.dtype), step.output.dtype)
     operands = formulas.views(step.formula)
     order = leading_order([*operands, step.output])
     formula = formulas.abstract(step.formula)
     return [
-        map_call(Map(step.output.squeeze(step.axes), start)),
+        map_call(Map(step.output.squeeze(step.axes), start), selection.target),
         _call(step.output, operands, formula, order, f"reduce {step.combine}", step.combine),
     ]
 
 
-def gather_call(step: Gather) -> KernelCall:
+@calls_for.register
+def gather_calls(step: Gather, _: Selection) -> list[KernelCall]:
     source, lookups = _split_indexed(step.source, len(step.indices))
     formula = Operand(source.dtype, 0)
     operands = [source, *step.indices]
-    return _call(step.output, operands, formula, step.output.order, "gather", lookups=lookups)
+    return [_call(step.output, operands, formula, step.output.order, "gather", lookups=lookups)]
 
 
-def scatter_call(step: Scatter) -> KernelCall:
+@calls_for.register
+def scatter_calls(step: Scatter, _: Selection) -> list[KernelCall]:
     output, lookups = _split_indexed(step.output, len(step.indices))
     operands, formula = [step.updates, *step.indices], Operand(output.dtype, 0)
-    order = range(output.rank)
-    return _call(output, operands, formula, order, "scatter", step.combine, lookups, scatters=True)
+    order, combine = range(output.rank), step.combine
+    return [_call(output, operands, formula, order, "scatter", combine, lookups, scatters=True)]
 
 
 def lies_like(view: View, output: View) -> bool:
@@ -64,12 +75,12 @@ def lies_like(view: View, output: View) -> bool:
     )
 
 
-def _loop_order(step: Map) -> Sequence[int]:
+def _loop_order(step: Map, lanes: int) -> Sequence[int]:
     """The output's, unless that would give a costly formula too short a loop for vectors."""
     order = [axis for axis in step.output.order if step.output.shape[axis] != 1]
     costly = not COSTLY.isdisjoint(_operations(step.formula))
     views = merge_axes([view.permute(step.output.order) for view in (step.output, *step.reads)])
-    if costly and views[0].rank > 1 and sizes.high(views[0].shape[-1]) <= SHORT_LOOP:
+    if costly and views[0].rank > 1 and sizes.high(views[0].shape[-1]) <= lanes:
         return [order[-1], *(axis for axis in step.output.order if axis != order[-1])]
     return step.output.order
 
@@ -132,7 +143,7 @@ def _call(
         Access(
             view.dtype,
             tuple(
-                fixed_or_passed(f"{name}_step{loop}", stride, range(2))
+                fixed_or_passed(f"{name}_stride{loop}", stride, range(2))
                 for loop, stride in enumerate(view.strides)
             ),
         )
@@ -170,7 +181,7 @@ def _call(
         arguments,
         label,
         flops=size * (len(operations) + (combine is not None)),
-        parallel=divisible and sizes.high(size) >= MIN_PARALLEL_ELEMENTS,
+        parallel=divisible and policy.is_parallel_loop(size),
     )
 
 

@@ -1,5 +1,6 @@
-"""The choices between kernels, by shape alone. docs/performance.md gives the method."""
+"""The choices between kernels, by shape and target. docs/performance.md gives the method."""
 
+from onnc_wasm.artifact.variants import Target
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.primitives import Conv
 from onnc_wasm.ir.sizes import Size
@@ -11,10 +12,9 @@ MIN_PARALLEL_ELEMENTS = 1 << 15
 # For each side of a kernel, the output tiles that the runtime has transforms for.
 WINOGRAD_TILES = {3: (2, 4), 4: (3,), 5: (2,)}
 
-# The costs below are cycles of a core with two 128-bit multiply-add units, fitted to profiles.
-PRODUCTS_PER_CYCLE = 7.5
-# Starting and storing a register tile takes as long as this many of its steps.
-IDLE_DEPTH = 4
+# The costs below are cycles of a core, fitted to profiles.
+# Starting and storing a register tile takes as long as this many of its terms.
+IDLE_TERMS = 4
 # Weights come from main memory on each run, and there is no prefetch instruction to hide that.
 WEIGHT_BYTES_PER_CYCLE = 8
 # The price put on a byte of memory, and on the time to fill it at load. At this price 512 channels
@@ -22,9 +22,10 @@ WEIGHT_BYTES_PER_CYCLE = 8
 CYCLES_PER_EXPANDED_BYTE = 0.1
 # To find the pixels of one tile.
 TILE_CYCLES = 600
-# For one value: to pass through a transform, into a patch, and into a block of pixels.
-TRANSFORM_CYCLES = 0.9
-COPY_CYCLES = 0.4
+# For one vector: to pass through a transform, and into a patch.
+TRANSFORM_CYCLES = 3.6
+COPY_CYCLES = 1.6
+# For one value to pass into a block of pixels.
 BLOCKING_CYCLES = 1.5
 
 
@@ -32,35 +33,40 @@ def is_parallel(flops: Size) -> bool:
     return sizes.high(flops) >= MIN_PARALLEL_FLOPS
 
 
-def staged_rows(depth: Size, rows: Size) -> int:
-    """How many rows of a product's left side to gather at a time.
+def is_parallel_loop(elements: Size) -> bool:
+    return sizes.high(elements) >= MIN_PARALLEL_ELEMENTS
+
+
+def packed_rows(m: Size, k: Size) -> int:
+    """MC: how many rows of A to pack at a time.
 
     They should stay in the cache, yet be enough to pay for each pass over the weights.
     """
-    fitting = (1 << 13) // max(sizes.high(depth), 1) // 60 * 60
-    return max(min(max(fitting, 60), sizes.high(rows)), 1)
+    fitting = (1 << 13) // max(sizes.high(k), 1) // 60 * 60
+    return max(min(max(fitting, 60), sizes.high(m)), 1)
 
 
-def winograd_tile(conv: Conv) -> int | None:
+def winograd_tile(conv: Conv, target: Target) -> int | None:
     """The side of the output tile that is cheapest for a layer, or None for the direct kernel."""
     _, outputs, _, taps, wide, channels = map(sizes.high, conv.weights.shape)
     height, width = map(sizes.high, conv.output.shape[2:4])
     _, stride, across = conv.window.strides
     side, inputs = -(-taps // stride), channels * stride**2
     square = conv.is_flat and (taps, stride) == (wide, across) and max(conv.window.dilations) == 1
-    if not (square and inputs % 4 == outputs % 4 == 0 and conv.weights.is_constant):
+    lanes = target.lanes
+    if not (square and inputs % lanes == outputs % lanes == 0 and conv.weights.is_constant):
         return None
 
-    def product_cycles(rows: int, depth: int) -> float:
-        arithmetic = rows * (depth + IDLE_DEPTH) / PRODUCTS_PER_CYCLE
-        return outputs * (arithmetic + 4 * depth / WEIGHT_BYTES_PER_CYCLE)
+    def product_cycles(m: int, k: int) -> float:
+        arithmetic = m * (k + IDLE_TERMS) / target.products_per_cycle
+        return outputs * (arithmetic + 4 * k / WEIGHT_BYTES_PER_CYCLE)
 
     def cycles(tile: int | None) -> float:
         if tile is None:
-            depth = taps**2 * channels
-            return product_cycles(height * width, depth) + height * width * depth * COPY_CYCLES
+            k = taps**2 * channels
+            return product_cycles(height * width, k) + height * width * k * COPY_CYCLES / lanes
         tiles, points = -(-height // tile) * -(-width // tile), (tile + side - 1) ** 2
-        transforms = tiles * (TILE_CYCLES + points * (inputs + outputs) * TRANSFORM_CYCLES)
+        transforms = tiles * (TILE_CYCLES + points * (inputs + outputs) * TRANSFORM_CYCLES / lanes)
         blocking = height * width * inputs * BLOCKING_CYCLES if stride > 1 else 0
         memory = 4 * points * inputs * outputs * CYCLES_PER_EXPANDED_BYTE
         return points * product_cycles(tiles, inputs) + transforms + blocking + memory

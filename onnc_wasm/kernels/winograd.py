@@ -7,51 +7,50 @@ s * s times the channels, and likewise for the kernel.
 import itertools
 from dataclasses import replace
 
+from onnc_wasm.artifact.variants import CACHE_LINE
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, KernelCall
+from onnc_wasm.ir.call import KernelCall, Routine
 from onnc_wasm.ir.dtypes import FLOAT32
 from onnc_wasm.ir.formula import Literal
 from onnc_wasm.ir.primitives import Conv, Map, Window
 from onnc_wasm.ir.sizes import Shape
 from onnc_wasm.ir.view import View
-from onnc_wasm.kernels import layers
-from onnc_wasm.kernels.arguments import float_routine
-from onnc_wasm.kernels.context import Context
+from onnc_wasm.kernels.arguments import Struct, layer_call, layer_flops, layer_label
+from onnc_wasm.kernels.matmul import constant_panels, filter_matrices
 from onnc_wasm.kernels.nests import map_call
-from onnc_wasm.kernels.packing import STRIP, constant_strips
+from onnc_wasm.kernels.selection import Selection
 
-# As in float/winograd.c.
-PLANE_GAP = 16
+HEADER = "float/winograd.h"
 # Enough tiles to pay for each pass over the weights, and columns for each pass over the tiles.
 BLOCK_TILES = 40
 BLOCK_COLUMNS = 96
 
 
-def calls(conv: Conv, tile: int, context: Context) -> list[KernelCall]:
+def calls(conv: Conv, tile: int, selection: Selection) -> list[KernelCall]:
     unstrided, blocking = _unstrided(conv)
     _, outputs, _, side, _, inputs = map(sizes.high, unstrided.weights.shape)
     key = ("winograd", tile, conv.window.strides, conv.weights)
-    weights = context.once(key, lambda: _transformed(conv, side, tile, context))
+    weights = selection.once(key, lambda: _transformed(conv, side, tile, selection))
 
     batch, _, height, width = map(sizes.high, conv.output.shape[:4])
     tiles = min(batch * -(-height // tile) * -(-width // tile), BLOCK_TILES)
     columns, points = min(outputs, BLOCK_COLUMNS), tile + side - 1
-    tuning: dict[str, Argument] = {
+    tuning: Struct = {
         "tile": tile,
         "block_tiles": tiles,
         "block_columns": columns,
         "read": f"onnc_winograd_read_{points}",
         "write": f"onnc_winograd_write_{points}_to_{tile}",
     }
-    planes = points**2 * (tiles * (inputs + columns) + 2 * PLANE_GAP)
-    scratch_floats = planes + max(inputs, columns) + columns
-    name, routine = f"winograd F({tile},{side})", float_routine("winograd", "gemm")
-    call = layers.layer_call(unstrided, routine, name, weights, tuning, scratch_floats)
-    label = f"{name} {layers.describe(conv)}"
-    return [*blocking, replace(call, label=label, flops=layers.flops(conv))]
+    planes = points**2 * (4 * tiles * (inputs + columns) + 2 * CACHE_LINE)
+    scratch_bytes = planes + 4 * (max(inputs, columns) + columns)
+    routine, label = Routine("winograd", HEADER), f"winograd F({tile},{side}) {layer_label(conv)}"
+    call = layer_call(unstrided, routine, label, weights, tuning, scratch_bytes)
+    copying = [map_call(copy, selection.target) for copy in blocking]
+    return [*copying, replace(call, flops=layer_flops(conv))]
 
 
-def _unstrided(conv: Conv) -> tuple[Conv, list[KernelCall]]:
+def _unstrided(conv: Conv) -> tuple[Conv, list[Map]]:
     """An equal convolution at stride 1, whose weights have only their shape, and its copies."""
     stride = conv.window.strides[2]
     if stride == 1:
@@ -64,7 +63,7 @@ def _unstrided(conv: Conv) -> tuple[Conv, list[KernelCall]]:
     return replace(conv, source=source, weights=weights, window=window), blocking
 
 
-def _blocked(image: View, stride: int, pads: Shape, space: Shape) -> tuple[View, list[KernelCall]]:
+def _blocked(image: View, stride: int, pads: Shape, space: Shape) -> tuple[View, list[Map]]:
     """A padded image, shaped as a convolution's source, as `space` blocks of pixels."""
     batch, _, _, _, groups, channels = image.shape
     blocks = View.empty(FLOAT32, (batch, 1, *space, groups, stride, stride, channels))
@@ -80,22 +79,23 @@ def _blocked(image: View, stride: int, pads: Shape, space: Shape) -> tuple[View,
         copies.append(Map(target, source))
     merged = blocks.try_reshape((*blocks.shape[:5], stride * stride * channels))
     assert merged is not None
-    return merged, [map_call(copy) for copy in copies if copy.output.size != 0]
+    return merged, [copy for copy in copies if copy.output.size != 0]
 
 
-def _transformed(conv: Conv, side: int, tile: int, context: Context) -> View:
+def _transformed(conv: Conv, side: int, tile: int, selection: Selection) -> View:
     """The weights as the kernel reads them. Only the plain filters are in the weight file."""
     groups, outputs, _, taps, _, inputs = map(sizes.high, conv.weights.shape)
-    packed = constant_strips(layers.filter_matrices(conv.weights)[0].array)
-    filters = packed.try_reshape((groups * outputs // STRIP, 1, taps, taps, 1, inputs * STRIP))
+    lanes = selection.target.lanes
+    packed = constant_panels(filter_matrices(conv.weights, selection)[0].array, lanes)
+    filters = packed.try_reshape((groups * outputs // lanes, 1, taps, taps, 1, inputs * lanes))
     assert filters is not None
     if (stride := conv.window.strides[2]) > 1:
         filters, blocking = _blocked(filters, stride, (0, 0), (side, side))
         inputs *= stride * stride
-        for call in blocking:
-            context.at_load(call)
+        for copy in blocking:
+            selection.at_load(map_call(copy, selection.target))
     result = View.empty(FLOAT32, [groups * (tile + side - 1) ** 2 * inputs * outputs])
-    arguments: dict[str, Argument] = {
+    arguments: Struct = {
         "filters": filters,
         "side": side,
         "groups": groups,
@@ -104,8 +104,8 @@ def _transformed(conv: Conv, side: int, tile: int, context: Context) -> View:
         "tile": tile,
         "block_columns": min(outputs, BLOCK_COLUMNS),
     }
-    routine = float_routine("winograd_filters")
-    context.at_load(
+    routine = Routine("winograd_filters", HEADER)
+    selection.at_load(
         KernelCall(routine, {"output": result}, arguments, "winograd filters", parallel=True)
     )
     return result

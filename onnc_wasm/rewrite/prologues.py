@@ -43,7 +43,7 @@ def average_first(product: MatMul, pool: Pool) -> tuple[Pool, MatMul] | None:
     bias = epilogue.bias and epilogue.bias.pick(2, 0).unsqueeze([2]).expand(output.shape)
     return (
         Pool(pooled, image, pool.window, pool.kind),
-        MatMul(output, left, product.right, Epilogue(bias)),
+        MatMul(output, left, product.right, Epilogue(bias=bias)),
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
-from onnc_wasm.codegen.source import Source
+from onnc_wasm.codegen.emit import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import native, wasi, wasm
 from onnc_wasm.targets.options import Options

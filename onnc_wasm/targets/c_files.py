@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from onnc_wasm.codegen.source import Source
+from onnc_wasm.artifact.variants import Target
+from onnc_wasm.codegen.emit import Source
 from onnc_wasm.targets.rendering import render
 from onnc_wasm.targets.toolchain import sources
 
@@ -13,16 +14,21 @@ EMBEDDED_FILE = "model.weight"  # As EMBEDDER names it.
 
 def runtime(source: Source, *, threads: bool = False) -> list[str]:
     """The runtime files that give a model its kernels and its ABI."""
-    sharing = "host/pool.c" if threads else "host/one_thread.c"
-    return [*source.runtime_files, "host/abi.c", "host/faults.c", "host/weights.c", sharing]
+    threading = "host/pool.c" if threads else "host/one_thread.c"
+    kernels = sources.linked_with(source.code)
+    return [*kernels, "host/abi.c", "host/faults.c", "host/weights.c", threading]
 
 
 def command_description(source: Source, *, embed: bool) -> str:
     return render("command.c", manifest=source.manifest, embed=embed)
 
 
-def kept(generated: dict[str, str], runtime_files: Iterable[str]) -> dict[str, bytes]:
+def kept(
+    generated: dict[str, str], runtime_files: Iterable[str], target: Target
+) -> dict[str, bytes]:
     """A folder `c` with all the sources of a build, to read or to compile by other means."""
     files = sources.included_by("\n".join([*generated.values(), sources.including(*runtime_files)]))
     files |= {name: code.encode() for name, code in generated.items()}
+    defines = (f"#define {name} {value}\n" for name, value in target.defines.items())
+    files["target.h"] = "".join(defines).encode()
     return {f"c/{name}": content for name, content in sorted(files.items())}

@@ -4,7 +4,8 @@ import functools
 import sys
 
 from onnc_wasm.artifact import abi
-from onnc_wasm.codegen.source import Source
+from onnc_wasm.artifact.variants import TARGETS
+from onnc_wasm.codegen.emit import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import c_files
 from onnc_wasm.targets.options import Options
@@ -33,7 +34,7 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
     }
 
     compiler = tools.native_compiler()
-    flags = ["-fPIC", *options.define_flags]
+    flags = ["-fPIC", *TARGETS["native"].flags, *options.define_flags]
     parts = {**sources.included_by(source.code), "model.c": source.code.encode()}
     if options.embed:
         parts[c_files.EMBEDDED_FILE] = source.weights
@@ -57,7 +58,7 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
     if not options.embed:
         result[f"{name}.weight"] = source.weights
     if options.keep_c:
-        result |= c_files.kept(generated, ())
+        result |= c_files.kept(generated, (), TARGETS["native"])
     return result
 
 

@@ -1,8 +1,8 @@
 """The `wasi` target: a preview 1 command that runs the model on a .tensor file."""
 
 from onnc_wasm.artifact import abi
-from onnc_wasm.artifact.variants import COMMAND_FLAGS
-from onnc_wasm.codegen.source import Source
+from onnc_wasm.artifact.variants import TARGETS
+from onnc_wasm.codegen.emit import Source
 from onnc_wasm.targets import c_files
 from onnc_wasm.targets.options import Options
 from onnc_wasm.targets.toolchain import sources, wasm
@@ -15,7 +15,7 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
         "command.c": c_files.command_description(source, embed=options.embed),
     }
     runtime_files = [*c_files.runtime(source), *c_files.COMMAND, "command/wasi.c"]
-    flags = [*COMMAND_FLAGS, *options.define_flags]
+    flags = [*TARGETS["wasi"].flags, *options.define_flags]
     if options.embed:
         runtime_files.append(c_files.EMBEDDER)
         flags.append("-DONNC_EMBEDDED")
@@ -32,5 +32,5 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
     if not options.embed:
         result[f"{name}.weight"] = source.weights
     if options.keep_c:
-        result |= c_files.kept(generated, runtime_files)
+        result |= c_files.kept(generated, runtime_files, TARGETS["wasi"])
     return result

@@ -1,10 +1,11 @@
 """The `wasm` target: modules that import nothing, their weights, and a JavaScript loader."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, VARIANTS
-from onnc_wasm.codegen.source import Source
+from onnc_wasm.codegen.emit import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import c_files, javascript
 from onnc_wasm.targets.options import Options
@@ -27,7 +28,7 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
         result |= javascript.package(source.manifest, binaries, options)
     if options.keep_c:
         used = [file for threads in threading for file in c_files.runtime(source, threads=threads)]
-        result |= c_files.kept({"model.c": source.code}, used)
+        result |= c_files.kept({"model.c": source.code}, used, VARIANTS["simd"])
     return result
 
 
@@ -43,10 +44,10 @@ def modules(source: Source, options: Options, kinds: Sequence[tuple[str, bool]])
 
 def _recipe(source: Source, options: Options, variant: str, threads: bool) -> wasm.Recipe:
     most_threads = abi.MAX_THREADS if threads else 1
-    flags = (*VARIANTS[variant].flags, *(["-DONNC_UNFUSED"] if source.reproducible else []))
+    target = replace(VARIANTS[variant], fma=False) if source.reproducible else VARIANTS[variant]
     return wasm.Recipe(
         units=(source.code, *map(sources.including, c_files.runtime(source, threads=threads))),
-        flags=(*flags, f"-DONNC_THREADS={most_threads}", *options.define_flags),
+        flags=(*target.flags, f"-DONNC_THREADS={most_threads}", *options.define_flags),
         reserved_bytes=source.memory_bytes + most_threads * source.scratch_bytes,
         needs_libm=source.needs_libm,
         shared_memory=threads,

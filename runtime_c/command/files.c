@@ -5,9 +5,7 @@
 /* A WASI runtime may copy all that one call moves. */
 enum { MAX_BYTES_A_CALL = 1 << 22, LONGEST_PATH = 4096 };
 
-static size_t slice_of(size_t count) {
-  return count < MAX_BYTES_A_CALL ? count : MAX_BYTES_A_CALL;
-}
+static size_t slice_of(size_t count) { return count < MAX_BYTES_A_CALL ? count : MAX_BYTES_A_CALL; }
 
 input_file file_open(const char *path) {
   input_file file = {.path = path};

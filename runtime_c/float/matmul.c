@@ -1,72 +1,114 @@
+#include "float/matmul.h"
 #include "float/gemm.h"
 
-static void matmul_apply_prologue(float *to, const float *from, const float *scale,
-                                  const float *shift, float low, int32_t depth) {
-  const onnc_vector bound = onnc_splat(low);
-  int32_t k = 0;
-  ONNC_ROLLED for (; k + ONNC_LANES <= depth; k += ONNC_LANES) {
-    const onnc_vector x =
-        onnc_madd(onnc_load(from + k), onnc_load(scale + k), onnc_load(shift + k));
-    onnc_store(to + k, onnc_at_least(x, bound));
+/* A panel of a transposed matrix, a square of vectors at a time. */
+static void pack_transposed(float *panel, const float *source, int32_t column_stride, int32_t k) {
+  ONNC_ROLLED for (int32_t row = 0; row < k; row += ONNC_LANES) {
+    onnc_vf32 columns[ONNC_LANES];
+    ONNC_UNROLLED for (int i = 0; i < ONNC_LANES; i++) {
+      columns[i] = onnc_load(source + i * column_stride + row);
+    }
+    ONNC_UNROLLED for (int i = 0; i < ONNC_LANES; i++) {
+      onnc_vf32 v;
+      ONNC_UNROLLED for (int lane = 0; lane < ONNC_LANES; lane++) v[lane] = columns[lane][i];
+      onnc_store(panel + (row + i) * ONNC_LANES, v);
+    }
   }
-  ONNC_ROLLED for (; k < depth; k++) {
-    const float x = from[k] * scale[k] + shift[k];
-    to[k] = x < low ? low : x;
+}
+
+static void pack_panel(float *panel, const float *source, const onnc_matrices *layout, int32_t k,
+                       int32_t lanes) {
+  const int32_t down = layout->row_stride, across = layout->column_stride;
+  int32_t row = 0;
+  if (lanes == ONNC_LANES && across == 1) {
+    ONNC_ROLLED for (; row < k; row++) {
+      onnc_store(panel + row * ONNC_LANES, onnc_load(source + row * down));
+    }
+  } else if (lanes == ONNC_LANES && down == 1) {
+    row = k - k % ONNC_LANES;
+    pack_transposed(panel, source, across, row);
+  }
+  ONNC_ROLLED for (; row < k; row++) {
+    ONNC_UNROLLED for (int lane = 0; lane < ONNC_LANES; lane++) {
+      panel[row * ONNC_LANES + lane] = lane < lanes ? source[row * down + lane * across] : 0;
+    }
+  }
+}
+
+ONNC_INTERNAL void onnc_pack(const onnc_pack_args *args, const onnc_task *task) {
+  const int32_t panels = onnc_ceil_div(args->n, ONNC_LANES), inner = args->batch[1];
+  const onnc_range range = onnc_range_of(task, args->batch[0] * inner * panels);
+  for (int32_t panel = range.begin; panel < range.end; panel++) {
+    const int32_t matrix = panel / panels, column = panel % panels * ONNC_LANES;
+    const onnc_index at = {matrix / inner, matrix % inner, 0, column};
+    pack_panel(args->output + panel * args->k * ONNC_LANES, onnc_element(&args->source, at),
+               &args->source, args->k, onnc_min(args->n - column, ONNC_LANES));
+  }
+}
+
+static void matmul_apply_prologue(float *to, const float *from, const float *scale,
+                                  const float *shift, float low, int32_t k) {
+  const onnc_vf32 bound = onnc_splat(low);
+  int32_t i = 0;
+  ONNC_ROLLED for (; i + ONNC_LANES <= k; i += ONNC_LANES) {
+    const onnc_vf32 x = onnc_madd(onnc_load(from + i), onnc_load(scale + i), onnc_load(shift + i));
+    onnc_store(to + i, onnc_at_least(x, bound));
+  }
+  ONNC_ROLLED for (; i < k; i++) {
+    const float x = from[i] * scale[i] + shift[i];
+    to[i] = x < low ? low : x;
   }
 }
 
 /* Copies `lines` of `length` floats. They should run the way in which the source lies. */
-ONNC_INLINE void matmul_gather(float *to, int32_t to_line, int32_t to_step, const float *from,
-                               int32_t from_line, int32_t from_step, int32_t lines,
+ONNC_INLINE void matmul_gather(float *to, int32_t to_line, int32_t to_stride, const float *from,
+                               int32_t from_line, int32_t from_stride, int32_t lines,
                                int32_t length) {
   ONNC_ROLLED for (int32_t line = 0; line < lines; line++, to += to_line, from += from_line) {
-    ONNC_ROLLED for (int32_t i = 0; i < length; i++) to[i * to_step] = from[i * from_step];
+    ONNC_ROLLED for (int32_t i = 0; i < length; i++) to[i * to_stride] = from[i * from_stride];
   }
 }
 
-/* Puts the left side of `part` into `staged` as dense rows, through the prologue if any. */
-static void matmul_stage(const onnc_matmul_args *args, int32_t index, onnc_product *part,
-                         float *staged) {
-  const float *scale = onnc_matrix(&args->prologue.scale, args->batch, index);
-  const float *shift = onnc_matrix(&args->prologue.shift, args->batch, index);
-  const int32_t depth = args->depth;
+/* Puts the `a` of `gemm` into `packed` as dense rows, through the prologue if any. */
+static void matmul_pack_a(const onnc_matmul_args *args, onnc_index matrix, onnc_gemm_args *gemm,
+                          float *packed) {
+  const float *scale = onnc_element(&args->prologue.scale, matrix);
+  const float *shift = onnc_element(&args->prologue.shift, matrix);
+  const int32_t k = args->k;
   if (scale) {
-    for (int32_t row = 0; row < part->rows; row++) {
-      matmul_apply_prologue(staged + row * depth, part->left + row * part->left_row, scale, shift,
-                            args->prologue.low, depth);
+    for (int32_t row = 0; row < gemm->m; row++) {
+      matmul_apply_prologue(packed + row * k, gemm->a + row * gemm->a_stride, scale, shift,
+                            args->prologue.low, k);
     }
-  } else if (part->left_row == 1) {
-    matmul_gather(staged, 1, depth, part->left, args->left.column, 1, depth, part->rows);
+  } else if (gemm->a_stride == 1) {
+    matmul_gather(packed, 1, k, gemm->a, args->a.column_stride, 1, k, gemm->m);
   } else {
-    matmul_gather(staged, depth, 1, part->left, part->left_row, args->left.column, part->rows,
-                  depth);
+    matmul_gather(packed, k, 1, gemm->a, gemm->a_stride, args->a.column_stride, gemm->m, k);
   }
-  part->left = staged;
-  part->left_row = depth;
+  gemm->a = packed;
+  gemm->a_stride = k;
 }
 
 ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_task *task) {
-  const int32_t *grid = args->batch;
-  const onnc_portion mine = onnc_portion_of(task, grid[0] * grid[1], args->rows, args->columns);
-  for (int32_t index = mine.products.begin; index < mine.products.end; index++) {
-    const onnc_product whole = {
-        .left = onnc_matrix(&args->left, grid, index),
-        .right = onnc_matrix(&args->right, grid, index),
-        .bias = onnc_matrix(&args->bias, grid, index),
-        .residual = onnc_matrix(&args->residual, grid, index),
-        .output = onnc_matrix(&args->output, grid, index),
-        .left_row = args->left.row,
-        .residual_row = args->residual.row,
-        .output_row = args->output.row,
-        .depth = args->depth,
-        .finish = args->finish,
-    };
-    for (onnc_range rows = mine.rows; rows.begin < mine.rows.end; rows.begin = rows.end) {
-      const int32_t left = mine.rows.end - rows.begin;
-      rows.end = rows.begin + (args->staged_rows ? onnc_even_block(left, args->staged_rows) : left);
-      onnc_product part = onnc_part_of(whole, rows, mine.columns);
-      if (args->staged_rows) matmul_stage(args, index, &part, task->scratch);
-      onnc_gemm(&part);
+  const onnc_partition part = onnc_partition_of(task, args->batch[0] * args->batch[1], args->m,
+                                                args->n, ONNC_GEMM_COLUMN_UNIT);
+  const int32_t column = part.columns.begin;
+  for (int32_t index = part.batch.begin; index < part.batch.end; index++) {
+    const onnc_index matrix = {.outer = index / args->batch[1], .inner = index % args->batch[1]};
+    const onnc_results c = onnc_results_at(&args->output, &args->epilogue, matrix);
+    for (int32_t row = part.rows.begin, m; row < part.rows.end; row += m) {
+      m = args->mc ? onnc_even_block(part.rows.end - row, args->mc) : part.rows.end - row;
+      onnc_gemm_args gemm = {
+          .a = (const float *)onnc_element(&args->a, matrix) + row * args->a.row_stride,
+          .b = (const float *)onnc_element(&args->b, matrix) + column * args->k,
+          .c = onnc_results_from(c, row, column),
+          .a_stride = args->a.row_stride,
+          .m = m,
+          .n = part.columns.end - column,
+          .k = args->k,
+      };
+      if (args->mc) matmul_pack_a(args, matrix, &gemm, task->scratch);
+      onnc_gemm(&gemm);
     }
   }
 }

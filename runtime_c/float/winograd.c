@@ -6,13 +6,15 @@
    F(3,4) and F(2,5). F(4,3) then takes 36 multiplications for 16 outputs, where the direct way
    takes 144.
  */
+#include "float/winograd.h"
 #include "float/gemm.h"
+#include "tiling.h"
 
 /* Without the gap, planes would often lie a power of two apart and share a set of the cache. */
-enum { MAX_POINTS = 6, PLANE_GAP = 16 };
+enum { MAX_TILE = 4, MAX_SIDE = 5, PLANE_GAP = ONNC_CACHE_LINE / sizeof(float) };
 
 /* Bt d */
-ONNC_INLINE void winograd_evaluate(onnc_vector *t, const onnc_vector *d, const int points) {
+ONNC_INLINE void winograd_evaluate(onnc_vf32 *t, const onnc_vf32 *d, const int points) {
   if (points == 4) {
     t[0] = d[0] - d[2];
     t[1] = d[1] + d[2];
@@ -20,10 +22,10 @@ ONNC_INLINE void winograd_evaluate(onnc_vector *t, const onnc_vector *d, const i
     t[3] = d[3] - d[1];
     return;
   }
-  const onnc_vector minus_4 = onnc_splat(-4);
-  const onnc_vector even_1 = onnc_madd(d[2], minus_4, d[4]), even_2 = d[4] - d[2];
-  const onnc_vector odd_1 = onnc_madd(d[1], minus_4, d[3]), half_odd_2 = d[3] - d[1];
-  const onnc_vector odd_2 = half_odd_2 + half_odd_2;
+  const onnc_vf32 minus_4 = onnc_splat(-4);
+  const onnc_vf32 even_1 = onnc_madd(d[2], minus_4, d[4]), even_2 = d[4] - d[2];
+  const onnc_vf32 odd_1 = onnc_madd(d[1], minus_4, d[3]), half_odd_2 = d[3] - d[1];
+  const onnc_vf32 odd_2 = half_odd_2 + half_odd_2;
   t[0] = onnc_madd(d[2] - d[0], minus_4, even_2);
   t[1] = even_1 + odd_1;
   t[2] = even_1 - odd_1;
@@ -33,15 +35,15 @@ ONNC_INLINE void winograd_evaluate(onnc_vector *t, const onnc_vector *d, const i
 }
 
 /* At m */
-ONNC_INLINE void winograd_interpolate(onnc_vector *y, const onnc_vector *m, const int points,
+ONNC_INLINE void winograd_interpolate(onnc_vf32 *y, const onnc_vf32 *m, const int points,
                                       const int tile) {
-  const onnc_vector sum_1 = m[1] + m[2], difference_1 = m[1] - m[2];
+  const onnc_vf32 sum_1 = m[1] + m[2], difference_1 = m[1] - m[2];
   if (points == 4) {
     y[0] = m[0] + sum_1;
     y[1] = difference_1 + m[3];
     return;
   }
-  const onnc_vector sum_2 = m[3] + m[4], difference_2 = m[3] - m[4];
+  const onnc_vf32 sum_2 = m[3] + m[4], difference_2 = m[3] - m[4];
   y[0] = m[0] + sum_1 + sum_2;
   y[1] = onnc_madd(difference_2, onnc_splat(2), difference_1);
   if (tile > 2) y[2] = onnc_madd(sum_2, onnc_splat(4), sum_1);
@@ -51,9 +53,9 @@ ONNC_INLINE void winograd_interpolate(onnc_vector *y, const onnc_vector *m, cons
 
 /* The pixels of one tile or patch, row by row. */
 typedef struct onnc_winograd_pixels {
-  const float *inputs[MAX_POINTS * MAX_POINTS];
-  float *outputs[4 * 4];
-  const float *residuals[4 * 4], *bias;
+  const void *inputs[ONNC_MAX_POINTS * ONNC_MAX_POINTS];
+  float *outputs[MAX_TILE * MAX_TILE];
+  const float *residuals[MAX_TILE * MAX_TILE], *bias;
   bool has_residual;
   float low, high;
 } winograd_pixels;
@@ -61,13 +63,13 @@ typedef struct onnc_winograd_pixels {
 ONNC_INLINE void winograd_input(const winograd_pixels *pixels, float *planes, int32_t plane,
                                 int32_t channels, const int points) {
   ONNC_ROLLED for (int32_t c = 0; c < channels; c += ONNC_LANES) {
-    onnc_vector half[MAX_POINTS][MAX_POINTS], d[MAX_POINTS], t[MAX_POINTS];
-    onnc_vector(*halves)[MAX_POINTS] = half;
+    onnc_vf32 half[ONNC_MAX_POINTS][ONNC_MAX_POINTS], d[ONNC_MAX_POINTS], t[ONNC_MAX_POINTS];
+    onnc_vf32(*halves)[ONNC_MAX_POINTS] = half;
     ONNC_OPAQUE(pixels);
     ONNC_OPAQUE(halves);
     ONNC_UNROLLED for (int y = 0; y < points; y++) {
       ONNC_UNROLLED for (int x = 0; x < points; x++) {
-        d[x] = onnc_load(pixels->inputs[y * points + x] + c);
+        d[x] = onnc_load((const float *)pixels->inputs[y * points + x] + c);
       }
       winograd_evaluate(t, d, points);
       ONNC_UNROLLED for (int x = 0; x < points; x++) halves[x][y] = t[x];
@@ -88,8 +90,8 @@ ONNC_INLINE void winograd_input(const winograd_pixels *pixels, float *planes, in
 ONNC_INLINE void winograd_output(const winograd_pixels *pixels, const float *planes, int32_t plane,
                                  int32_t channels, const int points, const int tile) {
   ONNC_ROLLED for (int32_t c = 0; c < channels; c += ONNC_LANES) {
-    onnc_vector half[4][MAX_POINTS], m[MAX_POINTS], result[4];
-    onnc_vector(*halves)[MAX_POINTS] = half;
+    onnc_vf32 half[MAX_TILE][ONNC_MAX_POINTS], m[ONNC_MAX_POINTS], result[MAX_TILE];
+    onnc_vf32(*halves)[ONNC_MAX_POINTS] = half;
     ONNC_OPAQUE(pixels);
     ONNC_OPAQUE(halves);
     const float *from = planes + c;
@@ -104,7 +106,7 @@ ONNC_INLINE void winograd_output(const winograd_pixels *pixels, const float *pla
       ONNC_UNROLLED for (int y = 0; y < tile; y++) halves[y][x] = result[y];
     }
     ONNC_OPAQUE(halves);
-    const onnc_vector low = onnc_splat(pixels->low), high = onnc_splat(pixels->high);
+    const onnc_vf32 low = onnc_splat(pixels->low), high = onnc_splat(pixels->high);
     ONNC_UNROLLED for (int y = 0; y < tile; y++) {
       ONNC_UNROLLED for (int x = 0; x < points; x++) m[x] = halves[y][x];
       winograd_interpolate(result, m, points, tile);
@@ -132,10 +134,11 @@ WINOGRAD_TRANSFORM(onnc_winograd_write_6_to_2, winograd_output, 6, 2)
 WINOGRAD_TRANSFORM(onnc_winograd_write_6_to_3, winograd_output, 6, 3)
 WINOGRAD_TRANSFORM(onnc_winograd_write_6_to_4, winograd_output, 6, 4)
 
-/* One thread's work on one group. */
+/* One task's work on one group. */
 typedef struct {
   const onnc_winograd_args *args;
-  int32_t group, points, tiles_down, tiles_across;
+  onnc_tiling tiling;
+  int32_t group, points;
   /* For each point, a plane of tiles by channels. */
   float *inputs, *products;
   int32_t input_plane, product_plane;
@@ -143,91 +146,61 @@ typedef struct {
   float *zeros, *waste;
 } winograd_job;
 
-typedef struct {
-  int32_t image, y, x;
-} winograd_corner;
-
-ONNC_INLINE winograd_corner winograd_corner_of(const winograd_job *job, int32_t tile) {
-  const int32_t row = tile / job->tiles_across, side = job->args->tile;
-  return (winograd_corner){row / job->tiles_down, row % job->tiles_down * side,
-                           tile % job->tiles_across * side};
-}
-
 static void winograd_read_tile(const winograd_job *job, int32_t tile, int32_t slot) {
   const onnc_layer *layer = &job->args->layer;
-  const onnc_geometry *g = &layer->geometry;
-  const winograd_corner corner = winograd_corner_of(job, tile);
-  const float *image =
-      layer->source + corner.image * g->image_step + job->group * layer->source_group;
-  const int32_t top = corner.y - g->pad[ONNC_HEIGHT], left = corner.x - g->pad[ONNC_WIDTH];
-  const uint32_t height = g->input[ONNC_HEIGHT], width = g->input[ONNC_WIDTH];
-  const int32_t points = job->points, down = g->step[ONNC_HEIGHT], across = g->step[ONNC_WIDTH];
+  const float *source = (const float *)layer->source.data + job->group * layer->source.group_stride;
   winograd_pixels pixels;
-  const float **input = pixels.inputs;
-  ONNC_ROLLED for (int32_t y = top; y < top + points; y++) {
-    const uint32_t inside = (uint32_t)y < height ? width : 0;
-    ONNC_ROLLED for (int32_t x = left; x < left + points; x++) {
-      *input++ = (uint32_t)x < inside ? image + (y * down + x * across) : job->zeros;
-    }
-  }
+  onnc_find_patch(pixels.inputs, &job->tiling, tile, job->points, source, sizeof(float),
+                  job->zeros);
   job->args->read(&pixels, job->inputs + slot * layer->inputs, job->input_plane, layer->inputs);
 }
 
-static void winograd_write_tile(const winograd_job *job, int32_t tile, int32_t slot,
+static void winograd_write_tile(const winograd_job *job, int32_t index, int32_t slot,
                                 onnc_range columns) {
   const onnc_winograd_args *args = job->args;
-  const onnc_layer *layer = &args->layer;
-  const int32_t height = layer->geometry.output[ONNC_HEIGHT];
-  const int32_t width = layer->geometry.output[ONNC_WIDTH];
-  const winograd_corner corner = winograd_corner_of(job, tile);
+  const onnc_epilogue *epilogue = &args->layer.epilogue;
+  const int32_t width = args->layer.geometry.output[ONNC_WIDTH];
   const int32_t side = args->tile, channels = columns.end - columns.begin;
-  const int32_t tall = onnc_min(side, height - corner.y), wide = onnc_min(side, width - corner.x);
-  const int32_t first = (corner.image * height + corner.y) * width + corner.x;
-  float *output = onnc_pixel(&args->output, first, job->group) + columns.begin;
-  const float *residual =
-      onnc_offset(onnc_pixel(&layer->residual, first, job->group), columns.begin);
-  const float *bias = onnc_pixel(&layer->bias, 0, job->group);
+  const onnc_tile tile = onnc_tile_at(&job->tiling, index);
+  const onnc_index corner = {0, job->group, tile.pixel, columns.begin};
+  const onnc_results first = onnc_results_at(&args->output, epilogue, corner);
 
   winograd_pixels pixels;
-  pixels.bias = bias ? bias + columns.begin : job->zeros;
-  pixels.has_residual = residual;
-  pixels.low = layer->finish.low;
-  pixels.high = layer->finish.high;
+  pixels.bias = first.bias ? first.bias : job->zeros;
+  pixels.has_residual = first.residual;
+  pixels.low = epilogue->low;
+  pixels.high = epilogue->high;
   ONNC_ROLLED for (int32_t y = 0; y < side; y++) {
     ONNC_ROLLED for (int32_t x = 0; x < side; x++) {
-      const bool inside = y < tall && x < wide;
+      const bool inside = y < tile.height && x < tile.width;
       const int32_t pixel = y * width + x;
-      pixels.outputs[y * side + x] = inside ? output + pixel * args->output.pixel : job->waste;
-      pixels.residuals[y * side + x] =
-          inside && residual ? residual + pixel * layer->residual.pixel : job->zeros;
+      pixels.outputs[y * side + x] = inside ? first.data + pixel * first.row_stride : job->waste;
+      pixels.residuals[y * side + x] = inside && first.residual
+                                           ? first.residual + pixel * epilogue->residual.row_stride
+                                           : job->zeros;
     }
   }
   args->write(&pixels, job->products + slot * channels, job->product_plane, channels);
-  for (int32_t y = 0; layer->finish.activation && y < tall; y++) {
-    layer->finish.activation(pixels.outputs[y * side], wide, args->output.pixel, channels);
-  }
+  onnc_activate_tile(first, &job->tiling, tile, channels);
 }
 
 /* The weights lie by group, by block of columns, and then by point. */
 static void winograd_multiply(const winograd_job *job, int32_t tiles, onnc_range columns) {
   const onnc_layer *layer = &job->args->layer;
-  const int32_t planes = job->points * job->points, depth = layer->inputs;
+  const int32_t planes = job->points * job->points, k = layer->inputs;
   const int32_t unit = job->args->block_columns, block = columns.begin / unit * unit;
   const int32_t block_width = onnc_min(unit, layer->outputs - block);
-  const float *weights = layer->weights + (job->group * layer->outputs + block) * planes * depth;
-  onnc_product product = {
-      .left_row = depth,
-      .output_row = columns.end - columns.begin,
-      .rows = tiles,
-      .columns = columns.end - columns.begin,
-      .depth = depth,
-      .finish = {-__builtin_inff(), __builtin_inff(), NULL},
-  };
+  const int32_t n = columns.end - columns.begin;
+  const float *weights =
+      (const float *)layer->weights + (job->group * layer->outputs + block) * planes * k;
+  static const onnc_epilogue none = {.low = -__builtin_inff(), .high = __builtin_inff()};
+  onnc_gemm_args gemm = {
+      .c = {.epilogue = &none, .row_stride = n}, .a_stride = k, .m = tiles, .n = n, .k = k};
   for (int32_t point = 0; point < planes; point++) {
-    product.left = job->inputs + point * job->input_plane;
-    product.right = weights + (point * block_width + columns.begin - block) * depth;
-    product.output = job->products + point * job->product_plane;
-    onnc_gemm(&product);
+    gemm.a = job->inputs + point * job->input_plane;
+    gemm.b = weights + (point * block_width + columns.begin - block) * k;
+    gemm.c.data = job->products + point * job->product_plane;
+    onnc_gemm(&gemm);
   }
 }
 
@@ -250,8 +223,7 @@ ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_task
   winograd_job job = {
       .args = args,
       .points = args->tile + g->kernel[ONNC_WIDTH] - 1,
-      .tiles_down = onnc_ceil_div(g->output[ONNC_HEIGHT], args->tile),
-      .tiles_across = onnc_ceil_div(g->output[ONNC_WIDTH], args->tile),
+      .tiling = onnc_tiling_of(g, args->tile),
       .inputs = task->scratch,
       .input_plane = args->block_tiles * layer->inputs + PLANE_GAP,
       .product_plane = args->block_tiles * args->block_columns + PLANE_GAP,
@@ -261,17 +233,77 @@ ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_task
   job.zeros = job.waste + args->block_columns;
   onnc_clear(job.zeros, onnc_max(layer->inputs, args->block_columns));
 
-  /* Threads that divide the columns each transform all inputs, so they prefer to divide tiles. */
-  const int32_t tiles = g->batch * job.tiles_down * job.tiles_across;
-  onnc_portion mine = onnc_portion_of(task, layer->groups, tiles, layer->outputs);
-  if (tiles >= 10 * task->count) {
-    mine = (onnc_portion){{0, layer->groups}, onnc_range_of(task, tiles), {0, layer->outputs}};
-  }
-  if (mine.columns.begin == mine.columns.end) return;
-  for (job.group = mine.products.begin; job.group < mine.products.end; job.group++) {
-    for (onnc_range block = mine.rows; block.begin < mine.rows.end; block.begin = block.end) {
-      block.end = block.begin + onnc_even_block(mine.rows.end - block.begin, args->block_tiles);
-      winograd_block(&job, block, mine.columns);
+  const onnc_partition part = onnc_partition_tiles(task, &job.tiling, layer, ONNC_GEMM_COLUMN_UNIT);
+  if (part.columns.begin == part.columns.end) return;
+  for (job.group = part.batch.begin; job.group < part.batch.end; job.group++) {
+    for (onnc_range block = part.rows; block.begin < part.rows.end; block.begin = block.end) {
+      block.end = block.begin + onnc_even_block(part.rows.end - block.begin, args->block_tiles);
+      winograd_block(&job, block, part.columns);
     }
+  }
+}
+
+/* G g: the filter's polynomial at each point, over that point's Lagrange denominator. */
+ONNC_INLINE void filters_evaluate(onnc_vf32 *u, const onnc_vf32 *g, const int side,
+                                  const int points) {
+  onnc_vf32 even_1 = g[0] + g[2], odd_1 = g[1];
+  onnc_vf32 even_2 = g[0] + g[2] * 4, odd_2 = g[1] * 2;
+  if (side > 3) odd_1 += g[3], odd_2 += g[3] * 8;
+  if (side > 4) even_1 += g[4], even_2 += g[4] * 16;
+  const float at_0 = points == 4 ? 1 : 1.0f / 4, at_1 = points == 4 ? 1.0f / 2 : -1.0f / 6;
+  u[0] = g[0] * at_0;
+  u[1] = (even_1 + odd_1) * at_1;
+  u[2] = (even_1 - odd_1) * at_1;
+  u[3] = (even_2 + odd_2) * (1.0f / 24);
+  u[4] = (even_2 - odd_2) * (1.0f / 24);
+  u[points - 1] = g[side - 1];
+}
+
+/* One vector of output channels. Each point's results lie `plane` after those of the point before.
+ */
+ONNC_INLINE void filters_panel(float *output, int32_t plane, const float *panel, int32_t inputs,
+                               const int side, const int points) {
+  const int32_t tap = inputs * ONNC_LANES;
+  ONNC_ROLLED for (int32_t at = 0; at < tap; at += ONNC_LANES) {
+    onnc_vf32 half[ONNC_MAX_POINTS][MAX_SIDE], g[MAX_SIDE], u[ONNC_MAX_POINTS];
+    ONNC_ROLLED for (int y = 0; y < side; y++) {
+      ONNC_UNROLLED for (int x = 0; x < side; x++) g[x] =
+          onnc_load(panel + (y * side + x) * tap + at);
+      filters_evaluate(u, g, side, points);
+      ONNC_UNROLLED for (int x = 0; x < points; x++) half[x][y] = u[x];
+    }
+    ONNC_ROLLED for (int x = 0; x < points; x++) {
+      filters_evaluate(u, half[x], side, points);
+      ONNC_UNROLLED for (int y = 0; y < points; y++) {
+        onnc_store(output + (x * points + y) * plane + at, u[y]);
+      }
+    }
+  }
+}
+
+ONNC_NOINLINE void filters_any_panel(const onnc_winograd_filters_args *args, float *output,
+                                     int32_t plane, const float *panel) {
+  if (args->side == 5) {
+    filters_panel(output, plane, panel, args->inputs, 5, 6);
+  } else if (args->side == 4) {
+    filters_panel(output, plane, panel, args->inputs, 4, 6);
+  } else if (args->tile == 4) {
+    filters_panel(output, plane, panel, args->inputs, 3, 6);
+  } else {
+    filters_panel(output, plane, panel, args->inputs, 3, 4);
+  }
+}
+
+ONNC_INTERNAL void onnc_winograd_filters(const onnc_winograd_filters_args *args,
+                                         const onnc_task *task) {
+  const int32_t points = args->tile + args->side - 1, inputs = args->inputs;
+  const onnc_range range = onnc_range_of(task, args->groups * args->outputs / ONNC_LANES);
+  for (int32_t panel = range.begin; panel < range.end; panel++) {
+    const int32_t filter = panel * ONNC_LANES, column = filter % args->outputs;
+    const int32_t within = column % args->block_columns;
+    const int32_t width = onnc_min(args->block_columns, args->outputs - (column - within));
+    float *output = args->output + ((filter - within) * points * points + within) * inputs;
+    filters_any_panel(args, output, width * inputs,
+                      args->filters + filter * args->side * args->side * inputs);
   }
 }

@@ -1,69 +1,108 @@
 #include "int8/gemm.h"
 
-/* Two rows of a panel are 8 sums. With four weights, an input and a product that makes the 14
-   registers that engines on x86-64 have, and each row is stored as one vector. Taller tiles ran no
-   faster in V8 and slower in Cranelift, for which spreading an input over the lanes is dear. */
-enum { PANEL_ROWS = 2, PANEL_TURN = 4 };
+enum { INT8_UNROLL = 4 };
 
-ONNC_INLINE void panel_tile(const onnc_int8_product *product, const onnc_int8_sink *sink,
-                            const int32_t *first_row, uint8_t *output, const int rows,
-                            const bool wide) {
-  onnc_ints sums[PANEL_ROWS][ONNC_PANEL_VECTORS];
-  const int32_t *left[PANEL_ROWS];
-  const int8_t *right = product->panel;
-  const int vector_bytes = wide ? 16 : 8;
-  ONNC_UNROLLED for (int r = 0; r < rows; r++) {
-    ONNC_UNROLLED for (int v = 0; v < ONNC_PANEL_VECTORS; v++) sums[r][v] = sink->bias[v];
-    left[r] = first_row + r * product->pairs;
+/* The micro-kernel: `mr` rows of a panel, from `row` on. */
+ONNC_INLINE void int8_tile(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue,
+                           const int32_t *first, uint8_t *to, int32_t row, const int mr,
+                           const bool wide, const onnc_type type) {
+  onnc_vi32 sums[ONNC_INT8_MR][ONNC_WIDENED];
+  const int32_t *a[ONNC_INT8_MR];
+  const int8_t *b = args->panel;
+  const int vector_bytes = ONNC_I16_LANES * (wide ? 2 : 1);
+  ONNC_UNROLLED for (int r = 0; r < mr; r++) {
+    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) sums[r][v] = epilogue->offset[v];
+    a[r] = first + r * args->pairs;
   }
 
-  /* float/gemm.c says why there is an exit after each step. */
-  ONNC_ROLLED for (int32_t remaining = product->pairs; remaining > 0; remaining -= PANEL_TURN) {
-    ONNC_OPAQUE(right);
-    ONNC_UNROLLED for (int r = 0; r < rows; r++) ONNC_OPAQUE(left[r]);
-    ONNC_UNROLLED for (int k = 0; k < PANEL_TURN; k++) {
-      onnc_shorts weights[ONNC_PANEL_VECTORS];
-      ONNC_UNROLLED for (int v = 0; v < ONNC_PANEL_VECTORS; v++) {
-        const int8_t *at = right + (k * ONNC_PANEL_VECTORS + v) * vector_bytes;
-        weights[v] = wide ? *(const onnc_shorts *)at : onnc_widen_signed(at);
+  /* float/gemm.c says why there is an exit after each term. */
+  ONNC_ROLLED for (int32_t remaining = args->pairs; remaining > 0; remaining -= INT8_UNROLL) {
+    ONNC_OPAQUE(b);
+    ONNC_UNROLLED for (int r = 0; r < mr; r++) ONNC_OPAQUE(a[r]);
+    ONNC_UNROLLED for (int k = 0; k < INT8_UNROLL; k++) {
+      onnc_vi16 weights[ONNC_WIDENED];
+      ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+        const int8_t *at = b + (k * ONNC_WIDENED + v) * vector_bytes;
+        weights[v] = wide ? *(const onnc_vi16 *)at : onnc_load_i8_as_i16(at);
       }
-      ONNC_UNROLLED for (int r = 0; r < rows; r++) {
-        const onnc_shorts pair = (onnc_shorts)((onnc_ints){0} + left[r][k]);
-        ONNC_UNROLLED for (int v = 0; v < ONNC_PANEL_VECTORS; v++) {
+      ONNC_UNROLLED for (int r = 0; r < mr; r++) {
+        const onnc_vi16 pair = (onnc_vi16)onnc_splat_i32(a[r][k]);
+        ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
           sums[r][v] += onnc_dot(pair, weights[v]);
         }
       }
-      if (k + 1 < PANEL_TURN && remaining == k + 1) goto summed;
+      if (k + 1 < INT8_UNROLL && remaining == k + 1) goto summed;
     }
-    ONNC_UNROLLED for (int r = 0; r < rows; r++) left[r] += PANEL_TURN;
-    right += PANEL_TURN * ONNC_PANEL_VECTORS * vector_bytes;
+    ONNC_UNROLLED for (int r = 0; r < mr; r++) a[r] += INT8_UNROLL;
+    b += INT8_UNROLL * ONNC_WIDENED * vector_bytes;
   }
 
 summed:
-  ONNC_UNROLLED for (int r = 0; r < rows; r++) {
-    onnc_sink_pixel(sink, output + r * sink->pixel_bytes, sums[r]);
+  ONNC_UNROLLED for (int r = 0; r < mr; r++) {
+    onnc_store_sums(epilogue, to + r * epilogue->row_bytes, row + r, sums[r], type);
   }
 }
 
-ONNC_INLINE void panel_rows(const onnc_int8_product *product, const onnc_int8_sink *sink,
-                            const bool wide) {
-  const int32_t *left = (const int32_t *)product->left;
-  uint8_t *output = product->output;
-  int32_t rows = product->rows;
-  ONNC_ROLLED for (; rows >= PANEL_ROWS; rows -= PANEL_ROWS) {
-    panel_tile(product, sink, left, output, PANEL_ROWS, wide);
-    left += PANEL_ROWS * product->pairs;
-    output += PANEL_ROWS * sink->pixel_bytes;
+ONNC_INLINE void int8_tiles(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue,
+                            const bool wide, const onnc_type type) {
+  const int32_t *a = (const int32_t *)args->a, m = args->m;
+  uint8_t *to = epilogue->data;
+  int32_t row = 0;
+  ONNC_ROLLED for (; row <= m - ONNC_INT8_MR; row += ONNC_INT8_MR) {
+    int8_tile(args, epilogue, a, to, row, ONNC_INT8_MR, wide, type);
+    a += ONNC_INT8_MR * args->pairs;
+    to += ONNC_INT8_MR * epilogue->row_bytes;
   }
-  if (rows) panel_tile(product, sink, left, output, 1, wide);
+  ONNC_ROLLED for (; row < m; row++, a += args->pairs, to += epilogue->row_bytes) {
+    int8_tile(args, epilogue, a, to, row, 1, wide, type);
+  }
 }
 
-ONNC_INTERNAL void onnc_int8_narrow_gemm(const onnc_int8_product *product,
-                                         const onnc_int8_sink *sink) {
-  panel_rows(product, sink, false);
+#define INT8_GEMM(name, wide, type)                                                                \
+  ONNC_INTERNAL void name(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue) {  \
+    int8_tiles(args, epilogue, wide, type);                                                        \
+  }
+#define INT8_GEMMS(name, type)                                                                     \
+  INT8_GEMM(onnc_narrow_gemm_to_##name, false, type) INT8_GEMM(onnc_wide_gemm_to_##name, true, type)
+ONNC_FOR_EACH_OUTPUT(INT8_GEMMS)
+
+ONNC_NOINLINE void int8_pack_panel(const onnc_int8_pack_args *args, int16_t *panel, int32_t matrix,
+                                   int32_t first) {
+  const onnc_index at = {.inner = matrix, .column = first};
+  const int32_t columns = onnc_min(args->n - first, ONNC_INT8_PANEL), k = args->k;
+  const int32_t down = args->source.row_stride, across = args->source.column_stride;
+  const uint8_t *source = (const uint8_t *)args->source.data + onnc_offset_of(&args->source, at);
+  const int32_t *given = onnc_element(&args->zero_points, at);
+  const uint8_t flip = onnc_sign_flip(args->is_signed);
+  int16_t zero_points[ONNC_PANEL_PAIR];
+  ONNC_ROLLED for (int32_t i = 0; i < 2 * columns; i++) {
+    zero_points[i] = given[i / 2 * args->zero_points.column_stride] + flip;
+  }
+
+  int32_t row = 0;
+  ONNC_ROLLED for (; across == 1 && columns == ONNC_INT8_PANEL && row + 2 <= k; row += 2) {
+    onnc_vi16 pairs[ONNC_WIDENED], *to = (onnc_vi16 *)(panel + row * ONNC_INT8_PANEL);
+    onnc_interleave(pairs, *(const onnc_vu8 *)(source + row * down) ^ flip,
+                    *(const onnc_vu8 *)(source + (row + 1) * down) ^ flip);
+    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+      to[v] = pairs[v] - ((const onnc_vi16 *)zero_points)[v];
+    }
+  }
+  ONNC_ROLLED for (; row < k + k % 2; row++) {
+    int16_t *to = panel + row / 2 * ONNC_PANEL_PAIR + row % 2;
+    ONNC_ROLLED for (int32_t c = 0; c < ONNC_INT8_PANEL; c++) {
+      const bool inside = row < k && c < columns;
+      to[2 * c] = inside ? (source[row * down + c * across] ^ flip) - zero_points[2 * c] : 0;
+    }
+  }
 }
 
-ONNC_INTERNAL void onnc_int8_wide_gemm(const onnc_int8_product *product,
-                                       const onnc_int8_sink *sink) {
-  panel_rows(product, sink, true);
+ONNC_INTERNAL void onnc_int8_pack(const onnc_int8_pack_args *args, const onnc_task *task) {
+  const int32_t panels = onnc_ceil_div(args->n, ONNC_INT8_PANEL);
+  const int32_t values = onnc_ceil_div(args->k, 2) * ONNC_PANEL_PAIR;
+  const onnc_range range = onnc_range_of(task, args->batch * panels);
+  for (int32_t panel = range.begin; panel < range.end; panel++) {
+    int8_pack_panel(args, args->output + panel * values, panel / panels,
+                    panel % panels * ONNC_INT8_PANEL);
+  }
 }

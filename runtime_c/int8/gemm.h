@@ -1,31 +1,40 @@
-/* The integer matrix product under the 8-bit convolutions. */
-#ifndef ONNC_INT8_GEMM_H
-#define ONNC_INT8_GEMM_H
+/* The integer matrix product under the 8-bit convolutions.
 
-#include "int8/vector.h"
-#include "portion.h"
+   They take the zero points off their operands and sum the products in 32 bits, so the sums are
+   exact, and the same on every engine. */
+#pragma once
 
-/* A panel is 16 columns of weights less their zero points. Its rows come in pairs, interleaved:
-   `panel[k / 2][column][k % 2]`, and it is filled up with zeros in both directions. A narrow panel
-   is of int8, and a wide one of int16. */
-enum { ONNC_PANEL_PAIR = 2 * ONNC_PANEL };
+#include "epilogue.h"
+#include "partition.h"
 
-/* `rows` rows of `2 * pairs` values each, side by side, times one panel. */
+/* A panel is ONNC_INT8_PANEL columns of weights less their zero points. Its rows come in pairs,
+   interleaved: `panel[k / 2][column][k % 2]`, and it is filled up with zeros in both directions.
+   A narrow panel is of int8, and a wide one of int16. */
+enum { ONNC_PANEL_PAIR = 2 * ONNC_INT8_PANEL };
+
+/* `m` dense rows of `2 * pairs` values each, times one panel. */
 typedef struct {
-  const int16_t *left;
+  const int16_t *a;
   const void *panel;
-  uint8_t *output;
-  int32_t rows, pairs;
-} onnc_int8_product;
+  int32_t m, pairs;
+} onnc_int8_gemm_args;
 
-ONNC_INTERNAL void onnc_int8_narrow_gemm(const onnc_int8_product *product,
-                                         const onnc_int8_sink *sink);
-ONNC_INTERNAL void onnc_int8_wide_gemm(const onnc_int8_product *product,
-                                       const onnc_int8_sink *sink);
+typedef void onnc_int8_gemm(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue);
+#define ONNC_DECLARE_GEMMS(name, type)                                                             \
+  ONNC_INTERNAL onnc_int8_gemm onnc_narrow_gemm_to_##name, onnc_wide_gemm_to_##name;
+ONNC_FOR_EACH_OUTPUT(ONNC_DECLARE_GEMMS)
 
-/* The next block of rows, at most the even `most`. Rows go in pairs, so only the last is odd. */
-ONNC_INLINE int32_t onnc_even_pairs(int32_t left, int32_t most) {
-  return onnc_min(2 * onnc_even_block(onnc_ceil_div(left, 2), most / 2), left);
+/* The next block of at most `max` rows. It and all blocks but the last are whole register tiles. */
+ONNC_INLINE int32_t onnc_int8_block(int32_t remaining, int32_t max) {
+  const int32_t tiles = onnc_even_block(onnc_ceil_div(remaining, ONNC_INT8_MR), max / ONNC_INT8_MR);
+  return onnc_min(tiles * ONNC_INT8_MR, remaining);
 }
 
-#endif
+/* Packs `k` x `n` matrices of bytes, less their columns' zero points, into wide panels. */
+typedef struct {
+  int16_t *output;
+  onnc_matrices source, zero_points;
+  bool is_signed;
+  int32_t batch, k, n;
+} onnc_int8_pack_args;
+ONNC_INTERNAL void onnc_int8_pack(const onnc_int8_pack_args *args, const onnc_task *task);

@@ -1,109 +1,96 @@
-#include "int8/vector.h"
+#include "int8/pool.h"
 
-/* The part of a window that lies inside the input. */
-typedef struct {
-  const uint8_t *corner;
-  int32_t count[ONNC_SPACE], step[ONNC_SPACE];
-} byte_window;
+enum { INT8_POOL_VECTORS = 4 };
 
-#define BYTE_WINDOW_FOR_EACH(tap, window, channel)                                                 \
+#define INT8_POOL_FOR_EACH(tap, window, channel)                                                   \
   ONNC_ROLLED for (int32_t z = 0; z < (window)->count[ONNC_DEPTH]; z++)                            \
       ONNC_ROLLED for (int32_t y = 0; y < (window)->count[ONNC_HEIGHT]; y++)                       \
           ONNC_ROLLED for (int32_t x = (window)->count[ONNC_WIDTH],                                \
-                           tap = (channel) + z * (window)->step[0] + y * (window)->step[1];        \
-                           x > 0; x--, tap += (window)->step[ONNC_WIDTH])
+                           tap = (channel) + z * (window)->stride[0] + y * (window)->stride[1];    \
+                           x > 0; x--, tap += (window)->stride[ONNC_WIDTH])
 
-ONNC_INLINE void byte_pool_greatest(const byte_window *window, uint8_t *output, int32_t channel,
-                                    onnc_bytes flip, const int vectors, int32_t lanes) {
-  onnc_bytes greatest[ONNC_PANEL_VECTORS] = {0};
-  BYTE_WINDOW_FOR_EACH(tap, window, channel) {
-    const uint8_t *from = window->corner + tap;
+ONNC_INLINE void int8_pool_max_channels(const onnc_window *window, uint8_t *output,
+                                        const uint8_t *corner, int32_t channel, onnc_vu8 flip,
+                                        const int vectors, int32_t lanes) {
+  onnc_vu8 max[INT8_POOL_VECTORS] = {0};
+  INT8_POOL_FOR_EACH(tap, window, channel) {
+    const uint8_t *from = corner + tap;
     ONNC_OPAQUE(from);
     ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-      const onnc_bytes values = onnc_load_bytes(from + v * ONNC_PANEL, lanes) ^ flip;
-      greatest[v] = ONNC_LANE_MAX(greatest[v], values);
+      const onnc_vu8 values = onnc_load_u8(from + v * ONNC_VECTOR_BYTES, lanes) ^ flip;
+      max[v] = ONNC_LANE_MAX(max[v], values);
     }
   }
   ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-    onnc_store_bytes(output + channel + v * ONNC_PANEL, greatest[v] ^ flip, lanes);
+    onnc_store_u8(output + channel + v * ONNC_VECTOR_BYTES, max[v] ^ flip, lanes);
   }
 }
 
-ONNC_INLINE void byte_pool_max(const onnc_int8_pool_args *args, const byte_window *window,
-                               int32_t pixel) {
-  const onnc_bytes flip = (onnc_bytes){0} + onnc_flip(args->source.is_signed);
-  const int32_t channels = args->channels, block = ONNC_PANEL_VECTORS * ONNC_PANEL;
-  uint8_t *output = (uint8_t *)args->output.data + pixel * args->output.pixel;
+ONNC_INLINE void int8_pool_max(const onnc_pooling *pooling, const onnc_window *window,
+                               uint8_t *output, const uint8_t *corner) {
+  const onnc_vu8 flip = onnc_splat_u8(onnc_sign_flip(pooling->source.is_signed));
+  const int32_t channels = pooling->channels, block = INT8_POOL_VECTORS * ONNC_VECTOR_BYTES;
   int32_t c = 0;
   ONNC_ROLLED for (; c + block <= channels; c += block) {
-    byte_pool_greatest(window, output, c, flip, ONNC_PANEL_VECTORS, ONNC_PANEL);
+    int8_pool_max_channels(window, output, corner, c, flip, INT8_POOL_VECTORS, ONNC_VECTOR_BYTES);
   }
-  ONNC_ROLLED for (; c < channels; c += ONNC_PANEL) {
-    byte_pool_greatest(window, output, c, flip, 1, channels - c);
+  ONNC_ROLLED for (; c < channels; c += ONNC_VECTOR_BYTES) {
+    int8_pool_max_channels(window, output, corner, c, flip, 1, channels - c);
   }
 }
 
-/* All channels have one multiplier, so the sink of the first sixteen serves for all. */
-ONNC_INLINE void byte_pool_sum(const onnc_int8_pool_args *args, const byte_window *window,
-                               int32_t pixel) {
-  const int32_t count = window->count[0] * window->count[1] * window->count[2];
-  const onnc_ints start = (onnc_ints){0} - count * onnc_unsigned_zero(&args->source);
-  const uint8_t flip = onnc_flip(args->source.is_signed);
-  onnc_int8_sink sink;
-  onnc_open_sink(&sink, &args->output, &args->finish, 0, 0, args->channels);
-  const float divisor = args->kind == ONNC_INT8_POOL_AVERAGE ? (float)onnc_max(count, 1) : 1;
-  ONNC_UNROLLED for (int v = 0; v < ONNC_PANEL_VECTORS; v++) {
-    sink.multipliers[v] = onnc_splat(args->finish.multipliers[0] / divisor);
-  }
-  ONNC_ROLLED for (int32_t c = 0; c < args->channels; c += ONNC_PANEL) {
-    onnc_ints sums[ONNC_PANEL_VECTORS] = {start, start, start, start};
-    BYTE_WINDOW_FOR_EACH(tap, window, c) {
-      const onnc_bytes values = onnc_load_bytes(window->corner + tap, args->channels - c) ^ flip;
-      onnc_shorts pairs[ONNC_PANEL_VECTORS];
-      onnc_pair_up(pairs, values, (onnc_bytes){0});
-      ONNC_UNROLLED for (int v = 0; v < ONNC_PANEL_VECTORS; v++) sums[v] += (onnc_ints)pairs[v];
+/* All channels have one scale, so the epilogue of the first panel serves for all. */
+ONNC_INLINE void int8_pool_sum(const onnc_int8_pool_args *args, onnc_panel_epilogue *epilogue,
+                               const onnc_window *window, uint8_t *output, const uint8_t *corner) {
+  const onnc_pooling *pooling = &args->pooling;
+  const int32_t count = onnc_window_size(window), channels = pooling->channels;
+  const onnc_vi32 start = onnc_splat_i32(-count * onnc_unsigned_zero_point(&pooling->source));
+  const uint8_t flip = onnc_sign_flip(pooling->source.is_signed);
+  const float divisor = pooling->kind == ONNC_POOL_AVERAGE ? (float)onnc_max(count, 1) : 1;
+  const onnc_vf32 scale = onnc_splat(*(const float *)args->epilogue.scale.data / divisor);
+  ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) epilogue->scale[v] = scale;
+  ONNC_ROLLED for (int32_t c = 0; c < channels; c += ONNC_INT8_PANEL) {
+    onnc_vi32 sums[ONNC_WIDENED] = {start, start, start, start};
+    INT8_POOL_FOR_EACH(tap, window, c) {
+      const onnc_vu8 values = onnc_load_u8(corner + tap, channels - c) ^ flip;
+      onnc_vi16 pairs[ONNC_WIDENED];
+      onnc_interleave(pairs, values, onnc_splat_u8(0));
+      ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) sums[v] += (onnc_vi32)pairs[v];
     }
-    onnc_store_bytes(sink.data + pixel * sink.pixel_bytes + c, onnc_requantize(&sink, sums),
-                     args->channels - c);
+    onnc_store_u8(output + c, onnc_requantize(epilogue, sums), channels - c);
   }
 }
 
-ONNC_INLINE void byte_pool_line(const onnc_int8_pool_args *args, int32_t index,
-                                const bool greatest) {
-  const onnc_geometry *g = &args->geometry;
-  const onnc_line line = onnc_line_at(g, index);
-  byte_window window = {
-      .count = {line.depth.end - line.depth.begin, line.height.end - line.height.begin},
-      .step = {onnc_tap_step(g, 0), onnc_tap_step(g, 1), onnc_tap_step(g, 2)},
-  };
-  const int32_t offset = line.offset + line.depth.begin * window.step[ONNC_DEPTH] +
-                         line.height.begin * window.step[ONNC_HEIGHT];
+ONNC_INLINE void int8_pool_line(const onnc_int8_pool_args *args, int32_t index, const bool is_max) {
+  const onnc_pooling *pooling = &args->pooling;
+  const onnc_geometry *g = &pooling->geometry;
+  onnc_panel_epilogue epilogue;
+  if (!is_max) onnc_prepare_panel(&epilogue, &args->output, &args->epilogue, &(onnc_index){0}, 1);
+  onnc_window window = onnc_window_on(g, index);
   for (int32_t column = 0; column < g->output[ONNC_WIDTH]; column++) {
-    const onnc_taps taps = onnc_taps_at(g, ONNC_WIDTH, column);
-    window.count[ONNC_WIDTH] = taps.end - taps.begin;
-    window.corner =
-        (const uint8_t *)args->source.data +
-        (offset + taps.origin * g->step[ONNC_WIDTH] + taps.begin * window.step[ONNC_WIDTH]);
+    const uint8_t *corner =
+        (const uint8_t *)pooling->source.data + onnc_window_move(&window, g, column);
     const int32_t pixel = index * g->output[ONNC_WIDTH] + column;
-    if (greatest) {
-      byte_pool_max(args, &window, pixel);
+    uint8_t *output = (uint8_t *)args->output.data + pixel * args->output.row_stride;
+    if (is_max) {
+      int8_pool_max(pooling, &window, output, corner);
     } else {
-      byte_pool_sum(args, &window, pixel);
+      int8_pool_sum(args, &epilogue, &window, output, corner);
     }
   }
 }
 
-ONNC_NOINLINE void byte_pool_max_line(const onnc_int8_pool_args *args, int32_t line) {
-  byte_pool_line(args, line, true);
+ONNC_NOINLINE void int8_pool_max_line(const onnc_int8_pool_args *args, int32_t line) {
+  int8_pool_line(args, line, true);
 }
 
-ONNC_NOINLINE void byte_pool_sum_line(const onnc_int8_pool_args *args, int32_t line) {
-  byte_pool_line(args, line, false);
+ONNC_NOINLINE void int8_pool_sum_line(const onnc_int8_pool_args *args, int32_t line) {
+  int8_pool_line(args, line, false);
 }
 
 ONNC_INTERNAL void onnc_int8_pool(const onnc_int8_pool_args *args, const onnc_task *task) {
-  const onnc_range mine = onnc_range_of(task, onnc_line_count(&args->geometry));
-  for (int32_t line = mine.begin; line < mine.end; line++) {
-    (args->kind == ONNC_INT8_POOL_MAX ? byte_pool_max_line : byte_pool_sum_line)(args, line);
+  const onnc_range range = onnc_range_of(task, onnc_line_count(&args->pooling.geometry));
+  for (int32_t line = range.begin; line < range.end; line++) {
+    (args->pooling.kind == ONNC_POOL_MAX ? int8_pool_max_line : int8_pool_sum_line)(args, line);
   }
 }

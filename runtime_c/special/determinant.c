@@ -1,5 +1,5 @@
 /* Gaussian elimination with partial pivoting. */
-#include "kernels.h"
+#include "special/determinant.h"
 
 static double determinant_in_place(double *matrix, int32_t order) {
   double product = 1;

@@ -1,8 +1,9 @@
 /* Stockham's FFT, with a pass for each prime factor of the length. It needs no reordering, and
    takes time in proportion to the length times the sum of those factors. */
-#include "kernels.h"
+#include "special/fourier.h"
+#include "vector.h"
 
-typedef double fourier_complex __attribute__((vector_size(16), aligned(8), may_alias));
+typedef onnc_f64x2 fourier_complex;
 
 ONNC_INLINE fourier_complex fourier_times(fourier_complex a, fourier_complex b) {
   return a * b[0] + (fourier_complex){-a[1], a[0]} * b[1];

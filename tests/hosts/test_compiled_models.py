@@ -92,10 +92,9 @@ def test_a_models_memory_costs_the_build_nothing_and_may_pass_two_gibibytes(tmp_
 
 def test_all_kernels_fit_in_one_translation_unit(tmp_path):
     """A native library is one, so no two kernels may share the name of a static or a macro."""
-    files = (path.relative_to(sources.RUNTIME) for path in sorted(sources.RUNTIME.rglob("*.c")))
-    kernels = tuple(file.as_posix() for file in files if file.parts[0] not in ("host", "command"))
-    assert kernels
-    source = dataclasses.replace(handmade.scaler(), runtime_files=kernels)
+    headers = sources.including(*handmade.kernel_files(".h"))
+    source = dataclasses.replace(handmade.scaler(), code=headers + handmade.scaler().code)
+    assert set(sources.linked_with(source.code)) == set(handmade.kernel_files(".c"))
     inputs, expected = handmade.scaler_case()
     handmade.build(source, tmp_path, target="native")
     handmade.assert_same(onnc_wasm.load(tmp_path).run(inputs), expected)

@@ -13,6 +13,7 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm import host, targets
+from onnc_wasm.artifact.variants import TARGETS
 from onnc_wasm.support import cache
 from onnc_wasm.support.atomic import write_file
 from onnc_wasm.targets import native
@@ -115,11 +116,9 @@ def gcc(monkeypatch):
 
 def test_gcc_builds_every_file_of_the_runtime(gcc):
     """Each by itself, since a model includes only the kernels that it calls."""
-    kernels = {path.relative_to(sources.RUNTIME) for path in sources.RUNTIME.glob("*/*.c")}
-    names = [path.as_posix() for path in kernels if path.parts[0] not in ("host", "command")]
-    assert names
-    for name in names:
-        assert tools.native_compiler().compile(sources.including(name), ["-O0"])
+    flags = [*TARGETS["native"].flags, "-O0"]
+    for name in handmade.kernel_files(".c"):
+        assert tools.native_compiler().compile(sources.including(name), flags)
 
 
 def test_a_model_built_by_gcc_agrees_with_onnxruntime(gcc, tmp_path):

@@ -1,11 +1,11 @@
 import pytest
 
-from onnc_wasm.kernels import nests, policy
+from onnc_wasm.kernels import policy
 
 
 @pytest.fixture(autouse=True)
-def _also_under_the_sanitizers(sanitizing):
-    """Asking for the fixture is what runs each test both ways."""
+def _on_every_target(lanes):
+    """Asking for the fixture is what runs each test in all its ways."""
 
 
 @pytest.fixture(autouse=True)
@@ -13,4 +13,3 @@ def _every_call_in_parallel(monkeypatch):
     """Small shapes then meet the division between threads too, with its empty tasks."""
     monkeypatch.setattr(policy, "MIN_PARALLEL_FLOPS", 0)
     monkeypatch.setattr(policy, "MIN_PARALLEL_ELEMENTS", 0)
-    monkeypatch.setattr(nests, "MIN_PARALLEL_ELEMENTS", 0)

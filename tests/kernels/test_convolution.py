@@ -75,10 +75,11 @@ def test_depthwise(side):
 
 
 @pytest.mark.parametrize(("tile", "side"), [(2, 3), (4, 3), (3, 4), (2, 5)])
-def test_winograd(tile, side, monkeypatch):
-    monkeypatch.setattr(policy, "winograd_tile", lambda conv: tile)
+def test_winograd(tile, side, lanes, monkeypatch):
+    monkeypatch.setattr(policy, "winograd_tile", lambda conv, target: tile)
     g = Graph(seed=tile * side)
-    channels = [(4 * draw(g, 1, 6), 4 * draw(g, 2, 7)) for _ in range(14)] + [(8, 204), (520, 4)]
+    vectors = [(draw(g, 1, 6), draw(g, 2, 7)) for _ in range(14)] + [(2, 51), (130, 1)]
+    channels = [(lanes * inputs, lanes * outputs) for inputs, outputs in vectors]
     cases = dict(
         case(g, draw(g, 1, 2), inputs, outputs, [side, side], [1, 1], [1, 1], slack=26)
         for inputs, outputs in channels
@@ -88,22 +89,24 @@ def test_winograd(tile, side, monkeypatch):
 
 
 @pytest.mark.parametrize(("tile", "side"), [(4, 3), (3, 4)])
-def test_winograd_at_a_stride(tile, side, monkeypatch):
-    monkeypatch.setattr(policy, "winograd_tile", lambda conv: tile)
+def test_winograd_at_a_stride(tile, side, lanes, monkeypatch):
+    monkeypatch.setattr(policy, "winograd_tile", lambda conv, target: tile)
     g = Graph(seed=side)
     cases = {}
     for stride in (2, 2, 2, 2, 2, 4, 4):
         taps = side * stride - draw(g, 0, stride - 1)
-        shape = draw(g, 1, 2), draw(g, 2, 5), 4 * draw(g, 1, 5)
+        shape = draw(g, 1, 2), lanes // 4 * draw(g, 2, 5), lanes * draw(g, 1, 5)
         cases.update([case(g, *shape, [taps, taps], [stride, stride], [1, 1], slack=30)])
     labels = check_every_variant(g, cases, tolerance=3e-5)
     assert sum(f"winograd F({tile},{side})" in label for label in labels) == len(cases)
 
 
-def test_groups_of_four():
+def test_groups_of_one_vector(lanes):
     g = Graph()
     cases = dict(
-        case(g, groups, 4, 4, draw(g, 2, 4, 2), draw(g, 1, 2, 2), draw(g, 1, 2, 2), slack=14)
+        case(
+            g, groups, lanes, lanes, draw(g, 2, 4, 2), draw(g, 1, 2, 2), draw(g, 1, 2, 2), slack=14
+        )
         for groups in range(2, 14)
     )
     assert sum("depthwise" in label for label in check_every_variant(g, cases)) == len(cases)

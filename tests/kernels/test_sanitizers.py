@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def sanitizing():
+def lanes():
     """These tests start the sanitizers themselves, and so run once."""
 
 

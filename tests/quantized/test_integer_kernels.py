@@ -10,7 +10,7 @@ from tests.support import plain
 from tests.support.graphs import Graph, assert_close
 from tests.support.integers import BYTES, Grid, check_everywhere, saturated, steps
 
-pytestmark = pytest.mark.usefixtures("sanitizing")
+pytestmark = pytest.mark.usefixtures("lanes")
 
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))]
 
@@ -85,12 +85,12 @@ def test_convolutions(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_winograd_is_exact_up_to_the_largest_sums_that_it_is_given(seed):
+def test_winograd_is_exact_up_to_the_largest_sums_that_it_is_given(seed, lanes):
     g, cases = Graph(seed=seed), {}
     random = g.random
     window = {"strides": [1, 1], "dilations": [1, 1], "group": 1}
     for inputs, outputs in ((16, 1), (24, 17), (32, 40), (40, 16), (16, 9), (64, 32)):
-        space = random.integers(12, 24, 2)
+        inputs, space = inputs * lanes // 4, random.integers(12, 24, 2)
         x = steps(random, pick(random, *BYTES), pick(random, 1, 2), inputs, *space)
         w = steps(random, np.int8, outputs, inputs, 3, 3)
         cases |= add_convolution(g, x, w, pads=random.integers(0, 3, 4).tolist(), **window)

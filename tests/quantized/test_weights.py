@@ -37,6 +37,7 @@ def dequantized(g, dtype, shape, axis=0, block=0, zeros=True):
     return node, ((codes - spread(zero)) * spread(scale)).astype(np.float32)
 
 
+@pytest.mark.usefixtures("lanes")
 def test_products_with_packed_weights(monkeypatch):
     monkeypatch.setattr("onnc_wasm.kernels.policy.MIN_PARALLEL_FLOPS", 0)
     g, cases = Graph(opset=21), {}

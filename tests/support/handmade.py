@@ -11,8 +11,9 @@ import numpy as np
 from onnc_wasm import targets
 from onnc_wasm.artifact import weight_file
 from onnc_wasm.artifact.manifest import Dimension, Manifest, Port
-from onnc_wasm.codegen.source import Source
+from onnc_wasm.codegen.emit import Source
 from onnc_wasm.support.publish import publish
+from onnc_wasm.targets.toolchain import sources
 
 WIDTH = 16
 MAX_ROWS = 64
@@ -51,7 +52,7 @@ def source(
         ONNC_INTERNAL const onnc_model *onnc_the_model(void) {{ return &model; }}
     """
     manifest = Manifest(name, tuple(inputs), tuple(outputs), tuple(dimensions), len(weights), 0)
-    return Source(manifest, code, (), needs_libm, weights)
+    return Source(manifest, code, needs_libm, weights)
 
 
 def _ports(stem: str, ports: Sequence[Port], dimensions: Sequence[Dimension]) -> str:
@@ -69,6 +70,14 @@ def _ports(stem: str, ports: Sequence[Port], dimensions: Sequence[Dimension]) ->
         lines.append(f"static const onnc_axis {stem}{index}_axes[] = {{{axes}{{0, 0}}}};")
         entries.append(f"{{{stem}{index}, {element}, {len(port.shape)}, {stem}{index}_axes}}, ")
     return "\n".join([*lines, f"static const onnc_port {stem}[] = {{{''.join(entries)}{{0}}}};"])
+
+
+def kernel_files(suffix: str) -> list[str]:
+    """Each C file of the runtime's kernels, or the header beside it."""
+    files = (path.relative_to(sources.RUNTIME) for path in sorted(sources.RUNTIME.rglob("*.c")))
+    kernels = [file for file in files if file.parts[0] not in ("host", "command")]
+    assert kernels
+    return [file.with_suffix(suffix).as_posix() for file in kernels]
 
 
 def scales(seed: int = 0) -> np.ndarray:

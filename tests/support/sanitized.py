@@ -18,6 +18,7 @@ import pytest
 
 from onnc_wasm import compiler, host
 from onnc_wasm.artifact import abi, weight_file
+from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.plan.placement import aligned
 from onnc_wasm.support.atomic import write_file
@@ -29,13 +30,6 @@ _SANITIZE = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-
 _FLAGS = [*_SANITIZE, "-gline-tables-only", "-w", f"-DONNC_THREADS={TASKS}"]
 _MIN_GAP = 4096
 
-# What gives the kernels each module's own loops and tiles, though in portable C.
-VARIANTS = {
-    "simd": (),
-    "relaxed": ("-D__wasm_relaxed_simd__", "-D__builtin_wasm_relaxed_madd_f32x4(a,b,c)=(a*b+c)"),
-    "cranelift": ("-DONNC_CRANELIFT",),
-}
-
 
 def is_on():
     return compiler.instantiate is instantiate
@@ -43,7 +37,9 @@ def is_on():
 
 def instantiate(program, variant="cranelift", tasks=TASKS):
     """A `Model` whose every run is a new process. A sanitizer's report fails the test."""
-    return host.Model(_Process(_set_apart(program), VARIANTS[variant], tasks))
+    # The kernels get each module's own loops and tiles, though in portable C.
+    target = replace(VARIANTS[variant], features=(), vector_bits=program.graph.target.vector_bits)
+    return host.Model(_Process(_set_apart(program), target.flags, tasks))
 
 
 @functools.cache
@@ -97,8 +93,10 @@ def _executable(program, source, defines):
     flags = [*_FLAGS, *defines, "-O1"]
     parts = {"model.c": source.code.encode(), "tables.h": _tables(program).encode()}
     parts |= sources.included_by(source.code)
-    objects = [clang().compile(_HARNESS.read_text(), [*_FLAGS, "-O0"], parts)]
-    objects += (clang().compile(sources.including(f), flags) for f in source.runtime_files)
+    objects = [clang().compile(_HARNESS.read_text(), [*_FLAGS, *defines, "-O0"], parts)]
+    objects += (
+        clang().compile(sources.including(f), flags) for f in sources.linked_with(source.code)
+    )
     # The shared runtime links in a fraction of the static one's time.
     runtime = ["-shared-libsan", f"-Wl,-rpath,{_runtime_of(clang()).parent}"]
     return clang().link(objects, [*_SANITIZE, *runtime, "-lm"])

@@ -15,18 +15,16 @@ from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, check_storable
 MIN_PARALLEL_ITEMS = 1 << 12
 
 
-def routine(name: str, file: str | None = None) -> Routine:
-    return Routine(name, "selection/kernels.h", (f"selection/{file or name}.c",))
+def routine(name: str) -> Routine:
+    return Routine(name, "special/selection.h")
 
 
 def call_special(
     name: str, output: Tensor, scratch_bytes: int = 0, **arguments: Argument
 ) -> Tensor:
-    """One of special/kernels.h, which fills `output`."""
-    kernel, label = (
-        Routine(name, "special/kernels.h", (f"special/{name}.c",)),
-        name.replace("_", " "),
-    )
+    """A kernel of runtime_c/special/, which fills `output`."""
+    header = "regions" if name.startswith("roi_") else name
+    kernel, label = Routine(name, f"special/{header}.h"), name.replace("_", " ")
     outputs: dict[str, Argument] = {"output": output}
     trace.emit(
         KernelCall(kernel, outputs, arguments, label, parallel=True, scratch_bytes=scratch_bytes)
@@ -101,6 +99,6 @@ def running(operation: str, x: Tensor, axis: int) -> Tensor:
         "inner": sizes.product(x.shape[axis + 1 :]),
         "multiplies": operation == "mul",
     }
-    kernel = routine(f"running_{working.name}", "running")
+    kernel = routine(f"running_{working.name}")
     trace.emit(KernelCall(kernel, {"output": result}, arguments, f"running {operation}", x.size))
     return result.cast(x.dtype)

@@ -40,8 +40,8 @@ def non_max_suppression(
         "images": images,
         "classes": classes,
         "boxes": count,
-        "most_each": most,
-        "most_overlap": _scalar(iou_threshold),
+        "max_per_class": most,
+        "max_overlap": _scalar(iou_threshold),
         "score_threshold": None if score_threshold is None else _scalar(score_threshold),
     }
     outputs: dict[str, Argument] = {"selected": selected, "count": found}

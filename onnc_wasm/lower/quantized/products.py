@@ -9,8 +9,8 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT16, INT32, INT64, Array, DType
-from onnc_wasm.ir.integer import IntegerConv, IntegerPool, Requantization
-from onnc_wasm.ir.primitives import Window
+from onnc_wasm.ir.integer import IntegerConv, IntegerPool
+from onnc_wasm.ir.primitives import Epilogue, Window
 from onnc_wasm.ir.sizes import Shape
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import products
@@ -47,11 +47,11 @@ def convolve(
     zeros = reshape(stretch(zeros, (filters,)), (count, 1, outputs)).expand(matrices.shape)
     window = windows.spatial_window(sliding.window)
 
-    def run(dtype: DType, requantization: Requantization | None) -> Tensor:
+    def run(dtype: DType, epilogue: Epilogue) -> Tensor:
         shape = (batch, *windows.spatial_places(sliding), count, outputs)
         result = Tensor.empty(dtype, shape)
-        zero = image.grid.zero
-        trace.emit(IntegerConv(result, source, zero, matrices, zeros, window, requantization))
+        zero, epilogue = image.grid.zero, _lined_up(epilogue, [count, outputs], result)
+        trace.emit(IntegerConv(result, source, zero, matrices, zeros, window, epilogue))
         return windows.channels_first(reshape(result, (*shape[:-2], filters)), sliding.rank)
 
     return _sums(run, scale, bound, 1)
@@ -84,45 +84,50 @@ def matmul(left: Stored, right: Stored, wraps: bool = False) -> Sums:
     zeros = reshape(stretch(right.grid.zero, (*batch, 1, columns)), (count, 1, columns))
     zeros = zeros.expand(matrices.shape)
 
-    def run(dtype: DType, requantization: Requantization | None) -> Tensor:
-        if requantization:
-            requantization = requantization.replace_views(
-                lambda values: Tensor.of(np.tile(values.array, sizes.high(count)))
-            )
+    def run(dtype: DType, epilogue: Epilogue) -> Tensor:
         result = Tensor.empty(dtype, (count, rows, columns))
         output = _as_image(result)
-        trace.emit(IntegerConv(output, source, zero, matrices, zeros, _ONE_TAP, requantization))
+        epilogue = _lined_up(epilogue, [columns], output)
+        trace.emit(IntegerConv(output, source, zero, matrices, zeros, _ONE_TAP, epilogue))
         return reshape(result, plain.shape)
 
     return _sums(run, scale, bound, -1)
 
 
 def average(
-    image: Stored, sliding: Sliding, counts_pads: bool, requantization: Requantization, dtype: DType
+    image: Stored, sliding: Sliding, counts_pads: bool, epilogue: Epilogue, dtype: DType
 ) -> Tensor:
     """Where padding counts, the multiplier has been divided by the size of the window."""
     batch, channels = image.values.shape[:2]
     result = Tensor.empty(dtype, (batch, *windows.spatial_places(sliding), channels))
     source, window = windows.channels_last(image.values), windows.spatial_window(sliding.window)
     kind: Literal["sum", "average"] = "sum" if counts_pads else "average"
-    trace.emit(IntegerPool(result, source, window, kind, image.grid.zero, requantization))
+    epilogue = _lined_up(epilogue, [1], result)
+    trace.emit(IntegerPool(result, source, window, kind, image.grid.zero, epilogue))
     return windows.channels_first(result, sliding.rank)
 
 
 def _sums(
-    run: Callable[[DType, Requantization | None], Tensor],
+    run: Callable[[DType, Epilogue], Tensor],
     scale: Tensor,
     bound: Array | int,
     channels: int,
 ) -> Sums:
-    builder = trace.builder_of(sums := run(INT32, None))
+    builder = trace.builder_of(sums := run(INT32, Epilogue()))
     origins = builder.origins
 
-    def requantized(requantization: Requantization, grid: Grid) -> Tensor:
+    def requantized(epilogue: Epilogue, grid: Grid) -> Tensor:
         with builder.on_behalf_of(*origins, *builder.origins):
-            return run(grid.dtype, requantization)
+            return run(grid.dtype, epilogue)
 
     return Sums(sums, scale, bound, channels, requantized)
+
+
+def _lined_up(epilogue: Epilogue, channels: list[sizes.Size], output: Tensor) -> Epilogue:
+    """From a list of values for the channels to views like the output."""
+    return epilogue.replace_views(
+        lambda values: reshape(Tensor.of(values.array), channels).expand(output.shape)
+    )
 
 
 def _as_image(matrices: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, INT32, INT64
-from onnc_wasm.ir.integer import Requantization
+from onnc_wasm.ir.primitives import Epilogue
 from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
@@ -246,9 +246,7 @@ def _average_pool(use: _Use) -> Tensor | None:
         if grid.numbers is None or not numbers[0] < 2.0**20 * float(grid.numbers[0]):
             return None
         multiplier = numbers[0] / grid.numbers[0] / (math.prod(kernel) if counts_pads else 1)
-        least, greatest = map(int, grid.quantize(constant([-math.inf, math.inf], FLOAT32)).array)
-        bias, multipliers = constant([0], INT32), constant([multiplier], FLOAT32)
-        requantization = Requantization(bias, multipliers, grid.numbers[1], least, greatest)
+        requantization = Epilogue(scale=constant([multiplier], FLOAT32), zero_point=grid.numbers[1])
         return products.average(x, sliding, bool(counts_pads), requantization, grid.dtype)
 
     return ledger.remember(use.results[0], _Deferred(averaged))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT32, Array
-from onnc_wasm.ir.integer import Requantization
+from onnc_wasm.ir.primitives import Epilogue
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
 from onnc_wasm.lower.quantized import ledger
 from onnc_wasm.lower.quantized.grid import BYTES, Grid, nearest
@@ -33,7 +33,7 @@ class Sums:
     scale: Tensor
     bound: Array | int
     channels: int = -1
-    requantized: Callable[[Requantization, Grid], Tensor] | None = None
+    requantized: Callable[[Epilogue, Grid], Tensor] | None = None
     bias: Tensor | None = None
     low: float = -math.inf
     high: float = math.inf
@@ -84,7 +84,7 @@ class Sums:
         dtype = INT32 if fits else FLOAT64
         return (self.sums.cast(dtype) + self.bias.cast(dtype)).cast(FLOAT32)
 
-    def _requantization(self, multipliers: Tensor, grid: Grid) -> Requantization | None:
+    def _requantization(self, multipliers: Tensor, grid: Grid) -> Epilogue | None:
         factors = self._per_channel(multipliers)
         bias = self._per_channel(constant(0, INT32) if self.bias is None else self.bias)
         if not grid.numbers or factors is None or bias is None or not np.isfinite(factors).all():
@@ -99,7 +99,11 @@ class Sums:
         bias = (bias - np.sign(bias) * excess).astype(INT32)
         # Rounding keeps order, so clamping before it is the same as clamping after.
         low, high = map(int, grid.quantize(constant([self.low, self.high], FLOAT32)).array)
-        return Requantization(Tensor.of(bias), Tensor.of(factors), grid.numbers[1], low, high)
+        zero = grid.numbers[1]
+        offset, scale = Tensor.of(bias), Tensor.of(factors)
+        return Epilogue(
+            offset=offset, scale=scale, low=low - zero, high=high - zero, zero_point=zero
+        )
 
     def _per_channel(self, values: Tensor) -> Array | None:
         compact, count = values.unexpand(), self.sums.shape[self.channels]

@@ -47,7 +47,7 @@ def fill_at_load(
     for step in walk([*setup, *graph.steps]):
         for buffer in (view.buffer for view in step.primitive.reads):
             if buffer not in widened and (filling := widening(buffer, step)):
-                new_setup.append(Step(map_call(filling), step.origins))
+                new_setup.append(Step(map_call(filling, graph.target), step.origins))
                 widened[buffer] = filling.output.buffer
         if any(view.buffer in widened for view in step.primitive.reads):
             step.primitive = step.primitive.replace_views(

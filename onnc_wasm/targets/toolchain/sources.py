@@ -16,6 +16,18 @@ def including(*names: str) -> str:
     return "".join(f'#include "{name}"\n' for name in names)
 
 
+def linked_with(code: str) -> list[str]:
+    """The runtime's C files that `code` needs: each that lies beside a header which it includes."""
+    needed: list[str] = []
+    while True:
+        headers = included_by(including(*needed) + code)
+        beside = {name.removesuffix(".h") + ".c" for name in headers}
+        found = sorted(name for name in beside if (RUNTIME / name).is_file())
+        if found == needed:
+            return needed
+        needed = found
+
+
 def included_by(code: str) -> dict[str, bytes]:
     """Every runtime file that `code` may include, directly or not, by its relative name."""
     found: dict[str, bytes] = {}

@@ -25,7 +25,7 @@ TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
 
 def routine(name: str) -> Routine:
-    return Routine(name, "ml/kernels.h", (f"ml/{name}.c",))
+    return Routine(name, f"special/{name}.h")
 
 
 def reals(x: Tensor) -> Tensor:

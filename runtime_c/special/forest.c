@@ -1,4 +1,4 @@
-#include "ml/kernels.h"
+#include "special/forest.h"
 
 ONNC_INLINE int32_t forest_leaf(const onnc_forest_args *a, int32_t link, const double *sample) {
   while (link >= 0) {
@@ -17,12 +17,12 @@ ONNC_INLINE double forest_combine(onnc_forest_aggregate aggregate, double held, 
 
 ONNC_INTERNAL void onnc_forest(const onnc_forest_args *args, const onnc_task *task) {
   const onnc_forest_args a = *args;
-  const onnc_range mine = onnc_range_of(task, a.samples);
+  const onnc_range range = onnc_range_of(task, a.samples);
   const double start = a.aggregate == ONNC_FOREST_SUM ? 0 : __builtin_nan("");
-  for (int32_t i = mine.begin * a.targets; i < mine.end * a.targets; i++) a.output[i] = start;
+  for (int32_t i = range.begin * a.targets; i < range.end * a.targets; i++) a.output[i] = start;
   /* One tree stays in the cache while all samples walk it. */
   for (int32_t tree = 0; tree < a.trees; tree++) {
-    for (int32_t sample = mine.begin; sample < mine.end; sample++) {
+    for (int32_t sample = range.begin; sample < range.end; sample++) {
       const int32_t leaf = forest_leaf(&a, a.roots[tree], a.input + sample * a.features);
       for (int32_t vote = a.leaf_starts[leaf]; vote < a.leaf_starts[leaf + 1]; vote++) {
         double *score = a.output + sample * a.targets + a.vote_targets[vote];

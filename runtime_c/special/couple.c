@@ -2,7 +2,7 @@
    beats j, it minimises the sum of (r[j][i] p[i] - r[i][j] p[j])^2, which is p'Qp, over the p that
    sum to 1. At the minimum each element of Qp equals p'Qp. It stops where libsvm does, so that
    the results are those of scikit-learn. */
-#include "ml/kernels.h"
+#include "special/couple.h"
 
 static void couple_fill_matrix(double *q, const double *chances, int32_t n) {
   for (int32_t i = 0; i < n; i++) q[i * n + i] = 0;
@@ -29,7 +29,7 @@ static double couple_objective(double *qp, const double *q, const double *p, int
 
 static void couple_solve(double *p, const double *q, double *qp, int32_t n) {
   for (int32_t i = 0; i < n; i++) p[i] = 1.0 / n;
-  for (int32_t sweep = 0; sweep < onnc_max(100, n); sweep++) {
+  for (int32_t iteration = 0; iteration < onnc_max(100, n); iteration++) {
     double objective = couple_objective(qp, q, p, n);
     bool settled = true;
     for (int32_t i = 0; i < n; i++) settled &= __builtin_fabs(qp[i] - objective) < 0.005 / n;
@@ -50,8 +50,8 @@ static void couple_solve(double *p, const double *q, double *qp, int32_t n) {
 ONNC_INTERNAL void onnc_couple(const onnc_couple_args *args, const onnc_task *task) {
   const int32_t n = args->classes, pairs = n * (n - 1) / 2;
   double *q = task->scratch;
-  const onnc_range mine = onnc_range_of(task, args->samples);
-  for (int32_t sample = mine.begin; sample < mine.end; sample++) {
+  const onnc_range range = onnc_range_of(task, args->samples);
+  for (int32_t sample = range.begin; sample < range.end; sample++) {
     couple_fill_matrix(q, args->chances + sample * pairs, n);
     couple_solve(args->output + sample * n, q, q + n * n, n);
   }

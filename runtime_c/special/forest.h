@@ -1,6 +1,5 @@
-/* Kernels for classical machine learning. All their arrays are dense. */
-#ifndef ONNC_ML_KERNELS_H
-#define ONNC_ML_KERNELS_H
+/* Ensembles of decision trees. All arrays are dense. */
+#pragma once
 
 #include "onnc.h"
 
@@ -23,15 +22,3 @@ typedef struct {
 } onnc_forest_args;
 
 ONNC_INTERNAL void onnc_forest(const onnc_forest_args *args, const onnc_task *task);
-
-/* The probability of each class, from the chance that the first of each pair beats the second.
-   Pairs go (0, 1), (0, 2), ..., (1, 2), ... Its scratch holds classes * (classes + 1) doubles. */
-typedef struct {
-  double *output;        /* [samples, classes] */
-  const double *chances; /* [samples, pairs] */
-  int32_t samples, classes;
-} onnc_couple_args;
-
-ONNC_INTERNAL void onnc_couple(const onnc_couple_args *args, const onnc_task *task);
-
-#endif

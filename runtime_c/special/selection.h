@@ -1,6 +1,5 @@
 /* Kernels that sort, pick out and accumulate. All their arrays are dense. */
-#ifndef ONNC_SELECTION_KERNELS_H
-#define ONNC_SELECTION_KERNELS_H
+#pragma once
 
 #include "onnc.h"
 
@@ -48,11 +47,9 @@ typedef struct {
   int32_t *count;
   const float *corners; /* [images, boxes, 4]: the two least coordinates, then the two greatest. */
   const float *scores;  /* [images, classes, boxes] */
-  int32_t images, classes, boxes, most_each;
-  const float *most_overlap;
+  int32_t images, classes, boxes, max_per_class;
+  const float *max_overlap;
   const float *score_threshold; /* May be absent. */
 } onnc_suppress_args;
 
 ONNC_INTERNAL void onnc_suppress(const onnc_suppress_args *args, const onnc_task *task);
-
-#endif

@@ -1,0 +1,263 @@
+/* The vector operations in which every kernel is written. Only this file knows instruction sets.
+
+   Each operation has a portable definition for vectors of any width, in the compiler's vector
+   notation. An instruction set adds its own where that is faster. */
+#pragma once
+
+#include "onnc.h"
+
+/* A row of the table in onnc_wasm/artifact/variants.py defines the width, the register tiles and
+   the rest of the target: on the command line, or in this file beside C that a build has kept. */
+#ifndef ONNC_VECTOR_BYTES
+#include "target.h"
+#endif
+
+/* Of 32 bits, and of 16. */
+enum { ONNC_LANES = ONNC_VECTOR_BYTES / 4, ONNC_I16_LANES = ONNC_VECTOR_BYTES / 2 };
+/* The vectors of 32-bit lanes that one vector of bytes widens to. */
+enum { ONNC_WIDENED = sizeof(int32_t) };
+
+#define ONNC_VECTOR_OF(T, bytes) T __attribute__((vector_size(bytes), aligned(sizeof(T))))
+typedef ONNC_VECTOR_OF(float, ONNC_VECTOR_BYTES) onnc_vf32;
+typedef ONNC_VECTOR_OF(int32_t, ONNC_VECTOR_BYTES) onnc_vi32;
+typedef ONNC_VECTOR_OF(int16_t, ONNC_VECTOR_BYTES) onnc_vi16;
+typedef ONNC_VECTOR_OF(uint8_t, ONNC_VECTOR_BYTES) onnc_vu8;
+/* Two lanes whatever the target's width: a complex number. */
+typedef ONNC_VECTOR_OF(double, 16) onnc_f64x2;
+
+/* For loops over registers: their arrays must never reach memory. */
+#define ONNC_UNROLLED _Pragma("clang loop unroll(full)")
+/* For loops that would only grow the module. */
+#define ONNC_ROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")
+
+/* ---- The instruction sets ---- */
+
+#if defined(__wasm_simd128__)
+/* Hides where a value came from. clang then folds `pointer + constant` into a load's offset,
+   which it otherwise avoids in loops for fear of wrap-around. */
+#define ONNC_OPAQUE(value) __asm__("" : "+r"(value))
+#define ONNC_ISA_MADD __builtin_wasm_relaxed_madd_f32x4
+#define ONNC_ISA_AT_LEAST __builtin_wasm_pmax_f32x4
+#define ONNC_ISA_AT_MOST __builtin_wasm_pmin_f32x4
+/* Relaxed SIMD's dot product of bytes is no faster on x86-64, and engines agree on it only while
+   one operand has 7 bits. So every variant uses this one. */
+#define ONNC_ISA_DOT __builtin_wasm_dot_s_i32x4_i16x8
+#define ONNC_ISA_NARROW_I32 __builtin_wasm_narrow_s_i16x8_i32x4
+#define ONNC_ISA_NARROW_I16 __builtin_wasm_narrow_u_i8x16_i16x8
+/* For scalar.h: a float to an integer, saturating. */
+#define ONNC_ISA_TRUNCATE(to, from) __builtin_wasm_trunc_saturate_##to##_##from
+
+#elif defined(__SSE2__) && ONNC_VECTOR_BYTES == 16
+#define ONNC_ISA_DOT __builtin_ia32_pmaddwd128
+#define ONNC_ISA_NARROW_I32 __builtin_ia32_packssdw128
+#define ONNC_ISA_NARROW_I16 __builtin_ia32_packuswb128
+#endif
+
+#ifndef ONNC_OPAQUE
+#define ONNC_OPAQUE(value) (void)0
+#endif
+
+/* ---- Floats ---- */
+
+/* Adding 0 would lose the sign of -0. */
+ONNC_INLINE onnc_vf32 onnc_splat(float x) { return x - (onnc_vf32){0}; }
+ONNC_INLINE onnc_vf32 onnc_load(const float *from) { return *(const onnc_vf32 *)from; }
+ONNC_INLINE void onnc_store(float *to, onnc_vf32 v) { *(onnc_vf32 *)to = v; }
+
+/* These touch only the first `count` floats, of which there is at least one. */
+ONNC_INLINE onnc_vf32 onnc_load_partial(const float *from, int32_t count) {
+  if (count >= ONNC_LANES) return onnc_load(from);
+#if ONNC_VECTOR_BYTES == 16
+  return (onnc_vf32){from[0], from[count >> 1], from[count - 1], 0};
+#else
+  onnc_vf32 v = {0};
+  for (int32_t i = 0; i < count; i++) v[i] = from[i];
+  return v;
+#endif
+}
+
+ONNC_INLINE void onnc_store_partial(float *to, onnc_vf32 v, int32_t count) {
+  if (count >= ONNC_LANES) {
+    onnc_store(to, v);
+    return;
+  }
+  ONNC_UNROLLED for (int i = 0; i < ONNC_LANES - 1; i++) {
+    if (i == 0 || i < count) to[i] = v[i];
+  }
+}
+
+/* a * b + c, with one rounding where the target has FMA. */
+ONNC_INLINE onnc_vf32 onnc_madd(onnc_vf32 a, onnc_vf32 b, onnc_vf32 c) {
+#if ONNC_FMA && defined(ONNC_ISA_MADD)
+  return ONNC_ISA_MADD(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+/* A NaN in `x` passes through both bounds. */
+#ifdef ONNC_ISA_AT_LEAST
+ONNC_INLINE onnc_vf32 onnc_at_least(onnc_vf32 x, onnc_vf32 low) {
+  return ONNC_ISA_AT_LEAST(x, low);
+}
+ONNC_INLINE onnc_vf32 onnc_at_most(onnc_vf32 x, onnc_vf32 high) {
+  return ONNC_ISA_AT_MOST(x, high);
+}
+#else
+ONNC_INLINE onnc_vf32 onnc_at_least(onnc_vf32 x, onnc_vf32 low) {
+  const onnc_vi32 below = x < low;
+  return (onnc_vf32)((below & (onnc_vi32)low) | (~below & (onnc_vi32)x));
+}
+ONNC_INLINE onnc_vf32 onnc_at_most(onnc_vf32 x, onnc_vf32 high) {
+  return -onnc_at_least(-x, -high);
+}
+#endif
+
+ONNC_INLINE onnc_vf32 onnc_clamp(onnc_vf32 x, onnc_vf32 low, onnc_vf32 high) {
+  return onnc_at_most(onnc_at_least(x, low), high);
+}
+
+/* memcpy and memset leave the module for the engine's own routine, too slowly for short runs. */
+ONNC_INLINE void onnc_copy(float *to, const float *from, int32_t count) {
+  if (count < ONNC_LANES) {
+    if (count > 0) onnc_store_partial(to, onnc_load_partial(from, count), count);
+    return;
+  }
+  const float *last = from + count - ONNC_LANES;
+  onnc_store(to + count - ONNC_LANES, onnc_load(last));
+  ONNC_ROLLED for (; from < last; from += ONNC_LANES, to += ONNC_LANES) {
+    ONNC_OPAQUE(to);
+    onnc_store(to, onnc_load(from));
+  }
+}
+
+ONNC_INLINE void onnc_clear(float *to, int32_t count) {
+  if (count < ONNC_LANES) {
+    if (count > 0) onnc_store_partial(to, onnc_splat(0), count);
+    return;
+  }
+  float *last = to + count - ONNC_LANES;
+  onnc_store(last, onnc_splat(0));
+  ONNC_ROLLED for (; to < last; to += ONNC_LANES) {
+    ONNC_OPAQUE(to);
+    onnc_store(to, onnc_splat(0));
+  }
+}
+
+/* ---- Integers ---- */
+
+ONNC_INLINE onnc_vi32 onnc_splat_i32(int32_t x) { return (onnc_vi32){0} + x; }
+ONNC_INLINE onnc_vi16 onnc_splat_i16(int16_t x) { return (onnc_vi16){0} + x; }
+ONNC_INLINE onnc_vu8 onnc_splat_u8(uint8_t x) { return (onnc_vu8){0} + x; }
+ONNC_INLINE onnc_vf32 onnc_to_f32(onnc_vi32 v) { return __builtin_convertvector(v, onnc_vf32); }
+
+#if __has_builtin(__builtin_elementwise_max)
+#define ONNC_LANE_MIN __builtin_elementwise_min
+#define ONNC_LANE_MAX __builtin_elementwise_max
+#else
+#define ONNC_LANE_MIN(a, b) ((b) ^ (((a) ^ (b)) & (__typeof__(a))((a) < (b))))
+#define ONNC_LANE_MAX(a, b) ((b) ^ (((a) ^ (b)) & (__typeof__(a))((a) > (b))))
+#endif
+
+/* Loads that widen bytes. */
+#define ONNC_WIDENING_LOAD(name, T, lanes, Vector)                                                 \
+  ONNC_INLINE Vector name(const T *from) {                                                         \
+    typedef ONNC_VECTOR_OF(T, lanes) narrow;                                                       \
+    return __builtin_convertvector(*(const narrow *)from, Vector);                                 \
+  }
+ONNC_WIDENING_LOAD(onnc_load_u8_as_i16, uint8_t, ONNC_I16_LANES, onnc_vi16)
+ONNC_WIDENING_LOAD(onnc_load_i8_as_i16, int8_t, ONNC_I16_LANES, onnc_vi16)
+ONNC_WIDENING_LOAD(onnc_load_u8_as_i32, uint8_t, ONNC_LANES, onnc_vi32)
+
+/* a[0], b[0], a[1], b[1] and so on, widened to 16 bits. */
+ONNC_INLINE void onnc_interleave(onnc_vi16 pairs[ONNC_WIDENED], onnc_vu8 a, onnc_vu8 b) {
+#if ONNC_VECTOR_BYTES == 16
+  onnc_vu8 halves[] = {
+      __builtin_shufflevector(a, b, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23),
+      __builtin_shufflevector(a, b, 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31)};
+  /* clang would merge these with the shuffles below, into some that x86 has no instruction for. */
+  ONNC_OPAQUE(halves[0]);
+  ONNC_OPAQUE(halves[1]);
+  ONNC_UNROLLED for (int i = 0; i < 2; i++) {
+    const onnc_vu8 v = halves[i];
+    pairs[2 * i] =
+        __builtin_convertvector(__builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7), onnc_vi16);
+    pairs[2 * i + 1] = __builtin_convertvector(
+        __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15), onnc_vi16);
+  }
+#else
+  ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+    pairs[v] = (onnc_vi16)(onnc_load_u8_as_i32((const uint8_t *)&a + v * ONNC_LANES) |
+                           onnc_load_u8_as_i32((const uint8_t *)&b + v * ONNC_LANES) << 16);
+  }
+#endif
+}
+
+/* a[2i] * b[2i] + a[2i + 1] * b[2i + 1], in 32 bits. */
+ONNC_INLINE onnc_vi32 onnc_dot(onnc_vi16 a, onnc_vi16 b) {
+#if ONNC_DOT_PRODUCT && defined(ONNC_ISA_DOT)
+  return ONNC_ISA_DOT(a, b);
+#else
+  const onnc_vi32 x = (onnc_vi32)a, y = (onnc_vi32)b;
+  return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16);
+#endif
+}
+
+/* Integers, none negative, as bytes that saturate at 255. */
+ONNC_INLINE onnc_vu8 onnc_narrow(const onnc_vi32 v[ONNC_WIDENED]) {
+#ifdef ONNC_ISA_NARROW_I32
+  return (onnc_vu8)ONNC_ISA_NARROW_I16(ONNC_ISA_NARROW_I32(v[0], v[1]),
+                                       ONNC_ISA_NARROW_I32(v[2], v[3]));
+#else
+  onnc_vu8 bytes;
+  ONNC_UNROLLED for (int i = 0; i < ONNC_VECTOR_BYTES; i++) {
+    bytes[i] = onnc_min(v[i / ONNC_LANES][i % ONNC_LANES], 255);
+  }
+  return bytes;
+#endif
+}
+
+/* These touch only the first `count` bytes, and go by 64-bit words as far as they can. */
+typedef ONNC_VECTOR_OF(uint64_t, ONNC_VECTOR_BYTES) onnc_vu64;
+typedef uint64_t onnc_unaligned_u64 __attribute__((aligned(1)));
+
+ONNC_INLINE uint64_t onnc_load_word(const uint8_t *from, int32_t count) {
+  if (count >= 8) return *(const onnc_unaligned_u64 *)from;
+  uint64_t word = 0;
+  ONNC_ROLLED while (count > 0) word = word << 8 | from[--count];
+  return word;
+}
+
+ONNC_INLINE onnc_vu8 onnc_load_u8(const uint8_t *from, int32_t count) {
+  if (count >= ONNC_VECTOR_BYTES) return *(const onnc_vu8 *)from;
+  onnc_vu64 words;
+  ONNC_UNROLLED for (int i = 0; i < ONNC_VECTOR_BYTES; i += 8) {
+    words[i / 8] = onnc_load_word(from + i, count - i);
+  }
+  return (onnc_vu8)words;
+}
+
+ONNC_INLINE void onnc_store_u8(uint8_t *to, onnc_vu8 bytes, int32_t count) {
+  if (count >= ONNC_VECTOR_BYTES) {
+    *(onnc_vu8 *)to = bytes;
+    return;
+  }
+  uint64_t rest = ((onnc_vu64)bytes)[0];
+  ONNC_UNROLLED for (int i = 8; i < ONNC_VECTOR_BYTES; i += 8) {
+    if (count < i) break;
+    *(onnc_unaligned_u64 *)(to + i - 8) = rest;
+    rest = ((onnc_vu64)bytes)[i / 8];
+  }
+  ONNC_ROLLED for (int32_t i = count & ~7; i < count; i++, rest >>= 8) to[i] = (uint8_t)rest;
+}
+
+/* Fills whole vectors: `to` has room for `count` rounded up. */
+ONNC_INLINE void onnc_fill_u8(uint8_t *to, uint8_t value, int32_t count) {
+  ONNC_ROLLED for (int32_t i = 0; i < count; i += ONNC_VECTOR_BYTES) {
+    ONNC_OPAQUE(to);
+    *(onnc_vu8 *)(to + i) = onnc_splat_u8(value);
+  }
+}
+
+/* Kernels compute on unsigned bytes. Flipping the top bit adds 128 to a signed one. */
+ONNC_INLINE uint8_t onnc_sign_flip(bool is_signed) { return is_signed ? 0x80 : 0; }
