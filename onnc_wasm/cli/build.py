@@ -50,7 +50,7 @@ def _build(options: argparse.Namespace) -> int:
 
 def _output_errors(options: argparse.Namespace) -> list[str]:
     # Other builds may never need numpy.
-    from onnc_wasm.tools.quantize.storage import output_notes
+    from onnc_wasm.tools.quantize.losses import output_notes
 
     same = flags.bindings(options) | flags.tuning(options)
     return output_notes(options.model, options.weights, **same)

@@ -1,6 +1,11 @@
-"""Turns ONNX's protobuf messages into an OnnxModel."""
+"""Turns ONNX's protobuf messages into an OnnxModel.
 
-from collections.abc import Iterable, Iterator, Sequence
+The tools edit graphs with onnx-ir, but compiling does without: it imports sympy, which takes longer
+than a small model's lowering, and it has neither sparse tensors nor functions of their own opset.
+"""
+
+import graphlib
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +23,7 @@ from onnc_wasm.reader.bindings import (
     initializer_notes,
 )
 from onnc_wasm.reader.files import ModelSource, naming, read_proto, read_with_data_files
-from onnc_wasm.reader.model import OnnxGraph, OnnxModel, OnnxNode, Scope, domain_of, function_key
-from onnc_wasm.reader.order import schedule
+from onnc_wasm.reader.model import OnnxGraph, OnnxModel, OnnxNode, Scope, domain_of
 from onnc_wasm.reader.tensors import array_of
 
 
@@ -54,9 +58,7 @@ def main_graph(proto: onnx.ModelProto, bindings: Bindings) -> OnnxGraph:
         for value in proto.graph.input
         if value.name in bindings.consts
     }
-    local = {function_key(each.domain, each.name, each.overload): each for each in proto.functions}
-    scope = Scope(_opsets(proto), local)
-    graph = read_graph(proto.graph, scope, initialized | fixed, bindings.outputs)
+    graph = read_graph(proto.graph, Scope.of(proto), initialized | fixed, bindings.outputs)
     _check_closed(graph)
     if bindings.outputs:
         used = {*graph.outputs, *(name for node in graph.nodes for name in node.needs)}
@@ -76,13 +78,12 @@ def read_graph(
     outputs = tuple(outputs or (value.name for value in proto.output))
     if "" in (*inputs, *outputs):
         raise Error("a graph has an input or an output with no name")
-    return _graph(inputs, outputs, constants, list(_read_nodes(proto.node, scope)))
+    return _graph(inputs, outputs, constants, _read_nodes(proto.node, scope))
 
 
 def read_call(call: OnnxNode, function: onnx.FunctionProto) -> OnnxGraph:
     """What `function` does in the place of `call`. It captures the call's inputs."""
-    scope = replace(call.scope, opsets={**call.scope.opsets, **_opsets(function)})
-    nodes = list(_read_nodes(functions.inline(function, call.proto), scope))
+    nodes = _read_nodes(functions.inline(function, call.proto), call.scope.within(function))
     return _graph((), tuple(filter(None, call.outputs)), {}, nodes)
 
 
@@ -93,23 +94,46 @@ def _graph(
     nodes: list[OnnxNode],
 ) -> OnnxGraph:
     defined = {*inputs, *constants}
-    nodes = schedule(nodes, defined, outputs)
+    nodes = _schedule(nodes, defined, outputs)
     defined.update(name for node in nodes for name in node.outputs)
     needed = dict.fromkeys([*(name for node in nodes for name in node.needs), *outputs])
     captures = tuple(name for name in needed if name not in defined)
     return OnnxGraph(inputs, outputs, constants, tuple(nodes), captures)
 
 
-def _read_nodes(protos: Iterable[onnx.NodeProto], scope: Scope) -> Iterator[OnnxNode]:
-    """A call to one of the model's own functions gives way to that function's nodes."""
-    for proto in protos:
-        key = function_key(proto.domain, proto.op_type, proto.overload)
-        if (function := scope.functions.get(key)) is None:
-            yield read_node(proto, scope)
-            continue
-        functions.check_attributes(function, proto)
-        inner = Scope({**scope.opsets, **_opsets(function)}, scope.functions)
-        yield from _read_nodes(functions.inline(function, proto), inner)
+def _schedule(
+    nodes: Sequence[OnnxNode], defined: Container[str], outputs: Sequence[str]
+) -> list[OnnxNode]:
+    """The nodes that the outputs need, each after those that it reads.
+
+    The author's order is kept where it is valid, since that tends to free buffers early.
+    """
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.outputs):
+            if name in producers or name in defined:
+                raise Error(f"{node} writes {name!r}, which already has a value")
+            producers[name] = index
+
+    sources: dict[int, list[int]] = {}
+    pending = [producers[name] for name in outputs if name in producers]
+    while pending:
+        index = pending.pop()
+        if index not in sources:
+            sources[index] = [producers[n] for n in nodes[index].needs if n in producers]
+            pending += sources[index]
+
+    order = sorted(sources)
+    if any(source >= index for index in order for source in sources[index]):
+        try:
+            order = list(graphlib.TopologicalSorter(sources).static_order())
+        except graphlib.CycleError as error:
+            raise Error(f"the graph has a cycle through {nodes[error.args[1][0]]}") from None
+    return [nodes[index] for index in order]
+
+
+def _read_nodes(protos: Iterable[onnx.NodeProto], scope: Scope) -> list[OnnxNode]:
+    return [read_node(*each) for each in functions.without_calls(protos, scope)]
 
 
 def read_node(proto: onnx.NodeProto, scope: Scope) -> OnnxNode:
@@ -144,17 +168,6 @@ def _attribute(attribute: onnx.AttributeProto, scope: Scope) -> Any:
 def _initializers(graph: onnx.GraphProto) -> dict[str, Array]:
     dense = {tensor.name: array_of(tensor) for tensor in graph.initializer}
     return dense | {tensor.values.name: array_of(tensor) for tensor in graph.sparse_initializer}
-
-
-def _opsets(model: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    opsets = {domain_of(entry.domain): entry.version for entry in model.opset_import}
-    newest = onnx.defs.onnx_opset_version()
-    if opsets.get("", newest) > newest:
-        raise Error(f"the model's opset is {opsets['']}; the newest supported is {newest}")
-    for domain, version in opsets.items():
-        if not 0 < version < 2**31:
-            raise Error(f"the opset of the domain {domain!r} cannot be {version}")
-    return opsets
 
 
 def _check_closed(graph: OnnxGraph) -> None:

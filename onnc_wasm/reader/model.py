@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import onnx
 
+from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import Array, DType
 from onnc_wasm.ir.sizes import Shape
 
@@ -31,12 +33,39 @@ def function_key(domain: str, name: str, overload: str) -> FunctionKey:
     return domain_of(domain), name, overload
 
 
+@functools.cache
+def find_schema(domain: str, operator: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(operator, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
 @dataclass(frozen=True)
 class Scope:
     """What the names of operators mean at some place in a model."""
 
     opsets: Mapping[str, int]
     functions: Mapping[FunctionKey, onnx.FunctionProto]
+
+    @classmethod
+    def of(cls, model: onnx.ModelProto) -> Scope:
+        local = {function_key(f.domain, f.name, f.overload): f for f in model.functions}
+        return cls(_opsets(model), local)
+
+    def within(self, function: onnx.FunctionProto) -> Scope:
+        return Scope({**self.opsets, **_opsets(function)}, self.functions)
+
+
+def _opsets(model: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    opsets = {domain_of(entry.domain): entry.version for entry in model.opset_import}
+    newest = onnx.defs.onnx_opset_version()
+    if opsets.get("", newest) > newest:
+        raise Error(f"the model's opset is {opsets['']}; the newest supported is {newest}")
+    for domain, version in opsets.items():
+        if not 0 < version < 2**31:
+            raise Error(f"the opset of the domain {domain!r} cannot be {version}")
+    return opsets
 
 
 @dataclass(frozen=True)

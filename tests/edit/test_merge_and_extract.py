@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx.numpy_helper import from_array
 
 from models.digits import MODEL, SAMPLE
 from onnc_wasm.edit import extract, merge
@@ -143,3 +144,55 @@ def test_extract_refusals():
     text = "g (float[2] x) => (float[2] y) { a = unknown.Op(x) y = Neg(a) }"
     with refused("the type of 'a'"):
         extract(parse(text, imports=', "unknown" : 1'), outputs=["a"])
+
+
+def test_what_only_a_dropped_branch_read_goes_too():
+    model = extract(merge(parse(BRANCHING), parse(TWO_BY_TWO), [("y", "a")]), inputs=["y"])
+    assert [node.op_type for node in model.graph.node] == ["Add", "Sub"]
+    assert_gives(model, {"y": X, "b": OTHER}, sum=X + OTHER, difference=X - OTHER)
+
+
+def test_a_branch_that_returns_an_outer_value_as_it_is():
+    model = parse(BRANCHING)
+    branch = model.graph.node[1].attribute[0].g
+    del branch.node[:]
+    branch.output[0].name = "a"
+    assert_gives(extract(model), {"x": X, "flag": np.array(True)}, y=-X)
+
+
+def test_sparse_weights_and_constants_survive():
+    def sparse(name):
+        parts = (np.float32([5]), name), (np.int64([1]), "places")
+        return onnx.helper.make_sparse_tensor(*(from_array(*part) for part in parts), [3])
+
+    model = parse("g (float[2,3] x) => (float[2,3] y) { y = Sum(x, w, c) }")
+    model.graph.sparse_initializer.append(sparse("w"))
+    model.graph.node.append(onnx.helper.make_node("Constant", [], ["c"], sparse_value=sparse("")))
+    assert_gives(extract(model), {"x": X}, y=X + np.float32([0, 10, 0]))
+
+
+def calling_twice(body, opset):
+    text = f"""g (float[2,3] x) => (float[2,3] y) {{ t = local.F(x)  y = local.F(t) }}
+        <domain: "local", opset_import: ["" : {opset}]> F (a) => (b) {{ {body} }}"""
+    return parse(text, imports=', "local" : 1')
+
+
+def test_inlining_keeps_names_apart_and_minds_a_functions_opset():
+    model = merge(calling_twice("t = Sin(a)  b = Sin(t)", 13), parse(TWO_BY_TWO), [("y", "a")])
+    y = np.sin(np.sin(np.sin(np.sin(X))))
+    assert_gives(model, {"x": X, "b": OTHER}, sum=y + OTHER, difference=y - OTHER)
+    with refused("Softmax at their opset, 11", "17"):
+        merge(calling_twice("b = Softmax(a)", 11), random_graph(0))
+
+
+@pytest.mark.parametrize(
+    ("body", "phrase"),
+    [
+        ("y = Neg(lost)", "'lost'"),
+        ("a = Neg(y)  y = Neg(a)", "cycle"),
+        ("y = Neg(x)  y = Abs(x)", "'y'"),
+    ],
+)
+def test_a_broken_graph_is_refused(body, phrase):
+    with refused(phrase):
+        extract(parse(f"g (float[2] x) => (float[2] y) {{ {body} }}"))

@@ -140,6 +140,35 @@ def test_awkward_layers():
     assert not results[-1].any()
 
 
+@pytest.mark.parametrize(("group", "rank"), [(1, 1), (2, 2), (4, 3)])
+def test_what_scales_a_convolution_by_channel_is_folded_and_nothing_else(group, rank):
+    g, pixel = Graph(), [1] * rank
+    x = g.Conv(g.input(1, 4, *[5] * rank), g.normal(4, 4 // group, *[2] * rank), group=group)
+    x = g.BatchNormalization(x, *g.normal(3, 4), g.normal(4) ** 2 + 1)
+    scaled = g.Add(g.normal(4, *pixel), g.Mul(x, np.float32(-3)))
+    original = g.model(g.Mul(scaled, g.normal(4)), scaled)  # The last is along the width.
+    model, _ = quantize(original, [g.feeds])
+    assert [node.op_type for node in model.graph.node if "Linear" not in node.op_type] == [
+        "Conv",
+        "Mul",
+    ]
+    for ours, theirs in zip(run(model, g.feeds), reference(original, g.feeds), strict=True):
+        assert relative_error(ours, theirs) < 0.03
+
+
+def test_layers_inside_functions():
+    original = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "own" : 1]>
+        g (float[9,2] x) => (float[9,2] y) <float[2,2] w = {1, -2, 3, 4}> {
+            t = own.Dense(x, w)  y = own.Dense(t, w) }
+        <domain: "own", opset_import: ["" : 17]>
+        Dense (a, w) => (b) { p = MatMul(a, w)  b = Relu(p) }""")
+    feeds = {"x": Graph().normal(9, 2)}
+    model, report = quantize(original, [feeds])
+    onnx.checker.check_model(model, full_check=True)
+    assert [layer.quantized for layer in report.layers] == [True, True]
+    assert relative_error(run(model, feeds)[0], reference(original, feeds)[0]) < 0.03
+
+
 def test_embeddings_become_int8_too():
     g = Graph()
     words = g.Gather(g.normal(2000, 64), g.input(value=np.array([3, 1999, 0])), name="words")

@@ -10,7 +10,7 @@ import onnc_wasm
 from onnc_wasm import compiler, inspection
 from onnc_wasm.artifact import abi
 from onnc_wasm.codegen.emit import emit
-from onnc_wasm.tools.verify.seeded import seeded_inputs
+from onnc_wasm.tools.run.inputs import seeded_inputs
 from tests.conformance import node_tests
 from tests.support.graphs import Graph
 from tests.support.mutants import mutant, with_settings_fixed

@@ -8,9 +8,8 @@ from onnx.defs import OpSchema
 
 from onnc_wasm.errors import Error
 from onnc_wasm.lower.algebra.tensor import Tensor
-from onnc_wasm.lower.nodes import schema
 from onnc_wasm.reader.convert import read_call
-from onnc_wasm.reader.model import OnnxGraph, OnnxNode
+from onnc_wasm.reader.model import OnnxGraph, OnnxNode, find_schema
 
 # Its definition draws random numbers.
 _UNUSABLE = frozenset({"Bernoulli"})
@@ -24,13 +23,13 @@ _CHOICES: dict[str, tuple[object, ...]] = {
 
 
 def exists(domain: str, operator: str, opset: int) -> bool:
-    found = schema.find(domain, operator, opset)
+    found = find_schema(domain, operator, opset)
     return found is not None and bool(_versions(found)) and operator not in _UNUSABLE
 
 
 def expand(node: OnnxNode, inputs: Sequence[Tensor | None]) -> OnnxGraph:
     """The newest definition of the node's version, which tends to be the most accurate."""
-    found: Any = schema.find(node.domain, node.operator, node.opset)  # Its stub lacks functions.
+    found: Any = find_schema(node.domain, node.operator, node.opset)  # The stub lacks functions.
     if not node.subgraphs:
         _validate(node, found, inputs)
     version = max(_versions(found))

@@ -13,7 +13,7 @@ from onnc_wasm.ir.dtypes import FLOATS, DType
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes import signatures
 from onnc_wasm.lower.nodes.containers import Container
-from onnc_wasm.reader.model import OnnxGraph, OnnxNode
+from onnc_wasm.reader.model import OnnxGraph, OnnxNode, find_schema
 
 _ATTRIBUTE_TYPES: dict[str, type] = {
     "FLOAT": float,
@@ -33,25 +33,19 @@ _FLAGS = {
 
 
 @functools.cache
-def find(domain: str, operator: str, opset: int) -> OpSchema | None:
-    try:
-        return onnx.defs.get_schema(operator, opset, domain)
-    except onnx.defs.SchemaError:
-        return None
-
-
-@functools.cache
 def _earliest(domain: str, operator: str) -> OpSchema | None:
     """onnxruntime's tools write some operators into models of an opset that predates them."""
     if operator == "MeanVarianceNormalization":
         return None  # The name was then that of an experimental operator, with other attributes.
     versions = range(1, onnx.defs.onnx_opset_version() + 1)
-    return next(filter(None, (find(domain, operator, opset) for opset in versions)), None)
+    return next(filter(None, (find_schema(domain, operator, opset) for opset in versions)), None)
 
 
 def check(node: OnnxNode, inputs: Sequence[Tensor | None]) -> None:
     """Lets lowerings take the count of inputs and the types of attributes for granted."""
-    schema = find(node.domain, node.operator, node.opset) or _earliest(node.domain, node.operator)
+    schema = find_schema(node.domain, node.operator, node.opset) or _earliest(
+        node.domain, node.operator
+    )
     if schema is None:
         signatures.check(node, inputs)
         return
@@ -81,7 +75,7 @@ def check(node: OnnxNode, inputs: Sequence[Tensor | None]) -> None:
 
 def output_types(node: OnnxNode, inputs: Sequence[DType | None], count: int) -> list[DType | None]:
     """Each output's type, where it is that of an input; without a schema, the first float's."""
-    schema = find(node.domain, node.operator, node.opset)
+    schema = find_schema(node.domain, node.operator, node.opset)
     if schema is None:
         return [next((dtype for dtype in inputs if dtype in FLOATS), None)] * count
     pairs = zip(schema.inputs, inputs, strict=False)

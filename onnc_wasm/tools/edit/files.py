@@ -1,31 +1,136 @@
-"""Opens a model for editing, checks the result and writes it."""
+"""Opens a model for onnx-ir, at the opsets that are wanted; checks and writes the result."""
 
 import os
+from collections.abc import Mapping
 
 import onnx
+import onnx.version_converter
+import onnx_ir as ir
 from google.protobuf.message import EncodeError
+from onnx import helper, numpy_helper
 
 from onnc_wasm.errors import Error
-from onnc_wasm.reader import ModelSource, read_proto
+from onnc_wasm.reader import ModelSource, functions, read_proto
+from onnc_wasm.reader.model import domain_of
+from onnc_wasm.reader.tensors import array_of
 from onnc_wasm.support.atomic import write_file
-from onnc_wasm.tools.edit.graphs import inputs_to_feed, keep_only
+from onnc_wasm.tools.edit import graphs
 
 # Before this IR version, every weight also had to be listed as an input.
 _IR_WITH_PLAIN_WEIGHTS = 4
+# Shape inference reads the values of shapes, axes and pads, which are smaller than this.
+_MAX_SHAPING_WEIGHT = 1024
 
 
-def editable(source: ModelSource) -> onnx.ModelProto:
-    """A model that is the caller's to change."""
-    model = onnx.ModelProto()
-    model.CopyFrom(read_proto(source))
+def load(source: ModelSource, *, inline: bool = False) -> ir.Model:
+    """A model that is the caller's to change, with its nodes in order."""
+    proto = read_proto(source)
+    if proto is source:
+        proto = onnx.ModelProto()
+        proto.CopyFrom(source)
+    for opset in proto.opset_import:
+        opset.domain = domain_of(opset.domain)
+    inline = inline and bool(proto.functions)
+    if inline:
+        functions.inline_all(proto)
+    for each in functions.with_subgraphs(proto.graph):
+        _spell_out(each)
+    try:
+        model = ir.from_proto(proto)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        raise Error(f"the model cannot be edited: {cause}") from None
+    graph = model.graph
+    graphs.check_closed(graph)
+    graphs.sort(graph, "the graph has a cycle")
+    if inline:
+        graphs.separate_node_names(graph)
     if model.ir_version < _IR_WITH_PLAIN_WEIGHTS:
         model.ir_version = _IR_WITH_PLAIN_WEIGHTS
-        fed = {port.name for port in inputs_to_feed(model.graph)}
-        keep_only(model.graph.input, lambda port: port.name in fed)
-    for opset in model.opset_import:
-        if opset.domain == "ai.onnx":  # Two names for the standard domain.
-            opset.domain = ""
+        graph.inputs[:] = graphs.inputs_to_feed(graph)
     return model
+
+
+def _spell_out(graph: onnx.GraphProto) -> None:
+    """onnx-ir drops sparse tensors, and loses an outer value that a branch returns as it is."""
+    for sparse in graph.sparse_initializer:
+        graph.initializer.append(numpy_helper.from_array(array_of(sparse), sparse.values.name))
+    for attribute in (each for node in graph.node for each in node.attribute):
+        if attribute.name == "sparse_value":
+            dense = numpy_helper.from_array(array_of(attribute.sparse_tensor))
+            attribute.CopyFrom(helper.make_attribute("value", dense))
+    defined = {name for node in graph.node for name in node.output}
+    defined |= {port.name for port in graph.input} | {each.name for each in graph.initializer}
+    for index, port in enumerate(graph.output):
+        if port.name not in defined:
+            graph.node.append(helper.make_node("Identity", [port.name], [f"{port.name}::{index}"]))
+            port.name = graph.node[-1].output[0]
+
+
+def inlined(model: ir.Model) -> ir.Model:
+    return load(as_proto(model), inline=True) if model.functions else model
+
+
+def upgraded(model: ir.Model, opsets: Mapping[str, int]) -> ir.Model:
+    """The model at those versions or later ones, computing what it did."""
+    for domain, version in opsets.items():
+        if model.opset_imports.setdefault(domain, version) >= version:
+            continue
+        model = inlined(model)
+        current = model.opset_imports[domain]
+        changed = {
+            node.op_type
+            for node in model.graph.all_nodes()
+            if node.domain == domain
+            and not functions.means_the_same(domain, node.op_type, current, version)
+        }
+        if changed:
+            model = _converted(model, domain, version, sorted(changed))
+        model.opset_imports[domain] = version
+    return model
+
+
+def _converted(model: ir.Model, domain: str, version: int, changed: list[str]) -> ir.Model:
+    refusal = f"cannot move {', '.join(changed)} to version {version} of {domain or 'ai.onnx'}"
+    if domain:
+        raise Error(f"{refusal}: only standard operators can be converted")
+    try:
+        return load(onnx.version_converter.convert_version(as_proto(model), version))
+    except (
+        RuntimeError,
+        ValueError,
+        onnx.version_converter.ConvertError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        raise Error(f"{refusal}: {error}") from None
+
+
+def with_inferred_types(model: ir.Model) -> ir.Graph:
+    """A copy of the graph, with the types and shapes that ONNX infers, and no large weights."""
+    light = model.clone()
+    for name, value in list(light.graph.initializers.items()):
+        if (tensor := value.const_value) is not None:
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+            if tensor.size > _MAX_SHAPING_WEIGHT and not value.is_graph_input():
+                light.graph.inputs.append(light.graph.initializers.pop(name))
+    try:
+        inferred = onnx.shape_inference.infer_shapes(serialised(as_proto(light)), data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise Error(f"cannot work out the model's types: {error}") from None
+    return ir.from_proto(inferred).graph
+
+
+def as_proto(model: ir.Model) -> onnx.ModelProto:
+    proto = ir.to_proto(model)
+    for graph in functions.with_subgraphs(proto.graph):
+        # onnx-ir describes each weight a second time.
+        weights = {tensor.name for tensor in graph.initializer}
+        described = [each for each in graph.value_info if each.name not in weights]
+        del graph.value_info[:]
+        graph.value_info.extend(described)
+    return proto
 
 
 def check(model: onnx.ModelProto) -> str | None:

@@ -1,60 +1,133 @@
-"""Reading and rewiring a GraphProto, with the subgraphs that can see its values."""
+"""What the edits need of an onnx-ir graph, beyond its own methods."""
 
 import difflib
-import graphlib
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableSequence
-from typing import TypeVar
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
-from onnx import GraphProto, NodeProto, ValueInfoProto
+import onnx_ir as ir
+from onnx.helper import printable_type
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from onnc_wasm.errors import Error
-
-_Item = TypeVar("_Item")
-
-
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
+from onnc_wasm.formats.arrays import Array
 
 
-def with_subgraphs(graph: GraphProto) -> Iterator[GraphProto]:
-    yield graph
-    for node in graph.node:
-        for subgraph in subgraphs(node):
-            yield from with_subgraphs(subgraph)
+class Builder:
+    """Appends nodes and weights under free names. `sort` then puts the nodes in their places."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self.graph = graph
+        self._taken = value_names(graph) | {node.name or "" for node in graph}
+
+    def name(self, wish: str) -> str:
+        return claim(wish, self._taken)
+
+    def constant(self, wish: str, array: Array) -> ir.Value:
+        value = ir.val(self.name(wish), const_value=ir.tensor(array))
+        self.graph.register_initializer(value)
+        return value
+
+    def node(
+        self, operator: str, inputs: Sequence[ir.Value | None], wish: str, **attributes: Any
+    ) -> ir.Value:
+        result = ir.val(self.name(wish))
+        self.graph.append(ir.node(operator, inputs, attributes, outputs=[result], name=result.name))
+        return result
 
 
-def weight_names(graph: GraphProto) -> set[str]:
-    sparse = (tensor.values for tensor in graph.sparse_initializer)
-    return {tensor.name for tensor in (*graph.initializer, *sparse)}
+def name_of(value: ir.Value | None) -> str:
+    return (value and value.name) or ""
 
 
-def inputs_to_feed(graph: GraphProto) -> list[ValueInfoProto]:
-    weights = weight_names(graph)
-    return [port for port in graph.input if port.name not in weights]
+def constant(value: ir.Value | None) -> Array:
+    assert value and value.const_value is not None
+    return value.const_value.numpy()
 
 
-def value_names(graph: GraphProto) -> set[str]:
-    """The values that the graph itself defines."""
-    computed = {name for node in graph.node for name in node.output if name}
-    return computed | weight_names(graph) | {port.name for port in graph.input}
+def by_name(values: Collection[ir.Value]) -> dict[str, ir.Value]:
+    return {value.name: value for value in values if value.name}
 
 
-def all_value_names(graph: GraphProto) -> set[str]:
+def own_values(graph: ir.Graph) -> list[ir.Value]:
+    """Those that the graph defines, outside its subgraphs."""
+    results = (value for node in graph for value in node.outputs)
+    return list(dict.fromkeys([*graph.inputs, *graph.initializers.values(), *results]))
+
+
+def all_values(graph: ir.Graph) -> list[ir.Value]:
+    return [value for each in (graph, *graph.subgraphs()) for value in own_values(each)]
+
+
+def value_names(graph: ir.Graph) -> set[str]:
     """The names that a new value may not have."""
-    return {name for each in with_subgraphs(graph) for name in value_names(each)}
+    return set(by_name(all_values(graph)))
 
 
-def reads(node: NodeProto) -> set[str]:
-    """Its inputs, and the outer values that its subgraphs use."""
-    names = set(node.input)
-    for graph in subgraphs(node):
-        used = {port.name for port in graph.output}.union(*map(reads, graph.node))
-        names |= used - value_names(graph)
-    return names - {""}
+def inputs_to_feed(graph: ir.Graph) -> list[ir.Value]:
+    return [value for value in graph.inputs if not value.is_initializer()]
+
+
+def with_inner_nodes(node: ir.Node) -> Iterator[ir.Node]:
+    yield node
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield from attribute.as_graph().all_nodes()
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and the values of its own graph that its subgraphs use."""
+    inputs = (value for each in with_inner_nodes(node) for value in each.inputs)
+    return [value for value in inputs if value and value.graph is node.graph]
+
+
+def set_inputs(node: ir.Node, inputs: Sequence[ir.Value | None]) -> None:
+    node.resize_inputs(len(inputs))
+    for index, value in enumerate(inputs):
+        node.replace_input_with(index, value)
+
+
+def check_closed(graph: ir.Graph) -> None:
+    for node in graph.all_nodes():
+        for value in node.inputs:
+            if value and value.graph is None:
+                raise Error(f"{value.name!r} is read, but nothing in the model produces it")
+
+
+def sort(graph: ir.Graph, refusal: str = "the graph would have a cycle") -> None:
+    try:
+        graph.sort()
+    except ValueError:
+        raise Error(refusal) from None
+
+
+def prune(model: ir.Model, spare_inputs: Collection[ir.Value] = ()) -> None:
+    """Drops the nodes, weights and inputs of a sorted graph that no output needs."""
+    graph = model.graph
+    nodes, size = set(graph.all_nodes()), 0
+    while size != (size := len(nodes) + len(graph.inputs)):
+        RemoveUnusedNodesPass()(model)
+        # The pass leaves the subgraphs of a dropped node among the users of what they read.
+        for node in nodes - (nodes := set(graph.all_nodes())):
+            node.resize_inputs(0)
+        graph.inputs[:] = [
+            value
+            for value in graph.inputs
+            if value.uses() or value.is_graph_output() or value in spare_inputs
+        ]
+
+
+def forget_inner_shapes(graph: ir.Graph) -> None:
+    for value in (value for node in graph for value in node.outputs):
+        if not value.is_graph_output():
+            value.type = value.shape = None
+
+
+def separate_node_names(graph: ir.Graph) -> None:
+    taken: set[str] = set()
+    for each in (graph, *graph.subgraphs()):
+        for node in each:
+            node.name = node.name and claim(node.name, taken)
 
 
 def claim(name: str, taken: set[str]) -> str:
@@ -65,6 +138,10 @@ def claim(name: str, taken: set[str]) -> str:
     return free
 
 
+def type_text(value: ir.Value) -> str:
+    return printable_type(ir.serde.serialize_value(value).type)
+
+
 def not_found(what: str, name: str, known: Collection[str]) -> Error:
     """An error that lists the choices, or the nearest of them when there are many."""
     few = len(known) <= 8
@@ -73,65 +150,8 @@ def not_found(what: str, name: str, known: Collection[str]) -> Error:
     return Error(f"there is no {what} named {name!r}{hint if choices else ''}")
 
 
-def keep_only(items: MutableSequence[_Item], wanted: Callable[[_Item], bool]) -> None:
-    """Filters a repeated field in place, so that the weights that stay are not copied."""
-    for index in reversed(range(len(items))):
-        if not wanted(items[index]):
-            del items[index]
-
-
-def rename(graph: GraphProto, names: Mapping[str, str]) -> None:
-    """Renames values wherever they are defined, described or read."""
-    for each in with_subgraphs(graph):
-        for node in each.node:
-            node.input[:] = [names.get(name, name) for name in node.input]
-            node.output[:] = [names.get(name, name) for name in node.output]
-        for port in (*each.input, *each.output, *each.value_info):
-            port.name = names.get(port.name, port.name)
-        for tensor in (*each.initializer, *(sparse.values for sparse in each.sparse_initializer)):
-            tensor.name = names.get(tensor.name, tensor.name)
-
-
-def needed_values(graph: GraphProto) -> set[str]:
-    """The outputs, and all that they are computed from."""
-    producers = {name: node for node in graph.node for name in node.output}
-    needed: set[str] = set()
-    pending = [port.name for port in graph.output]
-    while pending:
-        name = pending.pop()
-        if name not in needed:
-            needed.add(name)
-            pending += reads(producers[name]) if name in producers else ()
-    return needed
-
-
-def prune(graph: GraphProto, spare_inputs: Iterable[str] = ()) -> None:
-    """Drops the nodes, weights and inputs that no output needs."""
-    needed = needed_values(graph).union(spare_inputs)
-    keep_only(graph.node, lambda node: not needed.isdisjoint(node.output))
-    keep_only(graph.input, lambda port: port.name in needed)
-    keep_only(graph.value_info, lambda port: port.name in needed)
-    keep_only(graph.initializer, lambda tensor: tensor.name in needed)
-    keep_only(graph.sparse_initializer, lambda tensor: tensor.values.name in needed)
-
-
-def sort_nodes(graph: GraphProto) -> None:
-    """Puts each node after those that it reads, and otherwise keeps the author's order."""
-    nodes = list(graph.node)
-    producers = {name: index for index, node in enumerate(nodes) for name in node.output}
-    sources = {
-        index: sorted(producers[name] for name in reads(node) if name in producers)
-        for index, node in enumerate(nodes)
-    }
-    try:
-        any_order = list(graphlib.TopologicalSorter(sources).static_order())
-    except graphlib.CycleError as error:
-        cycle = " -> ".join(nodes[index].name or nodes[index].op_type for index in error.args[1])
-        raise Error(f"the graph would have a cycle: {cycle}") from None
-    # A node moves up to the place of the first node that depends on it.
-    places = list(range(len(nodes)))
-    for index in reversed(any_order):
-        for source in sources[index]:
-            places[source] = min(places[source], places[index])
-    del graph.node[:]
-    graph.node.extend(nodes[index] for index in sorted(any_order, key=places.__getitem__))
+def pick(what: str, name: str, values: Collection[ir.Value]) -> ir.Value:
+    known = by_name(values)
+    if name not in known:
+        raise not_found(what, name, known)
+    return known[name]

@@ -1,17 +1,17 @@
 """Glues two models together, output to input."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import onnx
-from onnx import GraphProto, TensorShapeProto, ValueInfoProto
+import onnx_ir as ir
 
 from onnc_wasm.errors import Error
 from onnc_wasm.reader import ModelSource
-from onnc_wasm.tools.edit import graphs, opsets
-from onnc_wasm.tools.edit.files import editable
+from onnc_wasm.tools.edit import files, graphs
 
-# An output of the first graph, and the input of the second that it feeds.
-_Joint = tuple[ValueInfoProto, ValueInfoProto]
+# For each connected input of the second graph, the output of the first that feeds it.
+_Feeds: TypeAlias = dict[ir.Value, ir.Value]
 
 
 def merge(
@@ -22,38 +22,37 @@ def merge(
     With none, ports of the same name are connected, or else all of them in order. The ports left
     over are the new model's.
     """
-    model, addition = editable(first), editable(second)
-    _agree_on_versions(model, addition)
+    # The two may define different functions of one name.
+    model, addition = files.load(first, inline=True), files.load(second, inline=True)
+    model = files.upgraded(model, addition.opset_imports)
+    addition = files.upgraded(addition, model.opset_imports)
     head, tail = model.graph, addition.graph
-    joints = _joints(head, tail, connections or _obvious_connections(head, tail))
-    _separate_sizes(head, tail, joints)
-    _separate_names(head, tail, joints)
+    feeds = _feeds(head, tail, connections or _obvious_connections(head, tail))
+    head.outputs[:] = [value for value in head.outputs if value not in feeds.values()]
+    _separate_sizes(head, tail, feeds)
+    _separate_names(head, tail)
 
-    feeds = {inlet.name: outlet.name for outlet, inlet in joints}
-    graphs.keep_only(head.output, lambda port: port.name not in feeds.values())
-    graphs.keep_only(tail.input, lambda port: port.name not in feeds)
-    graphs.keep_only(tail.initializer, lambda default: default.name not in feeds)
-    graphs.rename(tail, feeds)
-    tail.ClearField("name")
-    tail.ClearField("doc_string")
-    head.MergeFrom(tail)
-    keys = {entry.key for entry in model.metadata_props}
-    model.metadata_props.extend(e for e in addition.metadata_props if e.key not in keys)
-    return model
-
-
-def _agree_on_versions(model: onnx.ModelProto, addition: onnx.ModelProto) -> None:
-    for each in (model, addition):
-        opsets.inline_functions(each)  # The two may define different functions of one name.
-    for each, other in ((model, addition), (addition, model)):
-        for domain, version in opsets.versions(other).items():
-            opsets.require(each, domain, version)
+    # A node or a value must leave one graph before it can join another.
+    nodes, inputs, outputs = list(tail), list(tail.inputs), list(tail.outputs)
+    weights = graphs.by_name([value for value in tail.initializers.values() if value not in feeds])
+    tail.remove(nodes)
+    for values in (tail.inputs, tail.outputs, tail.initializers):
+        values.clear()
+    for inlet, outlet in feeds.items():
+        inlet.replace_all_uses_with(outlet)
+    head.extend(nodes)
+    head.inputs.extend(value for value in inputs if value not in feeds)
+    head.outputs.extend(feeds.get(value, value) for value in outputs)
+    head.initializers.update(weights)
+    graphs.separate_node_names(head)
     model.ir_version = max(model.ir_version, addition.ir_version)
+    model.metadata_props.update(addition.metadata_props | model.metadata_props)
+    return files.as_proto(model)
 
 
-def _obvious_connections(head: GraphProto, tail: GraphProto) -> list[tuple[str, str]]:
-    outputs = [port.name for port in head.output]
-    inputs = [port.name for port in graphs.inputs_to_feed(tail)]
+def _obvious_connections(head: ir.Graph, tail: ir.Graph) -> list[tuple[str, str]]:
+    outputs = list(graphs.by_name(head.outputs))
+    inputs = list(graphs.by_name(graphs.inputs_to_feed(tail)))
     if same := [(name, name) for name in outputs if name in inputs]:
         return same
     if len(outputs) != len(inputs):
@@ -61,79 +60,63 @@ def _obvious_connections(head: GraphProto, tail: GraphProto) -> list[tuple[str, 
     return list(zip(outputs, inputs, strict=True))
 
 
-def _joints(
-    head: GraphProto, tail: GraphProto, connections: Sequence[tuple[str, str]]
-) -> list[_Joint]:
-    outlets = {port.name: port for port in head.output}
-    inlets = {port.name: port for port in tail.input}
-    joints = {}
+def _feeds(head: ir.Graph, tail: ir.Graph, connections: Sequence[tuple[str, str]]) -> _Feeds:
+    feeds = {}
     for output, input_name in connections:
-        if output not in outlets:
-            raise graphs.not_found("output of the first model", output, outlets)
-        if input_name not in inlets:
-            raise graphs.not_found("input of the second model", input_name, inlets)
-        if input_name in joints:
+        outlet = graphs.pick("output of the first model", output, head.outputs)
+        inlet = graphs.pick("input of the second model", input_name, tail.inputs)
+        if inlet in feeds:
             raise Error(f"the input {input_name!r} is connected twice")
-        outlet, inlet = joints[input_name] = outlets[output], inlets[input_name]
-        if not _fits(outlet.type, inlet.type):
-            given, wanted = (onnx.helper.printable_type(port.type) for port in (outlet, inlet))
+        if outlet.type != inlet.type or not _fits(outlet.shape, inlet.shape):
+            given, wanted = map(graphs.type_text, (outlet, inlet))
             raise Error(f"{output!r} is [{given}], but {input_name!r} takes [{wanted}]")
-    return list(joints.values())
+        feeds[inlet] = outlet
+    return feeds
 
 
-def _fits(given: onnx.TypeProto, wanted: onnx.TypeProto) -> bool:
-    one, other = given.tensor_type, wanted.tensor_type
-    if given.WhichOneof("value") != wanted.WhichOneof("value") or one.elem_type != other.elem_type:
-        return False
-    if not (one.HasField("shape") and other.HasField("shape")):
+def _fits(given: ir.Shape | None, wanted: ir.Shape | None) -> bool:
+    if given is None or wanted is None:
         return True
-    return len(one.shape.dim) == len(other.shape.dim) and all(
-        a.dim_value == b.dim_value or min(a.dim_value, b.dim_value) <= 0
-        for a, b in zip(one.shape.dim, other.shape.dim, strict=True)
+    return len(given) == len(wanted) and all(
+        a == b or not (_is_fixed(a) and _is_fixed(b)) for a, b in zip(given, wanted, strict=True)
     )
 
 
-def _separate_sizes(head: GraphProto, tail: GraphProto, joints: Sequence[_Joint]) -> None:
+def _is_fixed(size: int | ir.SymbolicDim) -> bool:
+    return isinstance(size, int) and size > 0
+
+
+def _name_of(size: int | ir.SymbolicDim) -> str:
+    return "" if isinstance(size, int) else size.value or ""
+
+
+def _separate_sizes(head: ir.Graph, tail: ir.Graph, feeds: _Feeds) -> None:
     """A named size of the second graph becomes what it is fed; any other stays its own."""
     meanings = {
-        wanted.dim_param: given
-        for outlet, inlet in joints
-        for given, wanted in zip(_sizes([outlet]), _sizes([inlet]), strict=False)
-        if given.dim_param or given.dim_value > 0
+        _name_of(wanted): given
+        for inlet, outlet in feeds.items()
+        for given, wanted in zip(outlet.shape or (), inlet.shape or (), strict=False)
+        if _name_of(wanted) and (_name_of(given) or _is_fixed(given))
     }
-    in_head, in_tail = _named_sizes(head), _named_sizes(tail)
-    head_names, tail_names = ({size.dim_param for size in sizes} for sizes in (in_head, in_tail))
-    taken = head_names | tail_names
-    for name in sorted(head_names & tail_names - meanings.keys()):
-        meanings[name] = TensorShapeProto.Dimension(dim_param=graphs.claim(name, taken))
-    for size in in_tail:
-        size.CopyFrom(meanings.get(size.dim_param, size))
-
-
-def _sizes(ports: Iterable[ValueInfoProto]) -> list[TensorShapeProto.Dimension]:
-    return [size for port in ports for size in port.type.tensor_type.shape.dim]
-
-
-def _named_sizes(graph: GraphProto) -> list[TensorShapeProto.Dimension]:
-    ports = (
-        port
-        for each in graphs.with_subgraphs(graph)
-        for port in (*each.input, *each.output, *each.value_info)
+    in_head, in_tail = (
+        {_name_of(size) for value in graphs.all_values(graph) for size in value.shape or ()}
+        for graph in (head, tail)
     )
-    return [size for size in _sizes(ports) if size.dim_param]
+    taken = in_head | in_tail
+    for name in sorted(in_head & in_tail - {"", *meanings}):
+        meanings[name] = ir.SymbolicDim(graphs.claim(name, taken))
+    for value in graphs.all_values(tail):
+        if value.shape is not None:
+            value.shape = ir.Shape([meanings.get(_name_of(size), size) for size in value.shape])
 
 
-def _separate_names(head: GraphProto, tail: GraphProto, joints: Sequence[_Joint]) -> None:
+def _separate_names(head: ir.Graph, tail: ir.Graph) -> None:
     """Numbers the names that both graphs use. The new model's ports keep theirs where they can."""
-    head_ports = {port.name for port in head.output} - {outlet.name for outlet, _ in joints}
-    head_ports |= {port.name for port in head.input}
-    in_head, in_tail = graphs.all_value_names(head), graphs.all_value_names(tail)
+    head_ports = graphs.by_name([*head.inputs, *head.outputs])
+    in_head, in_tail = graphs.value_names(head), graphs.value_names(tail)
     taken = in_head | in_tail
     numbered = {name: graphs.claim(name, taken) for name in sorted(in_head & in_tail)}
-    graphs.rename(head, {old: new for old, new in numbered.items() if old not in head_ports})
-    graphs.rename(tail, {old: new for old, new in numbered.items() if old in head_ports})
-
-    node_names = {node.name for node in head.node}
-    for node in tail.node:
-        if node.name:
-            node.name = graphs.claim(node.name, node_names)
+    for graph in (head, tail):
+        for value in graphs.all_values(graph):
+            if value.name in numbered and (value.name in head_ports) == (graph is tail):
+                value.name = numbered[value.name]

@@ -5,15 +5,14 @@ from typing import Any, Literal
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 
 from onnc_wasm.errors import Error
 from onnc_wasm.reader import ModelSource
-from onnc_wasm.tools.edit import graphs, opsets
-from onnc_wasm.tools.edit.files import editable
+from onnc_wasm.tools.edit import files, graphs
 
-_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE)
 _GREY_OR_COLOUR = (1, 3)
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # ITU-R BT.601.
 _OPSET_WITH_BROADCASTING = 7
@@ -37,98 +36,82 @@ def preprocess(
     """
     if pixels not in (None, "hwc", "rgba"):
         raise Error(f"pixels must be 'hwc' or 'rgba', not {pixels!r}")
-    model = editable(source)
-    opsets.require(model, "", _OPSET_WITH_BROADCASTING)
-    port = _image_input(model.graph, input_name)
-    wanted_type, sizes = port.type.tensor_type.elem_type, port.type.tensor_type.shape.dim
-    model_axis, last = _channel_axis(port, nhwc), len(sizes) - 1
-    channels = sizes[model_axis].dim_value
+    model = files.upgraded(files.load(source), {"": _OPSET_WITH_BROADCASTING})
+    graph = model.graph
+    port = _image_input(graph, input_name)
+    sizes = list(port.shape or ())
+    (model_axis, channels), last = _channels(port, nhwc), len(sizes) - 1
     gain, offset = _gain_and_offset(scale, mean, std, channels)
     to_grey = pixels == "rgba" and channels == 1
     computes = to_grey or (gain != 1).any() or offset.any()
-    if computes and wanted_type not in _FLOATS:
+    if port.dtype is None or (computes and port.dtype not in _FLOATS):
         raise Error(f"{port.name!r} takes integers, which cannot be scaled or shifted")
 
-    chain = _Chain(model.graph, port.name, TensorProto.UINT8 if pixels else wanted_type)
-    axis = last if pixels else model_axis
+    if pixels:
+        del sizes[model_axis]
+        sizes.append(4 if pixels == "rgba" else channels)
+    start = ir.val(port.name, ir.DataType.UINT8 if pixels else port.dtype, ir.Shape(sizes))
+    chain, axis = _Chain(graph, start), last if pixels else model_axis
     if bgr and channels == 3:
         chain.apply("Gather", np.array([2, 1, 0], np.int64), axis=axis)
     elif pixels == "rgba":
         chain.apply("Gather", np.array([0, 1, 2], np.int64), axis=axis)
     if computes:
-        chain.cast(TensorProto.DOUBLE if wanted_type == TensorProto.DOUBLE else TensorProto.FLOAT)
-        exact = helper.tensor_dtype_to_np_dtype(chain.element)
+        exact = port.dtype if port.dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
+        chain.cast(exact)
         per_channel = (channels,) + (1,) * (last - axis)
         if to_grey:
-            chain.apply("MatMul", _LUMA.astype(exact))
+            chain.apply("MatMul", _LUMA.astype(exact.numpy()))
         if (gain != 1).any():
-            chain.apply("Mul", gain.astype(exact).reshape(per_channel))
+            chain.apply("Mul", gain.astype(exact.numpy()).reshape(per_channel))
         if offset.any():
-            chain.apply("Add", offset.astype(exact).reshape(per_channel))
-    chain.cast(wanted_type)
+            chain.apply("Add", offset.astype(exact.numpy()).reshape(per_channel))
+    chain.cast(port.dtype)
     if axis != model_axis:
         chain.apply("Transpose", perm=[*range(model_axis), last, *range(model_axis, last)])
-    chain.insert()
 
-    if pixels:
-        port.type.tensor_type.elem_type = TensorProto.UINT8
-        del sizes[model_axis]
-        sizes.add(dim_value=4 if pixels == "rgba" else channels)
-    return model
+    chain.end.type, chain.end.shape = port.type, port.shape
+    port.replace_all_uses_with(chain.end, replace_graph_outputs=True)
+    graph.inputs[graph.inputs.index(port)] = start
+    graphs.sort(graph)
+    return files.as_proto(model)
 
 
 class _Chain:
-    """Nodes in a row, which go between an input and all that reads it."""
+    """Nodes in a row, from a new input on."""
 
-    def __init__(self, graph: onnx.GraphProto, input_name: str, element: int) -> None:
-        self.element = element
-        self._graph = graph
-        self._start = self._end = input_name
-        self._nodes: list[onnx.NodeProto] = []
-        self._taken = graphs.all_value_names(graph) | {node.name for node in graph.node}
+    def __init__(self, graph: ir.Graph, start: ir.Value) -> None:
+        self.end = start
+        self._builder, self._name, self._dtype = graphs.Builder(graph), start.name, start.dtype
 
     def apply(self, operator: str, constant: NDArray[Any] | None = None, **attributes: Any) -> None:
-        name = graphs.claim(f"{self._start}_{operator.lower()}", self._taken)
-        inputs = [self._end]
+        name, inputs = f"{self._name}_{operator.lower()}", [self.end]
         if constant is not None:
-            inputs.append(graphs.claim(f"{name}_operand", self._taken))
-            self._graph.initializer.append(numpy_helper.from_array(constant, inputs[-1]))
-        self._nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
-        self._end = name
+            inputs.append(self._builder.constant(f"{name}_operand", constant))
+        self.end = self._builder.node(operator, inputs, name, **attributes)
 
-    def cast(self, element: int) -> None:
-        if element != self.element:
-            self.apply("Cast", to=element)
-            self.element = element
-
-    def insert(self) -> None:
-        port = next(port for port in self._graph.input if port.name == self._start)
-        graphs.rename(self._graph, {self._start: self._end})
-        port.name = self._start
-        for index, node in enumerate(self._nodes):
-            self._graph.node.insert(index, node)
+    def cast(self, dtype: ir.DataType) -> None:
+        if dtype != self._dtype:
+            self.apply("Cast", to=int(dtype))
+            self._dtype = dtype
 
 
-def _image_input(graph: onnx.GraphProto, name: str | None) -> ValueInfoProto:
-    ports = {port.name: port for port in graphs.inputs_to_feed(graph)}
-    if name is None:
-        if len(ports) != 1:
-            raise Error(f"say which of the inputs {list(ports)} is the image")
-        (name,) = ports
-    if name not in ports:
-        raise graphs.not_found("input", name, ports)
-    return ports[name]
+def _image_input(graph: ir.Graph, name: str | None) -> ir.Value:
+    ports = graphs.inputs_to_feed(graph)
+    if name is None and len(ports) != 1:
+        raise Error(f"say which of the inputs {[port.name for port in ports]} is the image")
+    return ports[0] if name is None else graphs.pick("input", name, ports)
 
 
-def _channel_axis(port: ValueInfoProto, nhwc: bool | None) -> int:
-    sizes = port.type.tensor_type.shape.dim
+def _channels(port: ir.Value, nhwc: bool | None) -> tuple[int, int]:
+    """Their axis and their number."""
+    sizes = list(port.shape or ())
     if len(sizes) >= 3:
         first, last = len(sizes) - 3, len(sizes) - 1
         for axis in {None: (first, last), False: (first,), True: (last,)}[nhwc]:
-            if sizes[axis].dim_value in _GREY_OR_COLOUR:
-                return axis
-    described = helper.printable_type(port.type)
-    raise Error(f"{port.name!r} is [{described}], not an image with 1 or 3 channels")
+            if isinstance(count := sizes[axis], int) and count in _GREY_OR_COLOUR:
+                return axis, count
+    raise Error(f"{port.name!r} is [{graphs.type_text(port)}], not an image with 1 or 3 channels")
 
 
 def _gain_and_offset(

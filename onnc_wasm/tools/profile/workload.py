@@ -12,9 +12,8 @@ from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.reader import Bindings
-from onnc_wasm.tools.run.inputs import read_inputs
+from onnc_wasm.tools.run.inputs import read_inputs, seeded_inputs
 from onnc_wasm.tools.run.slots import compiled_slots
-from onnc_wasm.tools.verify.seeded import seeded_inputs
 
 # Long enough to span many of the scheduler's time slices.
 _PROBE_SECONDS = 0.15

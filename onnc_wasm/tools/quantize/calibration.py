@@ -4,11 +4,12 @@ from collections.abc import Collection
 from typing import TypeAlias
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from onnc_wasm.formats.arrays import Array
-from onnc_wasm.tools.quantize.network import Network
-from onnc_wasm.tools.quantize.probing import Prober
+from onnc_wasm.tools.edit import files, graphs
+from onnc_wasm.tools.quantize.placement import sole_reader
+from onnc_wasm.tools.quantize.samples import Prober
 
 Range: TypeAlias = tuple[float, float]
 
@@ -17,18 +18,18 @@ _BINS = 8192
 
 
 def calibrate(
-    model: onnx.ModelProto, values: Collection[str], prober: Prober, percentile: float | None
+    model: ir.Model, values: Collection[str], prober: Prober, percentile: float | None
 ) -> dict[str, Range]:
     """All that was seen, or all but the share beyond `percentile` at each end. 0 is always in."""
     ranges = dict.fromkeys(values, (0.0, 0.0))
-    partners = _partners(Network(model.graph), values)
+    partners = _partners(model.graph, values)
 
     def observed(name: str, results: dict[str, Array]) -> Array:
-        # Relu(a + b) is the same for every a below -b, so the grid need not reach further down.
+        # Relu(a + b) is the same for every a below -b, so the range need not reach further down.
         seen = results[name]
         return _finite(np.maximum(seen, -results[partners[name]]) if name in partners else seen)
 
-    with prober.compiled(model, values) as built:
+    with prober.compiled(files.as_proto(model), values) as built:
         for results in prober.results(built, "calibrating"):
             for name, (low, high) in ranges.items():
                 seen = observed(name, results)
@@ -44,13 +45,13 @@ def calibrate(
     return {name: _trimmed(counts[name], *ranges[name], percentile) for name in ranges}
 
 
-def _partners(network: Network, values: Collection[str]) -> dict[str, str]:
+def _partners(graph: ir.Graph, values: Collection[str]) -> dict[str, str]:
     """For each value that serves only as the `a` of a `Relu(a + b)`, the `b`."""
-    partners = {}
+    partners, named = {}, graphs.by_name(graphs.own_values(graph))
     for name in values:
-        add = network.sole_reader(name)
-        if add and add.op_type == "Add" and (after := network.sole_reader(add.output[0])):
-            others = [other for other in add.input if other != name and other in values]
+        add = sole_reader(named[name])
+        if add and add.op_type == "Add" and (after := sole_reader(add.outputs[0])):
+            others = [n for n in map(graphs.name_of, add.inputs) if n != name and n in values]
             if others and after.op_type == "Relu":
                 partners[name] = others[0]
     return partners

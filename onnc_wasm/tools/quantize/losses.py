@@ -1,22 +1,18 @@
-"""Measures what rounding costs: at the outputs, and in each layer by itself."""
+"""What rounding costs, at the outputs and in each layer by itself."""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import onnx
 
+from onnc_wasm import compiler
+from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, is_float, is_text
-from onnc_wasm.tools.edit.files import editable
-from onnc_wasm.tools.quantize.calibration import Range
-from onnc_wasm.tools.quantize.network import Network
-from onnc_wasm.tools.quantize.probing import Prober
-from onnc_wasm.tools.quantize.qdq import Writer
+from onnc_wasm.reader import ModelSource
+from onnc_wasm.tools.run.inputs import seeded_inputs
 
-# Each of these takes two builds' worth of time, and a few settle the figures.
-_LAYER_SAMPLES = 32
-_OUTPUT_SAMPLES = 64
+_LAYERS_SHOWN = 5
 
 
 @dataclass
@@ -80,37 +76,55 @@ class LayerLoss(Loss):
         return np.nan_to_num(np.divide(self.total, max(self.count, 1)), posinf=0, neginf=0)
 
 
-def at_outputs(
-    model: onnx.ModelProto, original: onnx.ModelProto, prober: Prober, most: int = _OUTPUT_SAMPLES
-) -> dict[str, Loss]:
-    losses = {port.name: Loss() for port in original.graph.output}
-    with prober.compiled(model) as changed, prober.compiled(original) as reference:
-        runs = prober.results(changed, "comparing", most), prober.results(reference, most=most)
-        for actual, expected in zip(*runs, strict=True):
-            for name, loss in losses.items():
-                loss.add(actual[name], expected[name])
-    return losses
+@dataclass(frozen=True)
+class LayerReport:
+    name: str
+    operator: str
+    error: float | None  # Relative, when it alone is quantised. None if that was not measured.
+    quantized: bool
 
 
-def in_layers(
-    model: onnx.ModelProto,
-    layers: Sequence[onnx.NodeProto],
-    grids: Mapping[str, str],
-    ranges: Mapping[str, Range],
-    prober: Prober,
-) -> list[LayerLoss]:
-    """For each layer, when it alone has its input and its weights rounded."""
-    model = editable(model)
-    network = Network(model.graph)
-    writer, twins = Writer(network, grids, ranges), {}
-    for layer in layers:
-        attributes = {each.name: onnx.helper.get_attribute_value(each) for each in layer.attribute}
-        name, inputs = network.new_name(f"{layer.output[0]}.twin"), writer.layer_inputs(layer)
-        twins[layer.output[0]] = writer.add(layer.op_type, inputs, name, **attributes)
-    writer.finish()
-    losses = {name: LayerLoss() for name in twins}
-    with prober.compiled(model, [*twins, *twins.values()]) as built:
-        for results in prober.results(built, "ranking layers", _LAYER_SAMPLES):
-            for name, twin in twins.items():
-                losses[name].add(results[twin], results[name])
-    return list(losses.values())
+@dataclass(frozen=True)
+class Report:
+    samples: int
+    float_bytes: int
+    quantized_bytes: int
+    outputs: dict[str, Loss]
+    layers: tuple[LayerReport, ...]  # Those that lose most come first.
+
+    def __str__(self) -> str:
+        quantized = [layer for layer in self.layers if layer.quantized]
+        kept = [repr(layer.name) for layer in self.layers if not layer.quantized]
+        ratio = self.quantized_bytes / self.float_bytes
+        lines = [
+            f"quantised {len(quantized)} of {len(self.layers)} layers on {self.samples} sample(s)",
+            *([f"kept in float: {', '.join(kept)}"] if kept else []),
+            f"size: {self.quantized_bytes:,} bytes, {ratio:.3f} of {self.float_bytes:,}",
+            *(f"output {name!r}: {loss}" for name, loss in self.outputs.items()),
+            "the layers that lose most, each by itself (--keep-float NAME, --keep-worst N):",
+            *(
+                f"{layer.error:8.2%}  {layer.operator} {layer.name!r}"
+                for layer in quantized[:_LAYERS_SHOWN]
+                if layer.error is not None
+            ),
+        ]
+        return "\n".join(lines)
+
+
+def output_notes(model: ModelSource, weights: str, **options: Any) -> list[str]:
+    """What `build --weights` costs at the outputs. `options` are those of `plan`."""
+    results = []
+    for storage in (weights, None):
+        with compiler.instantiate(compiler.plan(model, weights=storage, **options)) as built:
+            try:
+                # In this run of the series, floats have both signs and sizes are not at a bound.
+                results.append(built.run(seeded_inputs(built.manifest, {}, seed=0, run=3)))
+            except Error as error:
+                return [f"the outputs were not compared, as random inputs do not suit: {error}"]
+    actual, expected = results
+    notes = []
+    for name in expected:
+        loss = Loss()
+        loss.add(actual[name], expected[name])
+        notes.append(f"output {name!r} on random inputs: {loss}")
+    return notes

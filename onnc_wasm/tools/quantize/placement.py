@@ -6,12 +6,16 @@ operators that work on 8-bit values. All else stays float, since rounding it wou
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from onnx import NodeProto
+import onnx_ir as ir
 
 from onnc_wasm.reader.model import REARRANGING
-from onnc_wasm.tools.quantize.network import LAYERS, Network, attribute, is_standard
+from onnc_wasm.tools.edit.graphs import constant, name_of
 
+LAYERS = ("Conv", "Gemm", "MatMul")
+
+_MIN_TABLE_SIDE = 64
 _MOVING = REARRANGING | {"Gather", "Dropout", "MaxPool", "GlobalMaxPool"}
 _CLAMPING = {"Relu", "Clip"}
 _OF_ONE_INPUT = {*_CLAMPING, "AveragePool", "GlobalAveragePool", "BatchNormalization"}
@@ -20,81 +24,114 @@ _OF_ALL_INPUTS = {"Add", "Sum", "Mul", "Concat"}
 
 
 @dataclass(frozen=True)
-class Placement:
-    layers: list[NodeProto]
-    # The nodes that read and write 8-bit values, layers included, by their first output.
-    integer_nodes: set[str]
-    # For each 8-bit value, the value whose range gives its grid.
-    grids: dict[str, str]
+class IntegerRegion:
+    nodes: list[ir.Node]  # Those that read and write 8-bit values, layers included, in order.
+    # For each 8-bit value, the one whose range gives its quantisation parameters.
+    owners: dict[str, str]
 
 
-def place(network: Network, layers: Sequence[NodeProto]) -> Placement:
-    nodes = _between(network, layers)
-    values = [name for node in nodes for name in _operands(network, node)]
-    grids = {name: name for name in values}
+def place(graph: ir.Graph, layers: Sequence[ir.Node]) -> IntegerRegion:
+    nodes = _between(graph, layers)
+    owners = {name: name for node in nodes for name in map(name_of, _operands(node))}
     for node in nodes:
-        for name in node.output:
-            reader = network.sole_reader(name)
-            if reader and _fuses(network, node, reader):
-                grids.pop(name, None)
-            elif name in grids and _moves(network, node):
-                grids[name] = grids[node.input[0]]
+        for value in node.outputs:
+            reader, name = sole_reader(value), name_of(value)
+            if reader and _fuses(node, reader):
+                owners.pop(name, None)
+            elif name in owners and _moves(node):
+                owners[name] = owners[name_of(node.inputs[0])]
     for concat in (node for node in nodes if node.op_type == "Concat"):
-        # A part that goes nowhere else is rounded once, straight to the grid of the whole.
-        parts = {n for n in concat.input if network.sole_reader(n) and grids.get(n) == n}
-        if concat.output[0] in grids:
-            grids = {n: concat.output[0] if owner in parts else owner for n, owner in grids.items()}
-    return Placement(list(layers), {node.output[0] for node in nodes}, grids)
+        # A part that goes nowhere else is rounded once, with the parameters of the whole.
+        private = (name_of(value) for value in _operands(concat) if sole_reader(value))
+        parts = {name for name in private if owners.get(name) == name}
+        if (whole := name_of(concat.outputs[0])) in owners:
+            owners = {name: whole if owner in parts else owner for name, owner in owners.items()}
+    return IntegerRegion(nodes, owners)
 
 
-def _between(network: Network, layers: Sequence[NodeProto]) -> list[NodeProto]:
+def is_layer(node: ir.Node) -> bool:
+    """Whether it multiplies a computed value by constant float32 weights."""
+    if node.domain or node.op_type not in LAYERS or _is_constant(node.inputs[0]):
+        return False
+    shape = _float_weights_shape(node.inputs[1])
+    is_matrix = len(shape) > 2 if node.op_type == "Conv" else len(shape) == 2
+    return is_matrix and 0 not in shape and all(map(_is_constant, filter(None, node.inputs[2:])))
+
+
+def is_embedding(node: ir.Node) -> bool:
+    """Whether it picks rows out of a large table of float32."""
+    if node.domain or node.op_type != "Gather" or attribute(node, "axis", 0) != 0:
+        return False
+    shape = _float_weights_shape(node.inputs[0])
+    return len(shape) == 2 and min(shape) >= _MIN_TABLE_SIDE
+
+
+def sole_reader(value: ir.Value) -> ir.Node | None:
+    readers = value.consumers()
+    is_sole = len(readers) == 1 and readers[0].graph is value.graph
+    return readers[0] if is_sole and not value.is_graph_output() else None
+
+
+def operand(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def attribute(node: ir.Node, name: str, default: Any) -> Any:
+    return node.attributes[name].value if name in node.attributes else default
+
+
+def _is_constant(value: ir.Value | None) -> bool:
+    return value is not None and value.is_initializer()
+
+
+def _float_weights_shape(value: ir.Value | None) -> Sequence[int]:
+    tensor = value.const_value if value else None
+    return tensor.shape.numpy() if tensor is not None and tensor.dtype == ir.DataType.FLOAT else ()
+
+
+def _between(graph: ir.Graph, layers: Sequence[ir.Node]) -> list[ir.Node]:
     """The layers, and the nodes that both come from them and lead to them, in order."""
-    chosen = {layer.output[0] for layer in layers}
-    reached = chosen | {layer.input[0] for layer in layers}
+    chosen, reached = set(layers), {layer.inputs[0] for layer in layers}
     candidates = []
-    for node in network.graph.node:
-        operands = _operands(network, node)
-        if node.output[0] in chosen or (
-            operands and not network.is_layer(node) and reached.issuperset(operands)
-        ):
+    for node in graph:
+        operands = _operands(node)
+        if node in chosen or (operands and not is_layer(node) and reached.issuperset(operands)):
             candidates.append(node)
-            reached.update(node.output if node.op_type == "Split" else node.output[:1])
-    needed: set[str] = set()
+            reached.update(node.outputs if node.op_type == "Split" else node.outputs[:1])
+    needed: set[ir.Value] = set()
     kept = []
     for node in reversed(candidates):
-        if node.output[0] in chosen or not needed.isdisjoint(node.output):
+        if node in chosen or not needed.isdisjoint(node.outputs):
             kept.append(node)
-            needed.update(_operands(network, node))
+            needed.update(_operands(node))
     return kept[::-1]
 
 
-def _operands(network: Network, node: NodeProto) -> list[str]:
+def _operands(node: ir.Node) -> list[ir.Value]:
     """The inputs that would be 8-bit. An operator that needs floats has none."""
-    if network.is_layer(node) or _moves(network, node):
-        return [node.input[0]]
-    if is_standard(node) and node.op_type in _OF_ONE_INPUT:
-        return [node.input[0]]
-    if is_standard(node) and node.op_type in _OF_ALL_INPUTS:
-        return [name for name in node.input if name not in network.constants]
+    if is_layer(node) or _moves(node) or (not node.domain and node.op_type in _OF_ONE_INPUT):
+        return [value for value in node.inputs[:1] if value]
+    if not node.domain and node.op_type in _OF_ALL_INPUTS:
+        return [value for value in node.inputs if value and not _is_constant(value)]
     return []
 
 
-def _moves(network: Network, node: NodeProto) -> bool:
-    """Whether the result holds only 0 and values of the first input, and so keeps its grid."""
-    if not is_standard(node):
+def _moves(node: ir.Node) -> bool:
+    """Whether the result holds only 0 and values of the first input, and so keeps its range."""
+    if node.domain:
         return False
     if node.op_type == "Pad":
-        value = node.input[2] if len(node.input) > 2 else ""
-        return not value or (value in network.constants and not network.constant(value).any())
+        value = operand(node, 2)
+        return not value or (_is_constant(value) and not constant(value).any())
     if node.op_type == "Resize":
-        places = attribute(node, "coordinate_transformation_mode", b"")
-        is_nearest: bool = attribute(node, "mode", b"nearest") == b"nearest"
-        return is_nearest and places != b"tf_crop_and_resize"
+        places = attribute(node, "coordinate_transformation_mode", "")
+        is_nearest: bool = attribute(node, "mode", "nearest") == "nearest"
+        return is_nearest and places != "tf_crop_and_resize"
     return node.op_type in _MOVING
 
 
-def _fuses(network: Network, node: NodeProto, reader: NodeProto) -> bool:
+def _fuses(node: ir.Node, reader: ir.Node) -> bool:
     """Whether the reader is applied to a result before it is stored: a clamp, or a bias."""
     is_bias = (node.op_type, reader.op_type) == ("MatMul", "Add")
     is_clamp = node.op_type in _ARITHMETIC and reader.op_type in _CLAMPING
-    return is_clamp or (is_bias and len(_operands(network, reader)) == 1)
+    return is_clamp or (is_bias and len(_operands(reader)) == 1)

@@ -2,101 +2,117 @@
 
 import numpy as np
 import onnx
-from onnx import NodeProto, numpy_helper
+import onnx_ir as ir
+from onnx import helper, numpy_helper
+from onnx_ir.passes.common import IdentityEliminationPass
 
+from onnc_wasm import rewrite
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array
-from onnc_wasm.tools.edit import graphs, opsets
-from onnc_wasm.tools.quantize.network import LAYERS, Network, attribute, is_standard
-from onnc_wasm.tools.quantize.probing import Prober
+from onnc_wasm.ir.primitives import MatMul
+from onnc_wasm.lower.options import Options
+from onnc_wasm.lower.translate import translate
+from onnc_wasm.reader import Bindings, read
+from onnc_wasm.tools.edit import files, graphs
+from onnc_wasm.tools.edit.graphs import constant
+from onnc_wasm.tools.quantize.placement import LAYERS, is_layer, sole_reader
+from onnc_wasm.tools.quantize.samples import Prober
 
 # The first whose DequantizeLinear takes a scale for each channel.
 OPSET = 13
-_NEED_CONSTANTS = {*LAYERS, "BatchNormalization", "Add", "Mul", "Pad"}
+_AFFINE = {"BatchNormalization", "Add", "Mul"}
+_NEED_CONSTANTS = {*LAYERS, *_AFFINE, "Pad"}
 _QUANTIZED = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulNBits"}
 
 
-def prepare(model: onnx.ModelProto, prober: Prober) -> None:
-    opsets.inline_functions(model)
-    if found := next((node for node in model.graph.node if node.op_type in _QUANTIZED), None):
+def prepared(original: onnx.ModelProto, prober: Prober) -> ir.Model:
+    model = files.load(original, inline=True)
+    if found := next((node for node in model.graph if node.op_type in _QUANTIZED), None):
         raise Error(f"the model is quantised already: it has a {found.op_type} node")
-    graphs.sort_nodes(model.graph)
     # These are the names that the compiler's messages use, and they outlast the folding below.
-    for node in model.graph.node:
-        node.name = node.name or next(filter(None, node.output), "")
-    opsets.require(model, "", OPSET)
+    for node in model.graph:
+        node.name = node.name or next(iter(graphs.by_name(node.outputs)), "")
+    model = files.upgraded(model, {"": OPSET})
     model.ir_version = max(model.ir_version, 7)
-    fed = {port.name for port in graphs.inputs_to_feed(model.graph)}
-    graphs.keep_only(model.graph.input, lambda port: port.name in fed)
-    del model.graph.value_info[:]
-    _compute_weights(model, prober)
-    _fold_into_convolutions(model.graph)
-    graphs.prune(model.graph, fed)
-
-
-def _compute_weights(model: onnx.ModelProto, prober: Prober) -> None:
-    """Turns the operands that nodes compute from constants alone into initializers."""
     graph = model.graph
-    stored = {tensor.name for tensor in graph.initializer}
-    constant = set(graphs.weight_names(graph))
-    for node in graph.node:
-        if graphs.reads(node) <= constant:
-            constant.update(node.output)
-    readers = (n for n in graph.node if n.op_type in _NEED_CONSTANTS)
-    wanted = {name for n in readers if n.output[0] not in constant for name in n.input}
-    lone = {node.output[0] for node in graph.node if len(node.output) == 1}
-    wanted = (wanted & constant & lone) - stored - {port.name for port in graph.output}
-    if wanted:
-        with prober.compiled(model, sorted(wanted)) as built:
-            values = next(prober.results(built, most=1))
-        graphs.keep_only(graph.node, lambda node: wanted.isdisjoint(node.output))
-        graph.initializer.extend(numpy_helper.from_array(values[n], n) for n in sorted(wanted))
+    graph.inputs[:] = graphs.inputs_to_feed(graph)
+    graphs.forget_inner_shapes(graph)
+    if original.functions:  # Inlining leaves one after each call.
+        IdentityEliminationPass()(model)
+    builder = graphs.Builder(graph)
+    _compute_weights(model, builder, prober)
+    for conv in [node for node in graph if node.op_type == "Conv" and is_layer(node)]:
+        _fold_into(conv, builder)
+    graphs.prune(model, graph.inputs)
+    return model
 
 
-def _fold_into_convolutions(graph: onnx.GraphProto) -> None:
-    network, folded = Network(graph), set()
-    for conv in graph.node:
-        if conv.op_type != "Conv" or not network.is_layer(conv):
-            continue
-        weights = network.constant(conv.input[1]).astype(np.float64)
-        has_bias = len(conv.input) > 2 and conv.input[2]
-        bias = network.constant(conv.input[2]) if has_bias else np.zeros(len(weights))
-        end = conv.output[0]
-        while (after := network.sole_reader(end)) and (
-            affine := _as_affine(after, end, network, weights)
-        ):
-            factor, shift = affine
-            weights = weights * factor.reshape(-1, *[1] * (weights.ndim - 1))
-            bias, end = bias * factor + shift, after.output[0]
-            folded.add(end)
-        if end != conv.output[0]:
-            conv.input[1:] = [
-                network.add_constant(f"{conv.name}.{part}", array.astype(np.float32))
-                for part, array in (("weights", weights), ("bias", bias))
-            ]
-            conv.output[0] = end
-    graphs.keep_only(graph.node, lambda n: n.op_type == "Conv" or folded.isdisjoint(n.output))
+def _compute_weights(model: ir.Model, builder: graphs.Builder, prober: Prober) -> None:
+    """Turns the operands that nodes compute from constants alone into initializers."""
+    known, wanted = set(model.graph.initializers.values()), []
+    for node in model.graph:
+        if known.issuperset(graphs.reads(node)):
+            known.update(node.outputs)
+        elif node.op_type in _NEED_CONSTANTS:
+            wanted += [x for x in graphs.reads(node) if x in known and not x.is_initializer()]
+    if named := graphs.by_name([value for value in wanted if not value.is_graph_output()]):
+        with prober.compiled(files.as_proto(model), named) as built:
+            arrays = next(prober.results(built, limit=1))
+        for name, value in named.items():
+            value.replace_all_uses_with(builder.constant(f"{name}.folded", arrays[name]))
 
 
-def _as_affine(
-    node: NodeProto, source: str, network: Network, weights: Array
-) -> tuple[Array, Array] | None:
-    """A factor and a shift for each channel, if that is all that the node does to `source`."""
-    others = [name for name in node.input if name != source]
-    if not is_standard(node) or len(others) != len(node.input) - 1 or len(node.output) != 1:
+def _fold_into(conv: ir.Node, builder: graphs.Builder) -> None:
+    """Takes in as many of the nodes after it as the compiler would."""
+    chain, folded = [conv], None
+    while (after := sole_reader(chain[-1].outputs[0])) and after.op_type in _AFFINE:
+        computed = [value for value in graphs.reads(after) if not value.is_initializer()]
+        if after.domain or len(computed) != 1 or len(after.outputs) != 1:
+            break
+        if not (longer := _folded_by_compiler([*chain, after], builder.graph.opset_imports[""])):
+            break
+        chain, folded = [*chain, after], longer
+    if folded:
+        stored = [builder.constant(f"{conv.name}.{part}", array) for part, array in folded.items()]
+        graphs.set_inputs(conv, [conv.inputs[0], *stored])
+        end, result = chain[-1].outputs[0], conv.outputs[0]
+        end.replace_all_uses_with(result, replace_graph_outputs=True)
+        result.name, end.name = end.name, result.name
+        result.type, result.shape = end.type, end.shape
+
+
+def _folded_by_compiler(chain: list[ir.Node], opset: int) -> dict[str, Array] | None:
+    """The Conv's weights and bias, if the compiler's rewrites leave nothing else of the chain."""
+    weights = constant(chain[0].inputs[1])
+    filters, pixel = len(weights), (1,) * (weights.ndim - 2)
+    # One patch, as the channels of one pixel, makes every convolution the same kind of product.
+    matrix = weights.reshape(filters, -1, *pixel)
+    nodes = [ir.serde.serialize_node(node) for node in chain]
+    nodes[0].ClearField("attribute")
+    stored = graphs.by_name([x for n in chain for x in graphs.reads(n) if x.is_initializer()])
+    arrays = {name: constant(value) for name, value in stored.items()} | {nodes[0].input[1]: matrix}
+    graph = helper.make_graph(
+        nodes,
+        "chain",
+        [
+            helper.make_tensor_value_info(
+                nodes[0].input[0], onnx.TensorProto.FLOAT, (1, *matrix.shape[1:])
+            )
+        ],
+        [helper.make_empty_tensor_value_info(nodes[-1].output[0])],
+        [numpy_helper.from_array(array, name) for name, array in arrays.items()],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    lowered = translate(read(model, Bindings()), Options())
+    rewrite.prune(lowered)
+    rewrite.optimize(lowered)
+    product, *others = (step.primitive for step in lowered.steps)
+    if others or not isinstance(product, MatMul) or product.epilogue.residual is not None:
         return None
-    if not all(name in network.constants for name in others):
+    if lowered.outputs[nodes[-1].output[0]].shape != (1, filters, *pixel):
         return None
-    values = [network.constant(name).astype(np.float64) for name in others]
-    if node.op_type == "BatchNormalization" and node.input[0] == source:
-        if attribute(node, "training_mode", 0) or any(v.shape != (len(weights),) for v in values):
-            return None
-        scale, bias, mean, variance = values
-        factor = scale / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-        return factor, bias - mean * factor
-    if node.op_type in ("Add", "Mul") and values[0].ndim <= weights.ndim:
-        shape = (1,) * (weights.ndim - values[0].ndim) + values[0].shape
-        if values[0].size == shape[1] and shape[1] in (1, len(weights)):
-            operand = values[0].ravel()
-            return (np.ones(1), operand) if node.op_type == "Add" else (operand, np.zeros(1))
-    return None
+    bias = product.epilogue.bias
+    return {
+        "weights": product.right.array.reshape(-1, filters).T.reshape(weights.shape),
+        "bias": np.zeros(filters, np.float32) if bias is None else bias.array.reshape(filters),
+    }

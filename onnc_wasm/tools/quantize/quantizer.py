@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from onnc_wasm.errors import Error
@@ -13,18 +14,19 @@ from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.reader import Bindings, ModelSource, read_proto
 from onnc_wasm.reader.bindings import Extent
 from onnc_wasm.tools.edit import files, graphs
-from onnc_wasm.tools.quantize import losses, qdq
-from onnc_wasm.tools.quantize.calibration import calibrate
-from onnc_wasm.tools.quantize.network import Network
-from onnc_wasm.tools.quantize.placement import place
-from onnc_wasm.tools.quantize.preparation import OPSET, prepare
-from onnc_wasm.tools.quantize.probing import Prober
-from onnc_wasm.tools.quantize.report import Layer, Report
-from onnc_wasm.tools.quantize.samples import Folder, Sample, Samples, sized_for
+from onnc_wasm.tools.quantize import qdq
+from onnc_wasm.tools.quantize.calibration import Range, calibrate
+from onnc_wasm.tools.quantize.losses import LayerLoss, LayerReport, Loss, Report
+from onnc_wasm.tools.quantize.placement import is_embedding, is_layer, place
+from onnc_wasm.tools.quantize.preparation import OPSET, prepared
+from onnc_wasm.tools.quantize.samples import Folder, Prober, Sample, Samples, sized_for
 from onnc_wasm.tools.run.slots import graph_slots
 
 # Folding changes only the last bits. A wrong conversion between opsets changes far more.
 _MAX_PREPARATION_ERROR = 0.02
+# Each of these takes two builds' worth of time, and a few settle the figures.
+_LAYER_SAMPLES = 32
+_OUTPUT_SAMPLES = 64
 
 
 def quantize(
@@ -51,14 +53,13 @@ def quantize(
     found = _samples(samples, original, given, images or Preprocessing("resize"))
     prober = Prober(found, sized_for(original, found, given), progress)
 
-    result = files.editable(original)
-    prepare(result, prober)
+    result = prepared(original, prober)
     _check_unchanged(result, original, prober)
-    network = Network(result.graph)
-    layers = [node for node in result.graph.node if network.is_layer(node)]
-    embeddings = [node for node in result.graph.node if network.is_embedding(node)]
+    graph = result.graph
+    layers = [node for node in graph if is_layer(node)]
+    embeddings = [node for node in graph if is_embedding(node)]
     for name in keep_float:
-        if name not in (names := {node.name for node in (*layers, *embeddings)}):
+        if name not in (names := {node.name or "" for node in (*layers, *embeddings)}):
             raise graphs.not_found("layer", name, names)
     candidates = [layer for layer in layers if layer.name not in keep_float]
     if not layers:
@@ -66,27 +67,25 @@ def quantize(
     if len(candidates) <= keep_worst:
         raise Error(f"all {len(layers)} layer(s) would stay in float")
 
-    everywhere = place(network, candidates)
     # Keeping a layer in float only takes values out of these.
-    ranges = calibrate(result, everywhere.grids, prober, percentile)
-    measured = losses.in_layers(result, candidates, everywhere.grids, ranges, prober)
-    ranked = sorted(zip(measured, candidates, strict=True), key=lambda pair: -pair[0].relative)
-    for loss, layer in ranked[keep_worst:]:
-        qdq.correct_bias(network, layer, loss.drift)
-    described = [
-        *(
-            Layer(n.name, n.op_type, e.relative, rank >= keep_worst)
-            for rank, (e, n) in enumerate(ranked)
-        ),
-        *(Layer(n.name, n.op_type, None, False) for n in layers if n.name in keep_float),
-    ]
-    described += (Layer(n.name, n.op_type, None, n.name not in keep_float) for n in embeddings)
-    placement = place(network, [layer for _, layer in ranked[keep_worst:]])
-    qdq.rewrite(network, placement, [n for n in embeddings if n.name not in keep_float], ranges)
+    owners = place(graph, candidates).owners
+    ranges = calibrate(result, owners, prober, percentile)
+    losses = _layer_losses(result, candidates, owners, ranges, prober)
+    ranked = sorted(candidates, key=lambda layer: -losses[layer].relative)
+    chosen, tables = ranked[keep_worst:], [n for n in embeddings if n.name not in keep_float]
+    builder = graphs.Builder(graph)
+    for layer in chosen:
+        qdq.correct_bias(builder, layer, losses[layer].drift)
+    qdq.rewrite(result, place(graph, chosen), tables, ranges)
 
-    outputs = losses.at_outputs(result, original, prober)
-    sizes = original.ByteSize(), len(files.serialised(result))
-    return result, Report(len(found), *sizes, outputs, tuple(described))
+    errors, quantized = {n: loss.relative for n, loss in losses.items()}, {*chosen, *tables}
+    described = tuple(
+        LayerReport(node.name or "", node.op_type, errors.get(node), node in quantized)
+        for node in dict.fromkeys([*ranked, *layers, *embeddings])
+    )
+    proto = files.as_proto(result)
+    sizes = original.ByteSize(), len(files.serialised(proto))
+    return proto, Report(len(found), *sizes, _output_losses(proto, original, prober), described)
 
 
 def _samples(
@@ -102,13 +101,48 @@ def _samples(
     return samples
 
 
-def _check_unchanged(model: onnx.ModelProto, original: onnx.ModelProto, prober: Prober) -> None:
+def _check_unchanged(model: ir.Model, original: onnx.ModelProto, prober: Prober) -> None:
     """onnx's converter has been known to change what a model computes."""
-    if list(model.opset_import) == list(original.opset_import):
+    if model.opset_imports == {each.domain: each.version for each in original.opset_import}:
         return
-    for name, loss in losses.at_outputs(model, original, prober, most=1).items():
+    for name, loss in _output_losses(files.as_proto(model), original, prober, 1).items():
         if loss.misshapen or loss.relative > _MAX_PREPARATION_ERROR:
             raise Error(
                 f"moving the model to opset {OPSET} changed its output {name!r} ({loss}); "
                 f"export it at opset {OPSET} or later"
             )
+
+
+def _output_losses(
+    model: onnx.ModelProto, original: onnx.ModelProto, prober: Prober, limit: int = _OUTPUT_SAMPLES
+) -> dict[str, Loss]:
+    losses = {port.name: Loss() for port in original.graph.output}
+    with prober.compiled(model) as changed, prober.compiled(original) as reference:
+        runs = prober.results(changed, "comparing", limit), prober.results(reference, limit=limit)
+        for actual, expected in zip(*runs, strict=True):
+            for name, loss in losses.items():
+                loss.add(actual[name], expected[name])
+    return losses
+
+
+def _layer_losses(
+    model: ir.Model,
+    layers: Sequence[ir.Node],
+    owners: Mapping[str, str],
+    ranges: Mapping[str, Range],
+    prober: Prober,
+) -> dict[ir.Node, LayerLoss]:
+    """For each layer, when it alone has its input and its weights rounded."""
+    writer, names = qdq.QdqWriter(model.graph, owners, ranges), {}
+    for layer in layers:
+        inputs, name = writer.layer_inputs(layer), graphs.name_of(layer.outputs[0])
+        twin = writer.node(layer.op_type, inputs, f"{name}.twin", **layer.attributes)
+        names[layer] = graphs.name_of(twin), name
+    with_twins = files.as_proto(model)
+    graphs.prune(model, model.graph.inputs)  # No output needs them.
+    losses = {layer: LayerLoss() for layer in layers}
+    with prober.compiled(with_twins, (name for pair in names.values() for name in pair)) as built:
+        for results in prober.results(built, "ranking layers", _LAYER_SAMPLES):
+            for layer, (rounded, exact) in names.items():
+                losses[layer].add(results[rounded], results[exact])
+    return losses
