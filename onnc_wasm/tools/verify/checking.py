@@ -18,12 +18,11 @@ from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.reader import Bindings, ModelSource, read_sound_proto
 from onnc_wasm.reader.bindings import initialized_inputs
 from onnc_wasm.tools.run.compiling import bindings_for, run_on
-from onnc_wasm.tools.run.inputs import read_inputs
+from onnc_wasm.tools.run.inputs import read_inputs, seeded_inputs
 from onnc_wasm.tools.run.slots import graph_slots
 from onnc_wasm.tools.verify import zoo
 from onnc_wasm.tools.verify.locating import locate
-from onnc_wasm.tools.verify.seeded import seeded_inputs
-from onnc_wasm.tools.verify.trial import Subject, Trial
+from onnc_wasm.tools.verify.trial import Expected, Subject, Trial
 from onnc_wasm.tools.verify.verdict import Check, Verdict
 
 
@@ -86,8 +85,9 @@ def _stored_trials(subject: Subject, folders: Sequence[Path]) -> Iterator[Trial]
             if needs != built_for:
                 stack.close()
                 modules, built_for = stack.enter_context(bound.compiled()), needs
+            expected = Expected(bound, free, data.expected, is_test_data=True)
             for file, module in modules.items():
-                yield Trial(data.name, bound, file, free, run_on(module, free), data.expected)
+                yield Trial(data.name, file, run_on(module, free), expected)
 
 
 def _seeded_trials(
@@ -103,15 +103,15 @@ def _seeded_trials(
         for run in range(runs):
             seeded = seeded_inputs(manifest, given, seed, run)
             inputs = given | seeded
-            expected = subject.reference_values(inputs, subject.outputs)
+            expected = subject.expected(inputs, subject.outputs)
             always_nan &= {
                 name
-                for name, array in expected.items()
+                for name, array in expected.values.items()
                 if is_float(array.dtype) and array.size and np.isnan(array).all()
             }
             name = f"seeded inputs {run}" if seeded else "given inputs"
             for file, module in modules.items():
-                yield Trial(name, subject, file, inputs, run_on(module, inputs), expected)
+                yield Trial(name, file, run_on(module, inputs), expected)
             if not seeded:
                 break
     if runs > 0 and always_nan:
@@ -133,6 +133,6 @@ def _judge(reference: str, trials: Iterator[Trial], given: Bindings) -> Verdict:
         if failed is None and not all(check.agrees for check in found):
             failed = trial
         checks += found
-        fixed |= trial.subject.bindings.consts.keys() - given.consts.keys()
+        fixed |= trial.expected.subject.bindings.consts.keys() - given.consts.keys()
     fault = locate(failed) if failed else None
     return Verdict(reference, tuple(checks), tuple(sorted(fixed)), fault)

@@ -1,6 +1,6 @@
 """Measures how far an array lies from its reference."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Comparison:
     agrees: bool
     detail: str
     error: float = 0  # As a share of the largest value, where that can be measured.
+    in_float64: bool = False  # Whether the reference was off, and the graph in float64 decided.
 
 
 def compare(actual: Array, expected: Array, tolerance: float | None = None) -> Comparison:
@@ -34,8 +35,30 @@ def compare(actual: Array, expected: Array, tolerance: float | None = None) -> C
     if tolerance is None:
         if not is_float(expected.dtype):
             return _exactly(actual, expected)
-        tolerance = _TOLERANCES.get(expected.dtype.name, _USUAL_TOLERANCE)
+        tolerance = tolerance_of(expected.dtype.name)
     return _closely(actual.astype(float), expected.astype(float), tolerance)
+
+
+def tolerance_of(dtype: str) -> float:
+    return _TOLERANCES.get(dtype, _USUAL_TOLERANCE)
+
+
+def arbitrated(found: Comparison, ours: Comparison, theirs: Comparison) -> Comparison:
+    """Settles a difference, given how both sides compare with the graph in float64.
+
+    It is not enough to be the nearer one: beside a reference that is far off, anything is.
+    """
+    if ours.agrees:
+        detail = f"{ours.detail}, against the graph in float64; the reference is {_off(theirs)}"
+        return Comparison(True, detail, ours.error, in_float64=True)
+    sides = f"against the graph in float64 it is {_off(ours)}, and the reference {_off(theirs)}"
+    return replace(found, detail=f"{found.detail}; {sides}")
+
+
+def _off(comparison: Comparison) -> str:
+    if comparison.error:
+        return f"off by {comparison.error:.1e}"
+    return "exact" if comparison.agrees else "wrong"
 
 
 def _kind(array: Array) -> str:

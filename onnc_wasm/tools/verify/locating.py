@@ -3,22 +3,26 @@
 import bisect
 from dataclasses import replace
 
-import onnx
+import onnx_ir as ir
 
 from onnc_wasm.errors import Error
-from onnc_wasm.formats.arrays import Array
+from onnc_wasm.tools.edit import graphs
 from onnc_wasm.tools.verify.compare import Comparison
-from onnc_wasm.tools.verify.reference import needed_nodes, reads
-from onnc_wasm.tools.verify.trial import Trial
+from onnc_wasm.tools.verify.trial import Expected, Trial
 from onnc_wasm.tools.verify.verdict import Fault
 
 
 def locate(trial: Trial) -> Fault | None:
     """None if no node makes the wrong outputs, as when an input is also an output."""
     wrong = {name: found for name, found in trial.comparisons().items() if not found.agrees}
-    nodes = needed_nodes(trial.subject.model.graph, list(wrong))
-    used = {*wrong, *(name for node in nodes for name in reads(node))}
-    makers = {name: node for node in nodes for name in node.output if name and name in used}
+    subject = trial.expected.subject
+    nodes = subject.reference.part(list(wrong)).graph
+    makers = {
+        name: node
+        for node in nodes
+        for name, value in graphs.by_name(node.outputs).items()
+        if value.uses() or name in wrong
+    }
     output = next((name for name in makers if name in wrong), None)
     if output is None:
         return None
@@ -27,8 +31,8 @@ def locate(trial: Trial) -> Fault | None:
     # A Constant cannot be wrong, and may be all of the weights.
     names = [name for name, node in makers.items() if node.op_type != "Constant" or name in wrong]
     try:
-        reference = trial.subject.reference_values(trial.inputs, names)
-        if all(trial.subject.compare(name, trial.actual, reference).agrees for name in wrong):
+        reference = subject.expected(trial.expected.inputs, names)
+        if all(reference.compare(name, trial.actual).agrees for name in wrong):
             remark = "onnxruntime gives what the compiled model does, so suspect the test data."
             return replace(last_resort, remark=remark)
         found = _among_all(trial, reference) or _by_halving(trial, reference)
@@ -37,29 +41,29 @@ def locate(trial: Trial) -> Fault | None:
     return _fault(makers[found[0]], *found) if found else last_resort
 
 
-def _among_all(trial: Trial, reference: dict[str, Array]) -> tuple[str, Comparison] | None:
+def _among_all(trial: Trial, reference: Expected) -> tuple[str, Comparison] | None:
     """One build, in which every value is an output."""
     try:
-        actual = trial.inner_values(list(reference))
+        actual = trial.inner_values(list(reference.values))
     except Error:  # All the values at once may not fit in a module's memory.
         return None
-    comparisons = ((name, trial.subject.compare(name, actual, reference)) for name in reference)
+    comparisons = ((name, reference.compare(name, actual)) for name in reference.values)
     return next(((name, found) for name, found in comparisons if not found.agrees), None)
 
 
-def _by_halving(trial: Trial, reference: dict[str, Array]) -> tuple[str, Comparison] | None:
+def _by_halving(trial: Trial, reference: Expected) -> tuple[str, Comparison] | None:
     """A build for each probe. Outputs keep nodes from fusing, so only this finds a bad fusion."""
-    names = list(reference)
+    names = list(reference.values)
     probed: dict[str, Comparison] = {}
 
     def is_wrong(name: str) -> bool:
         actual = trial.inner_values([name])
-        probed[name] = trial.subject.compare(name, actual, reference)
+        probed[name] = reference.compare(name, actual)
         return not probed[name].agrees
 
     first = bisect.bisect_left(names, True, key=is_wrong)
     return (names[first], probed[names[first]]) if first < len(names) else None
 
 
-def _fault(node: onnx.NodeProto, value: str, comparison: Comparison) -> Fault:
+def _fault(node: ir.Node, value: str, comparison: Comparison) -> Fault:
     return Fault(node.name or value, node.op_type, value, comparison.detail)

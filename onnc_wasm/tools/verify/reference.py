@@ -1,21 +1,136 @@
-"""Asks onnxruntime for any of a graph's values."""
+"""Asks onnxruntime for any of a graph's values: as the file has them, or more exactly."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
+import onnx_ir as ir
+from onnx import helper
 
 from onnc_wasm.errors import Error
-from onnc_wasm.formats.arrays import Array
+from onnc_wasm.formats.arrays import Array, is_float
 from onnc_wasm.host.runner import Runner
+from onnc_wasm.reader.model import MOVING
+from onnc_wasm.tools.edit import files, graphs
 
 _FATAL_ONLY = 4  # onnxruntime's errors come back as exceptions, and need no log line too.
+# onnxruntime loses digits in these, in a long sum or near 0, and has no better kernel for float64.
+# onnx.reference computes them instead. It disregards what some operators meant at old opsets, but
+# each of these has only ever had one meaning.
+_IN_NUMPY = {
+    *("GlobalAveragePool", "InstanceNormalization", "LpNormalization"),
+    *("Elu", "Mish", "Selu", "Sigmoid", "Softplus", "Swish"),
+}
+_HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
 
 
-def reference_values(
-    model: onnx.ModelProto, inputs: Mapping[str, Array], names: Sequence[str]
-) -> dict[str, Array]:
-    """Runs the graph as it is written, with no fusion. Values that are not tensors are left out."""
+class Reference:
+    def __init__(self, source: onnx.ModelProto, constants: Mapping[str, Array]) -> None:
+        self._source, self._constants = source, constants
+
+    @functools.cached_property
+    def model(self) -> ir.Model:
+        model = files.load(self._source)
+        for name, value in graphs.by_name(graphs.own_values(model.graph)).items():
+            if name in self._constants:
+                value.const_value = ir.tensor(self._constants[name].copy(), name=name)
+                model.graph.register_initializer(value)
+        model.graph.inputs[:] = graphs.inputs_to_feed(model.graph)
+        return model
+
+    def part(self, names: Sequence[str]) -> ir.Model:
+        """The model cut down to the named values, and free of shapes that --shape may overrule."""
+        part = self.model.clone()
+        graph, values = part.graph, graphs.by_name(graphs.own_values(part.graph))
+        graph.outputs.clear()
+        graphs.forget_inner_shapes(graph)
+        for value in graph.inputs:
+            value.shape = None
+        for name in names:
+            # A compiled model gives ZipMap's scores as the tensor that they came from.
+            maker = values[name].producer()
+            zipped = maker.inputs[0] if maker and maker.op_type == "ZipMap" else None
+            graph.outputs.append(zipped or values[name])
+        graphs.prune(part)
+        return part
+
+    def values(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        """From the graph as it is written, with no fusion. What is not a tensor is left out."""
+        part = self.part(names)
+        feed = {name: inputs[name] for name in graphs.by_name(part.graph.inputs) if name in inputs}
+        values = zip(names, _run(files.as_proto(part), feed), strict=True)
+        return {name: value for name, value in values if isinstance(value, np.ndarray)}
+
+    def exact_values(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
+        """Node by node in float64, or in float32 where a node has no such kernel."""
+        model = files.inlined(self.part(names))
+        graph = model.graph
+        values = {value: inputs[name] for name, value in graphs.by_name(graph.inputs).items()}
+        values |= {value: graphs.constant(value) for value in graph.initializers.values()}
+        readers = Counter(value for node in graph for value in graphs.reads(node))
+        for node in graph:
+            feed = {graphs.name_of(value): values[value] for value in graphs.reads(node)}
+            results = _run_exactly(node, feed, model)
+            values.update(zip(graphs.by_name(node.outputs).values(), results, strict=True))
+            for value in graphs.reads(node):
+                readers[value] -= 1
+                if not readers[value] and not value.is_graph_output():
+                    del values[value]
+        return {name: values[value] for name, value in zip(names, graph.outputs, strict=True)}
+
+    @functools.cached_property
+    def halves(self) -> dict[str, str]:
+        """For each value that has been through arithmetic in 16 bits, the coarsest such type."""
+        found: dict[str, str] = {}
+        for node in files.with_inferred_types(files.inlined(self.model)):
+            types = {found.get(graphs.name_of(value)) for value in graphs.reads(node)}
+            for inner in graphs.with_inner_nodes(node):
+                if inner.op_type not in MOVING | {"Constant"}:  # These round nothing.
+                    types.update(_HALVES.get(value.dtype) for value in inner.outputs if value.dtype)
+            if coarsest := next((name for name in ("bfloat16", "float16") if name in types), None):
+                found.update(dict.fromkeys(graphs.by_name(node.outputs), coarsest))
+        return found
+
+
+def _run_exactly(node: ir.Node, feed: Mapping[str, Any], model: ir.Model) -> list[Any]:
+    if not all(isinstance(array, np.ndarray) for array in feed.values()):
+        raise Error(f"node {node.name!r} ({node.op_type}) takes more than tensors")
+    proto = ir.serde.serialize_node(node)
+    opsets = [helper.make_opsetid(*each) for each in model.opset_imports.items()]
+    run = _run_in_numpy if node.op_type in _IN_NUMPY and not node.domain else _run
+
+    def run_in(dtype: type) -> list[Any]:
+        arrays = {name: x.astype(dtype) if is_float(x.dtype) else x for name, x in feed.items()}
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+            for name, x in arrays.items()
+        ]
+        outputs = [onnx.ValueInfoProto(name=name) for name in proto.output if name]
+        graph = helper.make_graph([proto], "node", inputs, outputs)
+        return run(
+            helper.make_model(graph, ir_version=model.ir_version, opset_imports=opsets), arrays
+        )
+
+    try:
+        return run_in(np.float64)
+    except Error:
+        return run_in(np.float32)
+
+
+def _run_in_numpy(model: onnx.ModelProto, feed: dict[str, Array]) -> list[Any]:
+    from onnx.reference import ReferenceEvaluator  # It is slow to import, and seldom needed.
+
+    try:
+        with np.errstate(all="ignore"):
+            return [np.asarray(each) for each in ReferenceEvaluator(model).run(None, feed)]
+    except Exception as error:
+        raise Error(f"onnx.reference cannot run {model.graph.node[0].op_type}: {error}") from error
+
+
+def _run(model: onnx.ModelProto, feed: dict[str, Array]) -> list[Any]:
     try:
         import onnxruntime
     except ImportError as error:
@@ -25,69 +140,12 @@ def reference_values(
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = 1
-    # A compiled model gives ZipMap's scores as the tensor that they came from.
-    zipped = {n.output[0]: n.input[0] for n in model.graph.node if n.op_type == "ZipMap"}
-    asked = [zipped.get(name, name) for name in names]
-    part = _part(model, asked)
-    feed = {value.name: inputs[value.name] for value in part.graph.input if value.name in inputs}
     try:
         session = onnxruntime.InferenceSession(
-            part.SerializeToString(), options, ["CPUExecutionProvider"]
+            model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
-        run = onnxruntime.RunOptions()
+        names, run = [value.name for value in model.graph.output], onnxruntime.RunOptions()
         runner = Runner(interrupt=lambda: setattr(run, "terminate", True))  # For Ctrl-C.
-        results = runner.call(lambda: session.run(asked, feed, run))
-        values = dict(zip(names, results, strict=True))
+        return list(runner.call(lambda: session.run(names, feed, run)))
     except Exception as error:  # Its exceptions have no base class of their own.
         raise Error(f"onnxruntime, the reference, cannot run the model: {error}") from error
-    return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-
-
-def needed_nodes(graph: onnx.GraphProto, names: Sequence[str]) -> list[onnx.NodeProto]:
-    """The nodes from which the named values are made, each after those that it reads."""
-    producers = {name: index for index, node in enumerate(graph.node) for name in node.output}
-    producers.pop("", None)
-    ordered: dict[int, onnx.NodeProto] = {}
-    entered = set()
-    pending = sorted((producers[name] for name in names if name in producers), reverse=True)
-    while pending:
-        index = pending[-1]
-        if index in entered:
-            ordered.setdefault(pending.pop(), graph.node[index])
-        else:
-            entered.add(index)
-            sources = {producers[name] for name in reads(graph.node[index]) if name in producers}
-            pending += sorted(sources - ordered.keys(), reverse=True)
-    return list(ordered.values())
-
-
-def reads(node: onnx.NodeProto) -> Iterator[str]:
-    """The node's inputs, and every name that its subgraphs use."""
-    yield from node.input
-    for attribute in node.attribute:
-        for graph in (attribute.g, *attribute.graphs):
-            yield from (value.name for value in graph.output)
-            for inner in graph.node:
-                yield from reads(inner)
-
-
-def _part(model: onnx.ModelProto, names: Sequence[str]) -> onnx.ModelProto:
-    """The model cut down to the named values, and free of shapes that --shape may overrule."""
-    nodes = needed_nodes(model.graph, names)
-    used = {*names, *(name for node in nodes for name in reads(node))}
-    part = onnx.helper.make_model(
-        onnx.helper.make_graph(
-            nodes,
-            "part",
-            [value for value in model.graph.input if value.name in used],
-            [onnx.ValueInfoProto(name=name) for name in dict.fromkeys(names)],
-            [tensor for tensor in model.graph.initializer if tensor.name in used],
-            sparse_initializer=model.graph.sparse_initializer,
-        ),
-        ir_version=model.ir_version,
-        opset_imports=model.opset_import,
-        functions=model.functions,
-    )
-    for value in part.graph.input:
-        value.type.tensor_type.ClearField("shape")
-    return part

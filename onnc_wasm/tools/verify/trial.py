@@ -1,18 +1,20 @@
 """One run of a compiled model, beside what it should have given."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import onnx
 
-from onnc_wasm.formats.arrays import Array
+from onnc_wasm.errors import Error
+from onnc_wasm.formats.arrays import Array, is_float
 from onnc_wasm.host import Model, load
 from onnc_wasm.reader import Bindings
 from onnc_wasm.reader.bindings import bind_constant
 from onnc_wasm.tools.run.compiling import BUILT_SUFFIXES, run_on, temporary_build
-from onnc_wasm.tools.verify.compare import Comparison, compare
-from onnc_wasm.tools.verify.reference import reference_values
+from onnc_wasm.tools.verify.compare import Comparison, arbitrated, compare, tolerance_of
+from onnc_wasm.tools.verify.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -38,42 +40,78 @@ class Subject:
             files = sorted(path for path in folder.iterdir() if path.suffix in BUILT_SUFFIXES)
             yield {file.name: stack.enter_context(load(file)) for file in files}
 
-    def reference_values(self, inputs: dict[str, Array], names: list[str]) -> dict[str, Array]:
+    @functools.cached_property
+    def reference(self) -> Reference:
         constants = {
-            value.name: bind_constant(value, self.bindings.consts[value.name]).copy()
+            value.name: bind_constant(value, self.bindings.consts[value.name])
             for value in self.model.graph.input
             if value.name in self.bindings.consts
         }
-        return reference_values(self.model, inputs | constants, names)
+        return Reference(self.model, constants)
 
-    def compare(
-        self, name: str, actual: dict[str, Array], expected: dict[str, Array]
-    ) -> Comparison:
-        if name not in actual or name not in expected:
-            side = "the compiled model" if name not in actual else "the reference"
+    def expected(self, inputs: dict[str, Array], names: list[str]) -> "Expected":
+        return Expected(self, inputs, self.reference.values(inputs, names))
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What some values should be for these inputs. More work is done only on a difference."""
+
+    subject: Subject
+    inputs: dict[str, Array]
+    values: dict[str, Array]
+    is_test_data: bool = False
+
+    def compare(self, name: str, results: dict[str, Array]) -> Comparison:
+        if name not in results or name not in self.values:
+            side = "the compiled model" if name not in results else "the reference"
             return Comparison(False, f"{side} gives no such tensor")
-        return compare(actual[name], expected[name], self.tolerance)
+        actual, expected, tolerance = results[name], self.values[name], self.subject.tolerance
+        found = compare(actual, expected, tolerance)
+        if found.agrees or actual.shape != expected.shape:
+            return found
+        with contextlib.suppress(Error):  # Without a second opinion, the difference stands.
+            is_usual = tolerance is None and is_float(expected.dtype)
+            if is_usual and (half := self.subject.reference.halves.get(name)):
+                tolerance = max(tolerance_of(half), tolerance_of(expected.dtype.name))
+                found = compare(actual, expected, tolerance)
+                found = replace(found, detail=f"{found.detail} (it is computed in {half})")
+            if not found.agrees and (exact := self._exact.get(name)) is not None:
+                sides = (compare(side, exact, tolerance) for side in (actual, expected))
+                found = arbitrated(found, *sides)
+        return found
+
+    @functools.cached_property
+    def _exact(self) -> dict[str, Array]:
+        """Test data is overruled only where it is onnxruntime's own result."""
+        reference, names = self.subject.reference, list(self.values)
+        if self.is_test_data:
+            theirs = reference.values(self.inputs, names).items()
+            names = [name for name, array in theirs if compare(array, self.values[name]).agrees]
+        try:
+            exact = reference.exact_values(self.inputs, names)
+        except Error:  # Remembered, so as not to try again for each value.
+            return {}
+        return {name: array.astype(self.values[name].dtype) for name, array in exact.items()}
 
 
 @dataclass(frozen=True)
 class Trial:
     name: str
-    subject: Subject
     module: str
-    inputs: dict[str, Array]
     actual: dict[str, Array]
-    expected: dict[str, Array]
+    expected: Expected
 
     def comparisons(self) -> dict[str, Comparison]:
-        subject = self.subject
-        return {name: subject.compare(name, self.actual, self.expected) for name in subject.outputs}
+        outputs = self.expected.subject.outputs
+        return {name: self.expected.compare(name, self.actual) for name in outputs}
 
     def inner_values(self, names: list[str]) -> dict[str, Array]:
         """The same run again, in a build whose outputs are the named values."""
-        subject = self.subject
+        subject = self.expected.subject
         bindings = replace(subject.bindings, outputs=names)
         with (
             temporary_build(subject.model, bindings, subject.target) as folder,
             load(folder / self.module) as model,
         ):
-            return run_on(model, self.inputs)
+            return run_on(model, self.expected.inputs)

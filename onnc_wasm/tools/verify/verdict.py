@@ -13,6 +13,7 @@ class Check:
     agrees: bool
     detail: str
     error: float  # As a share of the output's largest value, where that can be measured.
+    in_float64: bool = False  # Whether the reference was off, and the graph in float64 decided.
 
     def __str__(self) -> str:
         place = f"{self.data_set}, {self.output!r}"
@@ -56,7 +57,9 @@ class Verdict:
             names = ", ".join(map(repr, self.fixed_inputs))
             lines.append(f"Compiled in as constants, since they decide shapes: {names}.")
         verb = "agrees" if self else "does not agree"
-        lines.append(f"The compiled model {verb} with {self.reference}.")
+        excused = self and any(check.in_float64 for check in self.checks)
+        proviso = " or, where that is off, with the graph in float64" if excused else ""
+        lines.append(f"The compiled model {verb} with {self.reference}{proviso}.")
         if fault := self.fault:
             lines.append(f"The first node to differ is {fault.node!r} ({fault.operator}).")
             lines.append(f"Its output {fault.value!r}: {fault.detail}.")
