@@ -38,7 +38,8 @@ COMMANDS = [
     ("onnc pb2t x.pb OUT", ".tensor", ["x.pb"]),
     ("onnc jpg2t p.png OUT", "", ["p.png"]),
     ("onnc numpy2text x.tensor OUT", "", ["x.tensor"]),
-    ("onnc detection x.tensor p.png OUT --labels names.txt", ".png", ["p.png", "names.txt"]),
+    ("onnc detection v1.data p.png OUT", ".png", ["p.png", "v1.data"]),
+    ("onnc onnxruntime a.onnx x.tensor OUT", "", [*MODEL, "x.tensor"]),
 ]
 
 
@@ -56,6 +57,7 @@ def originals(tmp_path_factory):
         np.save(folder / name, x)
     onnx.save_tensor(onnx.numpy_helper.from_array(x), folder / "x.pb")
     succeed("onnc", "pb2t", folder / "x.pb", folder / "x.tensor")
+    np.zeros(1470, np.float32).tofile(folder / "v1.data")
     Image.new("RGB", (2, 2)).save(folder / "p.png")
     (folder / "names.txt").write_text("one\ntwo\n")
     (folder / "ops.py").write_text("# No operators.\n")

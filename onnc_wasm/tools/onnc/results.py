@@ -12,12 +12,11 @@ from onnc_wasm.formats.files import read_file
 from onnc_wasm.formats.pixels import Frame, Preprocessing, frame_of, place
 from onnc_wasm.host import load
 from onnc_wasm.reader import Bindings, read_sound_proto
-from onnc_wasm.reader.tensors import dtype_of
 from onnc_wasm.tools.detect.clues import Clues
 from onnc_wasm.tools.detect.decoder import Decoder, Detection, Settings
 from onnc_wasm.tools.run.inputs import read_inputs, require_all
 from onnc_wasm.tools.run.slots import graph_slots
-from onnc_wasm.tools.verify.reference import reference_values
+from onnc_wasm.tools.verify.reference import Reference
 
 # The side of the input and the shape of the output: Tiny YOLO v1, and v2 for VOC and for COCO.
 _USUAL_DETECTORS: tuple[tuple[int, tuple[int, ...]], ...] = (
@@ -46,10 +45,8 @@ def reference_result(model: Path, tensors: Path, bindings: Bindings) -> Array:
     slots = graph_slots(proto.graph, bindings)
     inputs = read_inputs([str(tensors)], slots, Preprocessing())
     require_all(inputs, slots)
-    types = {value.name: value.type.tensor_type.elem_type for value in proto.graph.input}
-    inputs |= {name: np.array(it, dtype_of(types[name])) for name, it in bindings.consts.items()}
     names = bindings.outputs or [proto.graph.output[0].name]
-    values = reference_values(proto, inputs, names)
+    values = Reference(proto, bindings.consts).values(inputs, names)
     for name in names:
         if name not in values or is_text(values[name].dtype):
             raise Error(f"{model}: {name!r} is not a tensor of numbers; choose one with --output")

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 from onnx import helper
 
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, is_float
 from onnc_wasm.host.runner import Runner
+from onnc_wasm.reader.bindings import bind_constant
 from onnc_wasm.reader.model import MOVING
 from onnc_wasm.tools.edit import files, graphs
 
@@ -28,8 +30,10 @@ _HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
 
 
 class Reference:
-    def __init__(self, source: onnx.ModelProto, constants: Mapping[str, Array]) -> None:
-        self._source, self._constants = source, constants
+    def __init__(self, source: onnx.ModelProto, consts: Mapping[str, ArrayLike]) -> None:
+        self._source = source
+        fixed = (value for value in source.graph.input if value.name in consts)
+        self._constants = {value.name: bind_constant(value, consts[value.name]) for value in fixed}
 
     @functools.cached_property
     def model(self) -> ir.Model:

@@ -11,7 +11,6 @@ from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, is_float
 from onnc_wasm.host import Model, load
 from onnc_wasm.reader import Bindings
-from onnc_wasm.reader.bindings import bind_constant
 from onnc_wasm.tools.run.compiling import BUILT_SUFFIXES, run_on, temporary_build
 from onnc_wasm.tools.verify.compare import Comparison, arbitrated, compare, tolerance_of
 from onnc_wasm.tools.verify.reference import Reference
@@ -42,12 +41,7 @@ class Subject:
 
     @functools.cached_property
     def reference(self) -> Reference:
-        constants = {
-            value.name: bind_constant(value, self.bindings.consts[value.name])
-            for value in self.model.graph.input
-            if value.name in self.bindings.consts
-        }
-        return Reference(self.model, constants)
+        return Reference(self.model, self.bindings.consts)
 
     def expected(self, inputs: dict[str, Array], names: list[str]) -> "Expected":
         return Expected(self, inputs, self.reference.values(inputs, names))
