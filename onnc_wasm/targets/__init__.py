@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
 from onnc_wasm.codegen.emit import Source
 from onnc_wasm.errors import Error
-from onnc_wasm.targets import native, wasi, wasm
-from onnc_wasm.targets.options import Options
+from onnc_wasm.targets import native, wasm
+from onnc_wasm.targets.packaging import Packaging
 
-TARGETS = {"wasm": wasm.files, "wasi": wasi.files, "native": native.files}
+TARGETS = {"wasm": wasm.files, "wasi": wasm.command_files, "native": native.files}
 
 
 def files(
@@ -32,7 +32,7 @@ def files(
     chosen = tuple(VARIANTS if variants is None else variants)
     if not chosen or not set(chosen) <= set(VARIANTS):
         raise Error(f"variants must be some of {', '.join(VARIANTS)}")
-    return TARGETS[target](source, Options(threads, embed, keep_c, chosen, tuple(defines)))
+    return TARGETS[target](source, Packaging(threads, embed, keep_c, chosen, tuple(defines)))
 
 
 def module(
@@ -43,5 +43,5 @@ def module(
     defines: Sequence[str] = (),
 ) -> bytes:
     """Just one module, for `host.from_bytes(module, source.weights)`."""
-    options = Options(defines=tuple(defines))
+    options = Packaging(defines=tuple(defines))
     return wasm.modules(source, options, [(variant, threads)])[0]

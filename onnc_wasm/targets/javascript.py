@@ -11,8 +11,7 @@ from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, VARIANTS
 from onnc_wasm.errors import Error
-from onnc_wasm.targets.options import Options
-from onnc_wasm.targets.rendering import render
+from onnc_wasm.targets.packaging import Packaging, render
 
 _LOADER = Path(__file__).with_name("loader")
 _IMPORT = re.compile(r"^import [^;]*;\n", re.MULTILINE)
@@ -39,7 +38,7 @@ _MAX_EMBEDDED_BYTES = 380 << 20
 
 
 def package(
-    manifest: Manifest, binaries: Mapping[str, bytes], options: Options
+    manifest: Manifest, binaries: Mapping[str, bytes], options: Packaging
 ) -> dict[str, bytes]:
     """`binaries` are the modules and the weights, by file name."""
     name = manifest.name

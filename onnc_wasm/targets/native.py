@@ -7,16 +7,15 @@ from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.variants import TARGETS
 from onnc_wasm.codegen.emit import Source
 from onnc_wasm.errors import Error
-from onnc_wasm.targets import c_files
-from onnc_wasm.targets.options import Options
-from onnc_wasm.targets.rendering import render
+from onnc_wasm.targets import packaging
+from onnc_wasm.targets.packaging import Packaging, render
 from onnc_wasm.targets.toolchain import sources, tools
 
 # Code reaches its static data by signed 32-bit offsets, and needs a little of that room itself.
 _MAX_MEMORY = (1 << 31) - (1 << 23)
 
 
-def files(source: Source, options: Options) -> dict[str, bytes]:
+def files(source: Source, options: Packaging) -> dict[str, bytes]:
     if sys.platform == "win32":
         raise Error("the native target needs Linux or macOS: the wasi target runs anywhere")
     needed = source.memory_bytes + source.scratch_bytes + options.embed * len(source.weights)
@@ -37,7 +36,7 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
     flags = ["-fPIC", *TARGETS["native"].flags, *options.define_flags]
     parts = {**sources.included_by(source.code), "model.c": source.code.encode()}
     if options.embed:
-        parts[c_files.EMBEDDED_FILE] = source.weights
+        parts[packaging.EMBEDDED_FILE] = source.weights
     library, command = tools.in_parallel(
         [
             functools.partial(compiler.compile, generated["library.c"], flags, parts),
@@ -58,27 +57,27 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
     if not options.embed:
         result[f"{name}.weight"] = source.weights
     if options.keep_c:
-        result |= c_files.kept(generated, (), TARGETS["native"])
+        result |= packaging.kept_c(generated, (), TARGETS["native"])
     return result
 
 
-def _library_code(source: Source, options: Options, values: dict[str, object]) -> str:
+def _library_code(source: Source, options: Packaging, values: dict[str, object]) -> str:
     return render(
         "library.c",
         runtime_files=[
-            *c_files.runtime(source),
-            c_files.EMBEDDER if options.embed else "host/load.c",
+            *packaging.runtime_files(source),
+            packaging.EMBEDDER if options.embed else "host/load.c",
         ],
         description=abi.Description(source.manifest, embedded=options.embed).to_json(),
         **values,
     )
 
 
-def _command_code(source: Source, options: Options, prefix: str) -> str:
+def _command_code(source: Source, options: Packaging, prefix: str) -> str:
     return "\n".join(
         [
             f"#define ONNC_PUBLIC(name) {prefix}_##name\n",
-            c_files.command_description(source, embed=options.embed),
-            sources.including(*c_files.COMMAND, "command/posix.c"),
+            packaging.command_description(source, embed=options.embed),
+            sources.including(*packaging.COMMAND, "command/posix.c"),
         ]
     )

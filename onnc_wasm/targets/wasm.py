@@ -1,18 +1,19 @@
-"""The `wasm` target: modules that import nothing, their weights, and a JavaScript loader."""
+"""The `wasm` and `wasi` targets."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from onnc_wasm.artifact import abi
-from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, VARIANTS
+from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, TARGETS, VARIANTS
 from onnc_wasm.codegen.emit import Source
 from onnc_wasm.errors import Error
-from onnc_wasm.targets import c_files, javascript
-from onnc_wasm.targets.options import Options
+from onnc_wasm.targets import javascript, packaging
+from onnc_wasm.targets.packaging import Packaging
 from onnc_wasm.targets.toolchain import sources, wasm
 
 
-def files(source: Source, options: Options) -> dict[str, bytes]:
+def files(source: Source, options: Packaging) -> dict[str, bytes]:
+    """Modules that import nothing, their weights, and a JavaScript loader."""
     name = source.manifest.name
     variants = [key for key in options.variants if key in FOR_JAVASCRIPT or not options.embed]
     if not variants:
@@ -27,12 +28,45 @@ def files(source: Source, options: Options) -> dict[str, bytes]:
     if set(variants) & set(FOR_JAVASCRIPT):
         result |= javascript.package(source.manifest, binaries, options)
     if options.keep_c:
-        used = [file for threads in threading for file in c_files.runtime(source, threads=threads)]
-        result |= c_files.kept({"model.c": source.code}, used, VARIANTS["simd"])
+        used = [
+            file
+            for threads in threading
+            for file in packaging.runtime_files(source, threads=threads)
+        ]
+        result |= packaging.kept_c({"model.c": source.code}, used, VARIANTS["simd"])
     return result
 
 
-def modules(source: Source, options: Options, kinds: Sequence[tuple[str, bool]]) -> list[bytes]:
+def command_files(source: Source, options: Packaging) -> dict[str, bytes]:
+    """A command for WASI preview 1, which runs the model on a .tensor file."""
+    name = source.manifest.name
+    generated = {
+        "model.c": source.code,
+        "command.c": packaging.command_description(source, embed=options.embed),
+    }
+    runtime_files = [*packaging.runtime_files(source), *packaging.COMMAND, "command/wasi.c"]
+    flags = [*TARGETS["wasi"].flags, *options.define_flags]
+    if options.embed:
+        runtime_files.append(packaging.EMBEDDER)
+        flags.append("-DONNC_EMBEDDED")
+    recipe = wasm.Recipe(
+        units=(*generated.values(), *map(sources.including, runtime_files)),
+        flags=tuple(flags),
+        reserved_bytes=source.memory_bytes + source.scratch_bytes,
+        needs_libm=source.needs_libm,
+        keep_names=options.keep_c,
+        data={sources.including(packaging.EMBEDDER): {packaging.EMBEDDED_FILE: source.weights}},
+    )
+    description = abi.Description(source.manifest, embedded=options.embed)
+    result = {f"{name}.wasm": abi.attach(wasm.modules([recipe])[0], description)}
+    if not options.embed:
+        result[f"{name}.weight"] = source.weights
+    if options.keep_c:
+        result |= packaging.kept_c(generated, runtime_files, TARGETS["wasi"])
+    return result
+
+
+def modules(source: Source, options: Packaging, kinds: Sequence[tuple[str, bool]]) -> list[bytes]:
     """A module for each pair of a variant and whether it has threads."""
     recipes = [_recipe(source, options, variant, threads) for variant, threads in kinds]
     described = []
@@ -42,13 +76,16 @@ def modules(source: Source, options: Options, kinds: Sequence[tuple[str, bool]])
     return described
 
 
-def _recipe(source: Source, options: Options, variant: str, threads: bool) -> wasm.Recipe:
-    most_threads = abi.MAX_THREADS if threads else 1
+def _recipe(source: Source, options: Packaging, variant: str, threads: bool) -> wasm.Recipe:
+    max_threads = abi.MAX_THREADS if threads else 1
     target = replace(VARIANTS[variant], fma=False) if source.reproducible else VARIANTS[variant]
     return wasm.Recipe(
-        units=(source.code, *map(sources.including, c_files.runtime(source, threads=threads))),
-        flags=(*target.flags, f"-DONNC_THREADS={most_threads}", *options.define_flags),
-        reserved_bytes=source.memory_bytes + most_threads * source.scratch_bytes,
+        units=(
+            source.code,
+            *map(sources.including, packaging.runtime_files(source, threads=threads)),
+        ),
+        flags=(*target.flags, f"-DONNC_THREADS={max_threads}", *options.define_flags),
+        reserved_bytes=source.memory_bytes + max_threads * source.scratch_bytes,
         needs_libm=source.needs_libm,
         shared_memory=threads,
         keep_names=options.keep_c,
