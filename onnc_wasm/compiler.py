@@ -14,9 +14,8 @@ from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Program
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.options import Options
+from onnc_wasm.lower.quantization.storage import store_weights
 from onnc_wasm.lower.translate import Observer, translate
-from onnc_wasm.lower.weights import storage
-from onnc_wasm.lower.weights.narrowing import narrow_weights
 from onnc_wasm.plan import plan_memory
 from onnc_wasm.reader import Bindings, ModelSource, read
 from onnc_wasm.reader.bindings import Extent
@@ -50,9 +49,7 @@ def program_of(
     if options.optimize:
         rewrite.optimize(graph)
     setup = kernels.select(graph, options.winograd)
-    if options.weights:
-        setup = narrow_weights(graph, setup, options.weights)
-    setup = storage.store_as_halves(graph, setup, storage.halves_in(model.graph))
+    setup = store_weights(graph, setup, model.graph, options.weights)
     return plan_memory(graph, setup)
 
 

@@ -37,7 +37,7 @@ _OWN_FLOAT32 = {"exp", "log", "tanh", "erf", "sigmoid"}
 def c_type(dtype: DType) -> str:
     if dtype in INTEGERS:
         return f"{dtype.name}_t"
-    if dtype in dtypes.CODES:
+    if dtype in dtypes.SMALL_TYPES:
         return "uint8_t"
     return {BOOL: "bool", FLOAT32: "float", FLOAT64: "double"}.get(dtype, "uint16_t")
 
@@ -51,7 +51,7 @@ def suffix(dtype: DType) -> str:
 def number(value: float, dtype: DType = FLOAT32) -> str:
     if dtype == BOOL:
         return "true" if value else "false"
-    if dtype in HALVES | dtypes.CODES:
+    if dtype in HALVES | dtypes.SMALL_TYPES:
         return hex(np.asarray(value, dtype).view(f"u{dtype.itemsize}").item())
     if dtype in INTEGERS:
         if dtype.kind == "u":

@@ -36,8 +36,8 @@ SMALL_FLOATS: frozenset[DType] = frozenset(
     [np.dtype(f"float8_{name}") for name in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")]
     + [np.dtype(name) for name in ("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")]
 )
-# Memory may hold these too, a byte for each, but only lower/algebra/codes.py computes with them.
-CODES = SMALL_INTEGERS | SMALL_FLOATS
+# Memory may hold these too, a byte for each, but only lower/quantization/ computes with them.
+SMALL_TYPES = SMALL_INTEGERS | SMALL_FLOATS
 
 
 def extremes(dtype: DType) -> tuple[float, float]:

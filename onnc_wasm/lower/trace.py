@@ -30,6 +30,7 @@ from onnc_wasm.lower.budget import Budget
 from onnc_wasm.lower.options import Options
 
 _T = TypeVar("_T")
+_NAMES_SHOWN = 3
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Builder:
         self.block = self.steps  # Where steps go: a branch or a loop's body, while in one.
         self.origins: tuple[Origin, ...] = ()
         self.notes: list[str] = []
+        self.notes_by_node: dict[str, dict[str, None]] = defaultdict(dict)  # A text's nodes.
+        self.reproducible = False  # As for `Graph`.
         self.budget = Budget()
         self.inputs: dict[str, View] = {}
         self.writers: dict[Buffer, list[Primitive]] = defaultdict(list)
@@ -81,6 +84,14 @@ class Builder:
     def note(self, text: str) -> None:
         """Tells the user of something assumed about the node at hand."""
         self.notes.append(": ".join([*map(str, self.origins), text]))
+
+    def all_notes(self) -> tuple[str, ...]:
+        def listed(names: list[str]) -> str:
+            others = len(names) - _NAMES_SHOWN
+            return ", ".join(map(repr, names[:_NAMES_SHOWN])) + f" and {others} more" * (others > 0)
+
+        shared = (f"{text}: {listed(list(names))}" for text, names in self.notes_by_node.items())
+        return (*dict.fromkeys(self.notes), *shared)
 
     def emit(self, primitive: Primitive) -> None:
         reads, writes = primitive.reads, primitive.writes

@@ -12,17 +12,20 @@ from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Misfit, View
-from onnc_wasm.lower import ops, quantized
+from onnc_wasm.lower import ops
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
 from onnc_wasm.lower.nodes import definitions, halves, labels, registry, schema
 from onnc_wasm.lower.options import Options
+from onnc_wasm.lower.quantization import contrib, rules
+from onnc_wasm.lower.quantization.values import NodeValue, as_tensor, outline
 from onnc_wasm.lower.static.known import NeedsConstants, NotKnown
 from onnc_wasm.lower.trace import Builder
 from onnc_wasm.reader.model import Input, OnnxGraph, OnnxModel, OnnxNode
 
-__all__ = ["ops", "translate"]
+__all__ = ["contrib", "ops", "translate"]
 
 Observer: TypeAlias = Callable[[OnnxNode, Sequence[View]], None]
+_Scope: TypeAlias = Mapping[str, NodeValue]
 
 
 def translate(model: OnnxModel, options: Options, observer: Observer | None = None) -> Graph:
@@ -31,15 +34,13 @@ def translate(model: OnnxModel, options: Options, observer: Observer | None = No
     builder.observer = observer
     inputs = {name: _input(builder, port) for name, port in model.inputs.items()}
     builder.inputs.update(inputs)
-    with quantized.bookkeeping():
-        results = lower_graph(builder, model.graph, list(inputs.values()), {})
-        graph = Graph(dict(inputs), {}, builder.steps)
-        for name, result in zip(model.graph.outputs, results, strict=True):
-            if (strings := labels.as_labelled(result)) is not None:
-                result, graph.labels[name] = strings, strings.labels
-            graph.outputs[name] = _output(builder, name, result)
-        graph.reproducible = quantized.rounds_floats()
-        graph.notes = (*dict.fromkeys(builder.notes), *quantized.notes())
+    results = lower_graph(builder, model.graph, list(inputs.values()), {})
+    graph = Graph(dict(inputs), {}, builder.steps)
+    for name, result in zip(model.graph.outputs, results, strict=True):
+        if (strings := labels.as_labelled(result)) is not None:
+            result, graph.labels[name] = strings, strings.labels
+        graph.outputs[name] = _output(builder, name, result)
+    graph.reproducible, graph.notes = builder.reproducible, builder.all_notes()
     builder.writers.clear()  # Or every constant that a step once read would outlive its use.
     return graph
 
@@ -64,44 +65,55 @@ def refuse_unsupported(graph: OnnxGraph) -> None:
 
 
 def lower_graph(
-    builder: Builder, graph: OnnxGraph, inputs: Sequence[Tensor], outer: Mapping[str, Tensor]
+    builder: Builder, graph: OnnxGraph, inputs: Sequence[Tensor], outer: _Scope
 ) -> list[Tensor]:
     refuse_unsupported(graph)
     local = {name: Tensor.of(array) for name, array in graph.constants.items()}
     builder.budget.credit(list(local.values()))
     local.update(zip(graph.inputs, inputs, strict=True))
     builder.own(*local.values())
-    values = ChainMap(local, dict(outer))
+    values: ChainMap[str, NodeValue] = ChainMap({**local}, dict(outer))
+    readers = rules.readers_in(graph)
     for node in graph.nodes:
-        results = _lower_node(builder, node, values)
-        local.update(zip(node.outputs, results, strict=False))
+        results = _lower_node(builder, node, values, readers)
+        values.update(zip(node.outputs, results, strict=False))
         if builder.observer:
-            builder.observer(node, results)
-    return [values[name] for name in graph.outputs]
+            builder.observer(node, [outline(result) for result in results])
+
+    def exported(name: str) -> Tensor:
+        with builder.on_behalf_of(Origin("output", name)):
+            return as_tensor(values[name])
+
+    return [exported(name) for name in graph.outputs]
 
 
-def _lower_node(builder: Builder, node: OnnxNode, values: Mapping[str, Tensor]) -> list[Tensor]:
+def _lower_node(
+    builder: Builder, node: OnnxNode, values: _Scope, readers: Mapping[str, list[str]]
+) -> Sequence[NodeValue]:
     inputs = [values[name] if name else None for name in node.inputs]
     while inputs and inputs[-1] is None:
         inputs.pop()
+    outlines = [None if value is None else outline(value) for value in inputs]
     lowering = registry.find(node)
     try:
-        schema.check(node, inputs)
+        schema.check(node, outlines)
         if lowering is None:
-            return _expand(builder, node, inputs, values)
-        lower = functools.partial(
-            quantized.lower, builder, lowering, _in_scope(builder, node, values)
-        )
+            return _expand(builder, node, outlines, values)
+        lower = functools.partial(lowering, builder, _in_scope(builder, node, values))
+        lower = functools.partial(halves.in_float32, node, lower=lower)
+        lower = functools.partial(labels.as_indices, node, lower=lower)
         with builder.on_behalf_of(Origin(node.operator, node.name)):
-            lower = functools.partial(halves.in_float32, node, lower=lower)
-            results = labels.as_indices(node, inputs, lower)
+            named = zip(node.outputs, rules.lower_node(builder, node, inputs, lower), strict=False)
+            results = [rules.pass_on(builder, value, readers[name]) for name, value in named]
+            tensors = [outline(result) for result in results]
             if node.operator == "Constant":
-                builder.budget.credit(results)
-            builder.budget.charge(results)
-            builder.own(*results)
-            return [_settled(builder, result) for result in results]
+                builder.budget.credit(tensors)
+            builder.budget.charge(tensors)
+            builder.own(*tensors)
+            return [_settled(builder, x) if isinstance(x, Tensor) else x for x in results]
     except NotKnown as error:
-        name = next((n for n in node.inputs if n and values[n].buffer is error.tensor.buffer), "")
+        wanted = error.tensor.buffer
+        name = next((n for n in node.inputs if n and outline(values[n]).buffer is wanted), "")
         which = f"its input {name!r}" if name else "an input that decides a shape"
         raise NeedsConstants(f"{node}: {which}", builder.inputs_behind(error.tensor)) from None
     except NeedsConstants as error:
@@ -113,7 +125,7 @@ def _lower_node(builder: Builder, node: OnnxNode, values: Mapping[str, Tensor]) 
 
 
 def _expand(
-    builder: Builder, node: OnnxNode, inputs: Sequence[Tensor | None], values: Mapping[str, Tensor]
+    builder: Builder, node: OnnxNode, inputs: Sequence[Tensor | None], values: _Scope
 ) -> list[Tensor]:
     """An absent output keeps its position, with a value that nothing reads."""
     body = definitions.expand(node, inputs)
@@ -121,7 +133,7 @@ def _expand(
     return [results[name or body.outputs[0]] for name in node.outputs]
 
 
-def _in_scope(builder: Builder, node: OnnxNode, values: Mapping[str, Tensor]) -> OnnxNode:
+def _in_scope(builder: Builder, node: OnnxNode, values: _Scope) -> OnnxNode:
     def lower(graph: OnnxGraph, inputs: Sequence[Tensor]) -> list[Tensor]:
         results = lower_graph(builder, graph, inputs, values)
         labels.refuse_strings(results)

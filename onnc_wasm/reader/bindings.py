@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from onnc_wasm import limits
 from onnc_wasm.errors import Error, hint
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import CODES, FLOATS, SMALL_FLOATS, STORABLE, Array, DType
+from onnc_wasm.ir.dtypes import FLOATS, SMALL_FLOATS, SMALL_TYPES, STORABLE, Array, DType
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.reader.model import Input
 from onnc_wasm.reader.tensors import dtype_of
@@ -182,7 +182,7 @@ def input_dtype(value: onnx.ValueInfoProto) -> DType:
         found = (kind or "untyped_type").removesuffix("_type")
         raise Error(f"input {value.name!r} is of the kind {found!r}; only tensors are supported")
     dtype = dtype_of(value.type.tensor_type.elem_type)
-    if dtype not in STORABLE | CODES:
+    if dtype not in STORABLE | SMALL_TYPES:
         name = onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type).lower()
         raise Error(f"input {value.name!r} has the type {name}, which is not supported")
     return dtype

@@ -1,10 +1,17 @@
 """QDQ graphs become integer kernels, with 8-bit values between them."""
 
 import numpy as np
+import onnx
 import pytest
 
 import onnc_wasm
-from onnc_wasm import compiler
+from onnc_wasm import compiler, extend
+from onnc_wasm.ir.primitives import Map, Reduce
+from onnc_wasm.lower.nodes import registry
+from onnc_wasm.lower.options import Options
+from onnc_wasm.lower.translate import translate
+from onnc_wasm.reader import Bindings, read
+from onnc_wasm.rewrite import prune
 from tests.support import node
 from tests.support.graphs import Graph, assert_close, reference
 from tests.support.integers import BYTES, Grid, check_everywhere, steps
@@ -74,6 +81,71 @@ def test_no_float_lies_between_the_layers(dtype):
     assert_close(g.run(output, optimize=False), [result], tolerance=0)
     if dtype == np.uint8:
         check_everywhere(g, {output: result})
+
+
+def test_each_node_is_lowered_once():
+    """Nothing is emitted only to be pruned, and a product with several readers runs once."""
+    g = Qdq()
+    last = network(g)
+    shared = g.Conv(g.rounded(g.input(1, 4, 5, 5)), *g.weights(4, 4, 3, 3))
+    measured = g.Conv(g.rounded(g.input(1, 4, 5, 5)), *g.weights(4, 4, 3, 3))
+    outputs = last, shared, g.rounded(shared), g.rounded(g.Relu(shared)), g.Shape(measured)
+    outputs += (g.rounded(g.Dropout(g.Identity(measured))),)
+    graph = translate(read(g.model(*outputs), Bindings()), Options())
+    emitted = list(graph.steps)
+    prune(graph)
+    assert graph.steps == emitted
+    kernels = [step.primitive for step in emitted if not isinstance(step.primitive, Map | Reduce)]
+    # The network has five products and two pools.
+    assert [each.output.dtype.name for each in kernels[7:]] == ["int32", "uint8"]
+
+
+def test_halves_keep_the_integer_kernels_and_their_type():
+    g, half = Graph(opset=21), np.float16
+    x, w = steps(g.random, np.uint8, 4, 80), steps(g.random, np.int8, 80, 64)
+    a = g.DequantizeLinear(g.input(value=x), half(2**-6), np.uint8(128))
+    b = g.DequantizeLinear(w, half(2**-7))
+    real_a, real_b = (x - 128.0) / 64, w / 128
+    rows, bias = np.array([5, 0]), g.normal(64).astype(half)
+    product = g.Relu(g.MatMul(g.Reshape(a, np.array([2, 2, 80])), b))
+    exact = np.maximum(real_a @ real_b, 0).reshape(2, 2, 64)
+    cases = {
+        product: exact.astype(half),
+        g.QuantizeLinear(product, half(0.25)): np.rint(4 * exact).clip(0, 255).astype(np.uint8),
+        g.Gemm(g.input(value=real_a.astype(half)), b, bias): (real_a @ real_b + bias).astype(half),
+        g.Gather(b, g.input(value=rows)): real_b[rows].astype(half),
+        g.Concat(a, a, axis=0): np.tile(real_a, (2, 1)).astype(half),
+        g.Cast(a, to=onnx.TensorProto.FLOAT): real_a.astype(np.float32),
+    }
+    assert_close(g.run(*cases), cases.values(), tolerance=0)
+    labels = " ".join(g.labels(*cases))
+    assert "int8 matmul" in labels and "8-bit weights" in labels
+
+
+def test_a_scale_may_itself_be_quantised():
+    g = Graph(opset=21)
+    scales = g.DequantizeLinear(g.input(value=np.array([3, 200, 17], np.uint8)), np.float32(0.01))
+    rounded = g.QuantizeLinear(g.input(2, 3), scales, np.full(3, 99, np.uint8))
+    g.check(rounded, g.DequantizeLinear(rounded, scales), tolerance=0)
+
+
+def test_users_operators_and_observers_see_plain_tensors(monkeypatch):
+    seen = []
+
+    def negated(x):
+        seen.append(x)
+        return -x
+
+    for key in (("example", "Negate"), ("", "Relu")):
+        monkeypatch.setitem(registry.plugins, key, {1: registry.Lowering(negated)})
+    g = Qdq()
+    x = g.rounded(g.input(3, 8))
+    product = g.MatMul(x, g.weights(8, 8, axis=1)[0])
+    outputs = x, g.Negate(x, domain="example"), product, g.Relu(product)
+    results = g.run(*outputs)
+    assert_close(results[1::2], [-result for result in results[::2]], tolerance=0)
+    translate(read(g.model(*outputs), Bindings()), Options(), lambda _, each: seen.extend(each))
+    assert {type(value) for value in seen} == {extend.Tensor}
 
 
 def test_elementwise_operators_follow_their_definition_exactly():

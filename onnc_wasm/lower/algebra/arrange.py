@@ -76,7 +76,7 @@ def flatten(tensor: Tensor, axis: int) -> Tensor:
     return reshape(tensor, [sizes.product(half) for half in halves])
 
 
-def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+def joined_shape(parts: Sequence[Tensor], axis: int) -> Shape:
     first = parts[0]
     for part in parts:
         complaint = (
@@ -87,10 +87,14 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
             raise Error(complaint)
         for other in set(range(first.rank)) - {axis}:
             trace.require_equal(first.shape[other], part.shape[other], complaint)
+    return with_extent(first.shape, axis, sizes.total(part.shape[axis] for part in parts))
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    first, shape = parts[0], joined_shape(parts, axis)
     parts = [part for part in parts if part.shape[axis] != 0] or [first]
     if len(parts) == 1:
         return parts[0]
-    shape = with_extent(first.shape, axis, sizes.total(part.shape[axis] for part in parts))
     if _folds(sizes.product(shape), parts):
         return constant(np.concatenate([part.array for part in parts], axis), first.dtype)
     result = Tensor.empty(first.dtype, shape, leading_order(parts))

@@ -6,6 +6,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32
 from onnc_wasm.ir.primitives import MatMul
+from onnc_wasm.ir.sizes import Shape
 from onnc_wasm.ir.view import merge_axes
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import copy, reshape
@@ -15,18 +16,28 @@ from onnc_wasm.lower.algebra.tensor import Tensor, broadcast_shape, stretch
 BATCH_AXES = 2
 
 
-def matmul(left: Tensor, right: Tensor) -> Tensor:
-    """numpy's `matmul`: leading axes broadcast, and a vector stands for a row or a column."""
-    complaint = f"the shapes {list(left.shape)} and {list(right.shape)} cannot be multiplied"
-    if min(left.rank, right.rank) == 0:
+def product_shape(left: Shape, right: Shape) -> Shape:
+    """Of numpy's `matmul`: leading axes broadcast, and a vector stands for a row or a column."""
+    complaint = f"the shapes {list(left)} and {list(right)} cannot be multiplied"
+    if not left or not right:
         raise Error(complaint)
-    if left.rank == 1:
+    depth, *columns = right[-2:]
+    trace.require_equal(left[-1], depth, complaint)
+    return (*broadcast_shape([left[:-2], right[:-2]]), *left[-2:-1], *columns)
+
+
+def check_gemm(a: Shape, b: Shape, opset: int) -> None:
+    if len(b) != 2 or (len(a) != 2 and opset < 29):
+        raise Error(f"A and B must be matrices, not {list(a)} and {list(b)}")
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    if left.rank == 1 and right.rank > 0:
         return matmul(left.unsqueeze([0]), right).pick(-min(right.rank, 2), 0)
-    if right.rank == 1:
+    if right.rank == 1 and left.rank > 0:
         return matmul(left, right.unsqueeze([1])).pick(-1, 0)
-    (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    trace.require_equal(depth, right.shape[-2], complaint)
-    batch = broadcast_shape([left.shape[:-2], right.shape[:-2]])
+    *batch, rows, columns = product_shape(left.shape, right.shape)
+    depth = left.shape[-1]
     right = replace(right, shape=(*right.shape[:-2], depth, columns))
 
     tiled = left.dtype == right.dtype == FLOAT32 and columns != 1 and depth != 0

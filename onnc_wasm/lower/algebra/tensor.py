@@ -12,7 +12,7 @@ import numpy as np
 from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import scalar
-from onnc_wasm.ir.dtypes import BOOL, CODES, INT64, NOT_A_TENSOR, STORABLE, DType
+from onnc_wasm.ir.dtypes import BOOL, INT64, NOT_A_TENSOR, SMALL_TYPES, STORABLE, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.primitives import Map
 from onnc_wasm.ir.sizes import Shape, Size, Varying
@@ -81,7 +81,7 @@ class Tensor(View):
         return apply("equal", self, other)
 
     def cast(self, dtype: DType) -> Tensor:
-        if dtype != self.dtype and (dtype in CODES or self.dtype in CODES):
+        if dtype != self.dtype and (dtype in SMALL_TYPES or self.dtype in SMALL_TYPES):
             raise Error(f"a cast from {self.dtype.name} to {dtype.name} is not supported")
         return self if dtype == self.dtype else _elementwise("cast", [self], dtype)
 
@@ -177,7 +177,7 @@ def stretch(tensor: Tensor, shape: Shape) -> Tensor:
 def check_storable(dtype: DType) -> None:
     if dtype == NOT_A_TENSOR:
         raise Error("a sequence or an optional must be taken apart at compile time")
-    if dtype not in STORABLE and dtype not in CODES:
+    if dtype not in STORABLE and dtype not in SMALL_TYPES:
         raise Error(f"the type {dtype.name} is not supported at run time")
 
 

@@ -20,8 +20,7 @@ if TYPE_CHECKING:
     from onnc_wasm.lower.trace import Builder
     from onnc_wasm.reader.model import OnnxGraph, OnnxNode
 
-Results: TypeAlias = "Tensor | Sequence[Tensor]"
-_Function = TypeVar("_Function", bound="Callable[..., Results]")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Subgraph:
 
 @dataclass(frozen=True)
 class Lowering:
-    function: Callable[..., Results]
+    function: Callable[..., Any]
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -48,24 +47,33 @@ class Lowering:
     def __call__(
         self, builder: Builder, node: OnnxNode, inputs: Sequence[Tensor | None]
     ) -> list[Tensor]:
+        results = self.invoke(builder, node, inputs)
+        outputs = list(results) if isinstance(results, Iterable) else [results]
+        if len(outputs) < (count := _output_count(node)):
+            raise Error(f"it has {count} outputs, and only {len(outputs)} are supported")
+        return outputs
+
+    def invoke(
+        self, builder: Builder, node: OnnxNode, inputs: Sequence[object], **context: Any
+    ) -> Any:
+        """Whatever the function returns. It gets those of `context` that it names."""
         parameters = self.signature.parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         for name in node.attributes:
             if name not in parameters and not takes_any:
                 raise Error(f"attribute {name!r} is not supported")
-        count = max((index + 1 for index, name in enumerate(node.outputs) if name), default=0)
-        context: dict[str, Any] = {"opset": node.opset, "output_count": count}
+        context |= {"opset": node.opset, "output_count": _output_count(node)}
         context |= {"declared_outputs": len(node.outputs), "node": node, "builder": builder}
         named = node.attributes | {key: context[key] for key in context if key in parameters}
         try:
             self.signature.bind(*inputs, **named)
         except TypeError as error:
             raise Error(f"its inputs and attributes do not fit: {error}") from None
-        results = self.function(*inputs, **named)
-        outputs = list(results) if isinstance(results, Iterable) else [results]
-        if len(outputs) < count:
-            raise Error(f"it has {count} outputs, and only {len(outputs)} are supported")
-        return outputs
+        return self.function(*inputs, **named)
+
+
+def _output_count(node: OnnxNode) -> int:
+    return max((index + 1 for index, name in enumerate(node.outputs) if name), default=0)
 
 
 # By domain and name, and then by the first opset.

@@ -8,27 +8,12 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.products import matmul
-from onnc_wasm.lower.algebra.tensor import Tensor, stretch
+from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.spatial import windows
 from onnc_wasm.lower.spatial.transposed import Spreading, overlap_add, spread
+from onnc_wasm.lower.spatial.windows import kernel_of, per_channel
 from onnc_wasm.lower.static.known import known_ints, known_sizes
-
-
-def per_channel(values: Tensor, image: Tensor) -> Tensor:
-    """Lines a vector up with axis 1."""
-    return stretch(values, image.shape[1:2]).unsqueeze(range(1, image.rank - 1))
-
-
-def kernel_of(x: Tensor, weights: Tensor, kernel_shape: Sequence[int] | None) -> tuple[int, ...]:
-    kernel = tuple(extent for extent in weights.shape[2:] if isinstance(extent, int))
-    if x.rank < 3 or weights.rank != x.rank or len(kernel) != x.rank - 2:
-        raise Error(f"weights {list(weights.shape)} do not fit the input {list(x.shape)}")
-    if kernel_shape and tuple(kernel_shape) != kernel:
-        raise Error(
-            f"attribute 'kernel_shape' is {list(kernel_shape)}, not the {list(kernel)} of W"
-        )
-    return kernel
 
 
 @operator("Conv")

@@ -26,8 +26,7 @@ def gemm(
     opset: int,
 ) -> Tensor:
     """`broadcast`, of opset 6, only permits what later opsets always do."""
-    if b.rank != 2 or (a.rank != 2 and opset < 29):
-        raise Error(f"A and B must be matrices, not {list(a.shape)} and {list(b.shape)}")
+    products.check_gemm(a.shape, b.shape, opset)
     y = products.matmul(
         a.move_axis(-1, -2) if transA and a.rank > 1 else a, b.move_axis(1, 0) if transB else b
     )

@@ -9,7 +9,7 @@ from onnc_wasm.lower.algebra.reductions import mean, reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.arithmetic import power
-from onnc_wasm.lower.ops.convolution import per_channel
+from onnc_wasm.lower.spatial.windows import per_channel
 from onnc_wasm.reader.tensors import dtype_of
 
 WIDEST_LRN = 255  # Each channel of its window is a term in the code. Real models have 5.

@@ -16,14 +16,8 @@ from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.arithmetic import power
 from onnc_wasm.lower.spatial import windows
 from onnc_wasm.lower.spatial.transposed import spread
-from onnc_wasm.lower.spatial.windows import Sliding
+from onnc_wasm.lower.spatial.windows import Sliding, space_of
 from onnc_wasm.lower.static.known import known_sizes
-
-
-def space_of(x: Tensor) -> sizes.Shape:
-    if x.rank < 3:
-        raise Error(f"its input must have batch, channel and spatial axes, not {list(x.shape)}")
-    return x.shape[2:]
 
 
 @operator("GlobalAveragePool")
@@ -61,7 +55,7 @@ def average_pool(
     if not count_include_pad:
         return windows.pool(x, sliding, "average")
     total = windows.pool(x, sliding, "sum")
-    if not ceil_mode or all(map(sizes.at_most, sliding.overhang(space), sliding.pads_after)):
+    if not ceil_mode or not sliding.passes_padding(space):
         return total / math.prod(kernel_shape)
     if max(sliding.window.dilations) > 1:
         raise Error(

@@ -8,8 +8,8 @@ from onnc_wasm.lower.algebra.reductions import mean
 from onnc_wasm.lower.algebra.tensor import Tensor, constant
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.activations import softplus, tanh
-from onnc_wasm.lower.ops.convolution import per_channel
 from onnc_wasm.lower.ops.normalization import mean_variance_normalization
+from onnc_wasm.lower.spatial.windows import per_channel
 
 
 @operator("ImageScaler")

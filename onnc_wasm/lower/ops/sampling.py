@@ -14,9 +14,9 @@ from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
-from onnc_wasm.lower.ops.convolution import kernel_of, per_channel
 from onnc_wasm.lower.spatial import windows
 from onnc_wasm.lower.spatial.resampling import clamp, cubic
+from onnc_wasm.lower.spatial.windows import kernel_of, per_channel
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # As they were called before opset 20.
 

@@ -13,7 +13,7 @@ from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import copy, pad, reshape
 from onnc_wasm.lower.algebra.reductions import reduce
-from onnc_wasm.lower.algebra.tensor import Tensor, constant
+from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
 
 # The kernels take this many spatial axes. Images with fewer get leading axes of size 1.
 SPATIAL_AXES = 3
@@ -31,6 +31,10 @@ class Sliding:
     def rank(self) -> int:
         return len(self.places)
 
+    def passes_padding(self, space: Shape) -> bool:
+        """Whether ceil_mode may let the last window reach beyond the declared padding."""
+        return not all(map(sizes.at_most, self.overhang(space), self.pads_after))
+
     def overhang(self, space: Shape) -> Shape:
         """How far the last window reaches past the end of each axis."""
         window = self.window
@@ -46,6 +50,28 @@ class Sliding:
                 strict=True,
             )
         )
+
+
+def per_channel(values: Tensor, image: Tensor) -> Tensor:
+    """Lines a vector up with axis 1."""
+    return stretch(values, image.shape[1:2]).unsqueeze(range(1, image.rank - 1))
+
+
+def kernel_of(x: Tensor, weights: Tensor, kernel_shape: Sequence[int] | None) -> tuple[int, ...]:
+    kernel = tuple(extent for extent in weights.shape[2:] if isinstance(extent, int))
+    if x.rank < 3 or weights.rank != x.rank or len(kernel) != x.rank - 2:
+        raise Error(f"weights {list(weights.shape)} do not fit the input {list(x.shape)}")
+    if kernel_shape and tuple(kernel_shape) != kernel:
+        raise Error(
+            f"attribute 'kernel_shape' is {list(kernel_shape)}, not the {list(kernel)} of W"
+        )
+    return kernel
+
+
+def space_of(x: Tensor) -> Shape:
+    if x.rank < 3:
+        raise Error(f"its input must have batch, channel and spatial axes, not {list(x.shape)}")
+    return x.shape[2:]
 
 
 def slide(
@@ -110,8 +136,8 @@ def patches(image: Tensor, sliding: Sliding, fill: float) -> Tensor:
     )
 
 
-def convolve(image: Tensor, weights: Tensor, sliding: Sliding, groups: int) -> Tensor:
-    """`weights` is `[output channel, input channel of the group, *kernel]`."""
+def fit_channels(image: Tensor, weights: Tensor, groups: int) -> Tensor:
+    """The image, which must have the channels that the weights take, spelled as they spell them."""
     (batch, channels), (filters, inputs) = image.shape[:2], weights.shape[:2]
     complaint = (
         f"weights {list(weights.shape)} in {groups} group(s) do not fit the input "
@@ -120,7 +146,12 @@ def convolve(image: Tensor, weights: Tensor, sliding: Sliding, groups: int) -> T
     if groups < 1 or filters % groups != 0:
         raise Error(complaint)
     trace.require_equal(channels, inputs * groups, complaint)
-    image = replace(image, shape=(batch, inputs * groups, *image.shape[2:]))
+    return replace(image, shape=(batch, inputs * groups, *image.shape[2:]))
+
+
+def convolve(image: Tensor, weights: Tensor, sliding: Sliding, groups: int) -> Tensor:
+    """`weights` is `[output channel, input channel of the group, *kernel]`."""
+    image, batch, filters = fit_channels(image, weights, groups), image.shape[0], weights.shape[0]
     if not _has_kernels(image.dtype, sliding) or weights.dtype != FLOAT32 or weights.size == 0:
         return _convolve_plainly(image, weights, sliding, groups)
     source, weights = by_groups(image, weights, groups)

@@ -10,15 +10,13 @@ from typing import Any
 
 import onnx_ir as ir
 
-from onnc_wasm.reader.model import REARRANGING
+from onnc_wasm.lower.quantization.rules import CLAMPS, SCALE_PRESERVING, resizes_by_copying
 from onnc_wasm.tools.edit.graphs import constant, name_of
 
 LAYERS = ("Conv", "Gemm", "MatMul")
 
 _MIN_TABLE_SIDE = 64
-_MOVING = REARRANGING | {"Gather", "Dropout", "MaxPool", "GlobalMaxPool"}
-_CLAMPING = {"Relu", "Clip"}
-_OF_ONE_INPUT = {*_CLAMPING, "AveragePool", "GlobalAveragePool", "BatchNormalization"}
+_OF_ONE_INPUT = {*CLAMPS, "AveragePool", "GlobalAveragePool", "BatchNormalization"}
 _ARITHMETIC = {*LAYERS, "Add", "Sum", "Mul", "BatchNormalization"}
 _OF_ALL_INPUTS = {"Add", "Sum", "Mul", "Concat"}
 
@@ -124,14 +122,12 @@ def _moves(node: ir.Node) -> bool:
         value = operand(node, 2)
         return not value or (_is_constant(value) and not constant(value).any())
     if node.op_type == "Resize":
-        places = attribute(node, "coordinate_transformation_mode", "")
-        is_nearest: bool = attribute(node, "mode", "nearest") == "nearest"
-        return is_nearest and places != "tf_crop_and_resize"
-    return node.op_type in _MOVING
+        return resizes_by_copying({name: each.value for name, each in node.attributes.items()})
+    return node.op_type in SCALE_PRESERVING
 
 
 def _fuses(node: ir.Node, reader: ir.Node) -> bool:
     """Whether the reader is applied to a result before it is stored: a clamp, or a bias."""
     is_bias = (node.op_type, reader.op_type) == ("MatMul", "Add")
-    is_clamp = node.op_type in _ARITHMETIC and reader.op_type in _CLAMPING
+    is_clamp = node.op_type in _ARITHMETIC and reader.op_type in CLAMPS
     return is_clamp or (is_bias and len(_operands(reader)) == 1)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array
+from onnc_wasm.lower.quantization.parameters import symmetric_int8
 from onnc_wasm.tools.edit import graphs
 from onnc_wasm.tools.edit.graphs import constant, name_of
 from onnc_wasm.tools.quantize.calibration import Range
@@ -56,27 +57,31 @@ class QdqWriter(graphs.Builder):
         """The inputs that the layer has once it is quantised."""
         source, weights, bias = (operand(layer, index) for index in range(3))
         axis = 0 if layer.op_type == "Conv" or attribute(layer, "transB", 0) else 1
-        scales = _weight_scales(layer, weights, axis)
         source_scale = self._scale_and_zero_point(source)[0]
+        channels = constant(weights).shape[axis]
 
         is_plain = attribute(layer, "alpha", 1) == attribute(layer, "beta", 1) == 1
         floats = constant(bias) if bias and is_plain else None
-        if floats is not None and floats.shape == scales.shape and np.isfinite(floats).all():
+        if floats is not None and floats.shape == (channels,) and np.isfinite(floats).all():
             # A channel with next to no weights needs coarser ones, or its bias would overflow.
-            scales = np.maximum(scales, np.abs(floats) / (source_scale * np.float32(_MAX_BIAS)))
+            min_scales = np.abs(floats) / (source_scale * np.float32(_MAX_BIAS))
+            weights, scales = self.rounded_weights(layer, weights, axis, min_scales)
             integers = np.rint(floats.astype(np.float64) / (source_scale * scales))
             bias = self._dequantized(bias, integers.astype(np.int32), source_scale * scales, 0)
-
-        weights = self.rounded_weights(weights, axis, scales)
+        else:
+            weights, _ = self.rounded_weights(layer, weights, axis)
         return [self.rounded(source), weights, *([bias] if bias else [])]
 
-    def rounded_weights(self, weights: ir.Value | None, axis: int, scales: Array) -> ir.Value:
+    def rounded_weights(
+        self, reader: ir.Node, weights: ir.Value | None, axis: int, min_scales: Array | float = 0
+    ) -> tuple[ir.Value, Array]:
+        if not np.isfinite(floats := constant(weights)).all():
+            raise Error(f"layer {reader.name!r} has weights that are not finite; keep it in float")
+        integers, scales = symmetric_int8(floats, (axis,), np.maximum(min_scales, _MIN_SCALE))
         key = (weights, axis, scales.tobytes())
         if key not in self._weights:
-            scaled = np.moveaxis(np.moveaxis(constant(weights), axis, -1) / scales, -1, axis)
-            integers = np.rint(scaled).astype(np.int8)
-            self._weights[key] = self._dequantized(weights, integers, scales, axis)
-        return self._weights[key]
+            self._weights[key] = self._dequantized(weights, integers, scales.ravel(), axis)
+        return self._weights[key], scales.ravel()
 
     def _scale_and_zero_point(self, value: ir.Value | None) -> tuple[np.float32, np.uint8]:
         low, high = self._ranges[self._owners[name_of(value)]]
@@ -110,8 +115,7 @@ def rewrite(
 ) -> None:
     writer = QdqWriter(model.graph, region.owners, ranges)
     for gather in embeddings:
-        table = gather.inputs[0]
-        rounded = writer.rounded_weights(table, 0, _weight_scales(gather, table, 0))
+        rounded, _ = writer.rounded_weights(gather, gather.inputs[0], 0)
         gather.replace_input_with(0, rounded)
     for node in region.nodes:
         if is_layer(node):
@@ -124,11 +128,3 @@ def rewrite(
                 writer.round_in_place(value)
     graphs.sort(model.graph)
     graphs.prune(model, model.graph.inputs)
-
-
-def _weight_scales(reader: ir.Node, value: ir.Value | None, axis: int) -> Array:
-    weights = np.moveaxis(constant(value), axis, 0)
-    if not np.isfinite(weights).all():
-        raise Error(f"layer {reader.name!r} has weights that are not finite; keep it in float")
-    greatest = np.abs(weights).reshape(len(weights), -1).max(axis=1)
-    return np.asarray(np.maximum(greatest / 127, _MIN_SCALE), np.float32)

@@ -1,43 +1,35 @@
 """ONNX's quantisation operators."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir.dtypes import (
-    CODES,
-    FLOAT32,
-    FLOATS,
-    HALVES,
-    INT16,
-    INT32,
-    UINT8,
-    UINT16,
-    UINT32,
-    DType,
-)
+from onnc_wasm.ir import dtypes
+from onnc_wasm.ir.dtypes import FLOAT32, HALVES, INT32, UINT8, UINT32, DType
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, broadcast_shape, constant, stretch, where
-from onnc_wasm.lower.nodes import halves
 from onnc_wasm.lower.nodes.registry import operator
-from onnc_wasm.lower.ops.convolution import kernel_of, per_channel
-from onnc_wasm.lower.quantized import ledger, products
-from onnc_wasm.lower.quantized.grid import BYTES, Grid, nearest, scale_factors, zero_points
-from onnc_wasm.lower.quantized.stored import Stored
-from onnc_wasm.lower.quantized.sums import Sums
-from onnc_wasm.lower.spatial import windows
+from onnc_wasm.lower.quantization import products
+from onnc_wasm.lower.quantization.parameters import (
+    BYTES,
+    QuantizationParameters,
+    nearest,
+    scale_factors,
+    zero_points,
+)
+from onnc_wasm.lower.quantization.values import NodeValue, QuantizedTensor, outline, quantize
+from onnc_wasm.lower.spatial.windows import per_channel
 from onnc_wasm.reader.tensors import dtype_of
 
-_QUANTIZED = {*BYTES, INT16, UINT16, *CODES}
+_QUANTIZED = {*BYTES, dtypes.INT16, dtypes.UINT16, *dtypes.SMALL_TYPES}
 
 
 @operator("QuantizeLinear", since=10)
 def quantize_linear(
-    x: Tensor,
+    x: NodeValue,
     scale: Tensor,
     zero: Tensor | None = None,
     *,
@@ -53,9 +45,9 @@ def quantize_linear(
     division = dtype_of(precision) if precision else scale.dtype
     if precision and division not in {FLOAT32, *HALVES}:
         raise Error(f"attribute 'precision' cannot be {division.name}")
-    grid = Grid.over(x, dtype, scale, zero, axis, block_size)
-    grid = replace(grid, precision=division if division in HALVES else FLOAT32)
-    return ledger.quantize(halves.widen(x).cast(FLOAT32), replace(grid, saturates=bool(saturate)))
+    target = QuantizationParameters.over(outline(x), dtype, scale, zero, axis, block_size)
+    division = division if division in HALVES else FLOAT32
+    return quantize(x, replace(target, precision=division, saturates=bool(saturate)))
 
 
 @operator("DequantizeLinear", since=10)
@@ -67,14 +59,15 @@ def dequantize_linear(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-) -> Tensor:
+) -> Tensor | QuantizedTensor:
     if x.dtype not in {*_QUANTIZED, INT32}:
         raise Error(f"{x.dtype.name} is not a quantised type")
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    if dtype not in FLOATS:
+    if dtype not in dtypes.FLOATS:
         raise Error(f"values cannot be dequantised to {dtype.name}")
-    real = Stored(x, Grid.over(x, x.dtype, scale, zero, axis, block_size)).real()
-    return halves.narrow(real, dtype) if dtype in HALVES else real.cast(dtype)
+    parameters = QuantizationParameters.over(x, x.dtype, scale, zero, axis, block_size)
+    result = QuantizedTensor(x, parameters, dtype)
+    return result.dequantize().cast(dtype) if dtype == dtypes.FLOAT64 else result
 
 
 @operator("DynamicQuantizeLinear", since=11)
@@ -92,29 +85,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     high, low = greatest_bits(INT32, 0), greatest_bits(UINT32, 1 << 31)
     scale = where(high.equal(low), 1, (high - low) / 255)
     zero = nearest(-low / scale, constant(0, INT32), UINT8)
-    return ledger.quantize(x, Grid.single(UINT8, scale, zero)), scale, zero
-
-
-def convolution(
-    x: Stored,
-    weights: Tensor,
-    scale: Tensor,
-    zero: Tensor | None,
-    wraps: bool = False,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Sums:
-    kernel, space = kernel_of(x.values, weights, kernel_shape), x.values.shape[2:]
-    sliding = windows.slide(
-        space, kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
-    )
-    filters = Stored(weights, Grid.over(weights, weights.dtype, scale, zero, axis=0))
-    return products.convolve(x, filters, sliding, group, wraps)
+    return quantize(x, output(scale, zero)), scale, zero
 
 
 @operator("ConvInteger", since=10)
@@ -122,7 +93,8 @@ def conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **window: Any
 ) -> Tensor:
     one = constant(1, FLOAT32)
-    return convolution(single(x, one, x_zero), w, one, w_zero, wraps=True, **window).sums
+    image, filters = operand(x, one, x_zero), _filters(w, one, w_zero)
+    return products.convolve(image, filters, wraps=True, **window).integers()
 
 
 @operator("QLinearConv", since=10)
@@ -138,10 +110,9 @@ def qlinear_conv(
     bias: Tensor | None = None,
     **window: Any,
 ) -> Tensor:
-    sums = convolution(single(x, x_scale, x_zero), w, w_scale, w_zero, **window)
-    if bias is not None:
-        sums = replace(sums, bias=per_channel(bias, sums.sums))
-    return requantized(sums.real(), y_scale, y_zero)
+    y = products.convolve(operand(x, x_scale, x_zero), _filters(w, w_scale, w_zero), **window)
+    y = y if bias is None else replace(y, bias=per_channel(bias, outline(y)))
+    return quantize(y, output(y_scale, y_zero))
 
 
 @operator("MatMulInteger", since=10)
@@ -149,7 +120,8 @@ def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
     one = constant(1, FLOAT32)
-    return products.matmul(by_rows(a, one, a_zero), by_columns(b, one, b_zero), wraps=True).sums
+    left, right = matrix(a, one, a_zero, summed=-1), matrix(b, one, b_zero, summed=-2)
+    return products.matmul(left, right, wraps=True).integers()
 
 
 @operator("QLinearMatMul", since=10)
@@ -163,39 +135,42 @@ def qlinear_matmul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    sums = products.matmul(by_rows(a, a_scale, a_zero), by_columns(b, b_scale, b_zero))
-    return requantized(sums.real(), y_scale, y_zero)
+    left, right = matrix(a, a_scale, a_zero, summed=-1), matrix(b, b_scale, b_zero, summed=-2)
+    return quantize(products.matmul(left, right), output(y_scale, y_zero))
 
 
-def single(values: Tensor, scale: Tensor, zero: Tensor | None) -> Stored:
-    return Stored(values, Grid.single(values.dtype, scale, zero))
+def operand(values: Tensor | None, scale: Tensor | None, zero: Tensor | None) -> QuantizedTensor:
+    """Bytes with one scale and one zero point."""
+    if values is None or scale is None:
+        raise Error("an operand or its scale is missing")
+    dtype = _byte_type("an operand", values.dtype)
+    return QuantizedTensor(values, QuantizationParameters.per_tensor(dtype, scale, zero))
 
 
-def requantized(
-    real: Tensor, scale: Tensor, zero: Tensor | None, otherwise: DType = UINT8
-) -> Tensor:
-    dtype = otherwise if zero is None else zero.dtype
-    if dtype not in BYTES:
-        raise Error(f"its output is {dtype.name}, not int8 or uint8")
-    return ledger.quantize(real, Grid.single(dtype, scale, zero))
+def output(scale: Tensor, zero: Tensor | None, default: DType = UINT8) -> QuantizationParameters:
+    dtype = _byte_type("its output", default if zero is None else zero.dtype)
+    return QuantizationParameters.per_tensor(dtype, scale, zero)
 
 
-def by_rows(a: Tensor, scale: Tensor, zero: Tensor | None) -> Stored:
-    return _matrix_operand(a, scale, zero, summed=-1)
-
-
-def by_columns(b: Tensor, scale: Tensor, zero: Tensor | None) -> Stored:
-    return _matrix_operand(b, scale, zero, summed=-2)
-
-
-def _matrix_operand(values: Tensor, scale: Tensor, zero: Tensor | None, summed: int) -> Stored:
+def matrix(values: Tensor, scale: Tensor, zero: Tensor | None, summed: int) -> QuantizedTensor:
     """A vector of scales or zero points runs along the axis of the matrix that is not summed."""
     if values.rank < 2 or (scale.size == 1 and (zero is None or zero.size == 1)):
-        return single(values, scale, zero)
-    shape = list(values.shape)
+        return operand(values, scale, zero)
+    dtype, shape = _byte_type("an operand", values.dtype), list(values.shape)
     shape[summed] = 1
-    parts = [scale_factors(scale), zero_points(values.dtype, zero)]
+    parts = [scale_factors(scale), zero_points(dtype, zero)]
     parts = [part.unsqueeze([2 + summed]) if part.rank == 1 else part for part in parts]
     parts = [stretch(part, tuple(shape)).unexpand() for part in parts]
     common = broadcast_shape(part.shape for part in parts)
-    return Stored(values, Grid(values.dtype, parts[0].expand(common), parts[1].expand(common)))
+    scale, zero = (part.expand(common) for part in parts)
+    return QuantizedTensor(values, QuantizationParameters(dtype, scale, zero))
+
+
+def _filters(w: Tensor, scale: Tensor, zero: Tensor | None) -> QuantizedTensor:
+    return QuantizedTensor(w, QuantizationParameters.over(w, w.dtype, scale, zero, axis=0))
+
+
+def _byte_type(name: str, dtype: DType) -> DType:
+    if dtype not in BYTES:
+        raise Error(f"{name} is {dtype.name}, not int8 or uint8")
+    return dtype

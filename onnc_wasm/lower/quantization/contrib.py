@@ -16,99 +16,64 @@ import onnx
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, INT64, SMALL_FLOATS, UINT8, Array, DType
-from onnc_wasm.lower import quantized, trace
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import arrange, indexing
+from onnc_wasm.lower.algebra.products import check_gemm
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
 from onnc_wasm.lower.nodes import registry, schema
-from onnc_wasm.lower.ops.quantization import (
-    by_columns,
-    by_rows,
-    dequantize_linear,
-    dynamic_quantize_linear,
-    quantize_linear,
-    requantized,
-    single,
-)
-from onnc_wasm.lower.quantized import products
-from onnc_wasm.lower.quantized.grid import BYTES, Grid
-from onnc_wasm.lower.quantized.stored import Stored
+from onnc_wasm.lower.quantization import operators, products, rules, values
+from onnc_wasm.lower.quantization.operators import matrix, operand, output
+from onnc_wasm.lower.quantization.parameters import QuantizationParameters
+from onnc_wasm.lower.quantization.values import NodeValue, QuantizedTensor, as_tensor, quantize
 from onnc_wasm.lower.spatial import windows
 from onnc_wasm.lower.static.known import known_array
 from onnc_wasm.reader.model import OnnxNode
 
-DOMAIN = "com.microsoft"
 _OPSET = 17
 
-
-contributed = functools.partial(registry.operator, domain=DOMAIN)
-
-
-contributed("QuantizeLinear")(quantize_linear)
-contributed("DequantizeLinear")(dequantize_linear)
+contributed = functools.partial(registry.operator, domain="com.microsoft")
+contributed("QuantizeLinear")(operators.quantize_linear)
+contributed("DequantizeLinear")(operators.dequantize_linear)
 
 
-def standard(
-    node: OnnxNode, name: str, *inputs: Tensor, opset: int = _OPSET, **attributes: Any
-) -> Tensor:
+def _standard(
+    node: OnnxNode, name: str, *inputs: Tensor | QuantizedTensor, **attributes: Any
+) -> NodeValue:
     """Lowers an operator of ONNX's own, as a part of `node`."""
+    opset = attributes.pop("opset", _OPSET)
     if not isinstance(opset, int) or not 0 < opset <= onnx.defs.onnx_opset_version():
         raise Error(f"attribute 'opset' cannot be {opset!r}")
     node = replace(node, domain="", operator=name, opset=opset, attributes=attributes)
     lowering = registry.find(node)
     assert lowering is not None
-    schema.check(node, inputs)
-    return quantized.lower(trace.builder_of(*inputs), lowering, node, inputs)[0]
+    schema.check(node, [values.outline(x) for x in inputs])
+    builder = trace.builder_of(*(x if isinstance(x, Tensor) else x.values for x in inputs))
+    return rules.lower_node(builder, node, inputs, functools.partial(lowering, builder, node))[0]
 
 
-def _real(values: Tensor | None, scale: Tensor | None, zero: Tensor | None) -> Tensor:
-    if values is None or scale is None:
-        raise Error("an operand or its scale is missing")
-    if values.dtype not in BYTES:
-        raise Error(f"an operand is {values.dtype.name}, not int8 or uint8")
-    return single(values, scale, zero).real()
+def _qlinear(name: str, count: int) -> None:
+    """Its `count` operands each come with a scale and a zero point, and then the output's do."""
 
-
-def _unary(name: str) -> None:
     @contributed(f"QLinear{name}")
-    def lower(
-        x: Tensor,
-        x_scale: Tensor,
-        x_zero: Tensor | None,
-        y_scale: Tensor,
-        y_zero: Tensor | None = None,
-        *,
-        node: OnnxNode,
-        **attributes: Any,
-    ) -> Tensor:
+    def lower(*inputs: Tensor | None, node: OnnxNode, **attributes: Any) -> Tensor:
+        conditions = [x for x in inputs[:1] if x is not None and name == "Where"]
+        scale, zero, *extra = (*inputs[len(conditions) + 3 * count :], None, None)
+        if scale is None or len(extra) > 2:
+            raise Error("its output's scale is missing, or is not in its place")
+        parts = _operands(inputs[len(conditions) :][: 3 * count])
         attributes = {"axis": -1} | attributes if name == "Softmax" else attributes
-        channels_last = name.endswith("Pool") and attributes.pop("channels_last", 0) and x.rank > 2
-        real = _real(x.move_axis(-1, 1) if channels_last else x, x_scale, x_zero)
-        y = requantized(standard(node, name, real, **attributes), y_scale, y_zero, x.dtype)
-        return y.move_axis(1, -1) if channels_last else y
-
-
-def _binary(name: str) -> None:
-    @contributed(f"QLinear{name}")
-    def lower(
-        a: Tensor,
-        a_scale: Tensor,
-        a_zero: Tensor | None,
-        b: Tensor,
-        b_scale: Tensor,
-        b_zero: Tensor | None,
-        y_scale: Tensor,
-        y_zero: Tensor | None = None,
-        *,
-        node: OnnxNode,
-    ) -> Tensor:
-        real = standard(node, name, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
-        return requantized(real, y_scale, y_zero, a.dtype)
+        channels_last = name.endswith("Pool") and attributes.pop("channels_last", 0)
+        if channels_last and len(parts[0].shape) > 2:
+            parts = [replace(x, values=x.values.move_axis(-1, 1)) for x in parts]
+        real = _standard(node, name, *conditions, *parts, **attributes)
+        y = quantize(real, output(scale, zero, parts[0].values.dtype))
+        return y.move_axis(1, -1) if channels_last and y.rank > 2 else y
 
 
 for _name in ("GlobalAveragePool", "LeakyRelu", "ReduceMean", "Sigmoid", "Softmax"):
-    _unary(_name)
-_binary("Add")
-_binary("Mul")
+    _qlinear(_name, 1)
+for _name in ("Add", "Mul", "Where"):
+    _qlinear(_name, 2)
 
 
 @contributed("QLinearAveragePool")
@@ -126,37 +91,22 @@ def qlinear_average_pool(
     count_include_pad: int = 0,
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
-    node: OnnxNode,
 ) -> Tensor:
     """onnxruntime defines it, and departs from AveragePool in two ways.
 
     What ceil_mode adds beyond the padding counts as padding. And where SAME has pixels to spare,
     it pads by a negative amount.
     """
-    if x.rank < 3:
-        raise Error(f"its input must have batch, channel and spatial axes, not {list(x.shape)}")
-    x = x.move_axis(-1, 1) if channels_last else x
-    sliding = windows.slide(
-        x.shape[2:],
-        kernel_shape,
-        strides=strides,
-        pads=pads,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-    )
-    window, after = sliding.window, sliding.overhang(x.shape[2:])
+    x = x.move_axis(-1, 1) if channels_last and x.rank > 2 else x
+    window: dict[str, Any] = {"strides": strides, "pads": pads, "auto_pad": auto_pad}
+    sliding = windows.slide(windows.space_of(x), kernel_shape, ceil_mode=ceil_mode, **window)
     for axis, places in enumerate(sliding.places if auto_pad.startswith("SAME") else ()):
         extent = x.shape[2 + axis]
-        spare = extent - (places - 1) * window.strides[axis] - window.kernel[axis]
+        spare = extent - (places - 1) * sliding.window.strides[axis] - kernel_shape[axis]
         cropped = sizes.maximum(spare - (auto_pad == "SAME_LOWER"), 0) // 2
         x = x.narrow(2 + axis, cropped, extent - cropped)
-    attributes: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.strides}
-    attributes |= {"pads": (*window.pads, *after), "count_include_pad": count_include_pad}
-    pooling = replace(node, domain="", operator="AveragePool", opset=_OPSET, attributes=attributes)
-    lowering = registry.find(pooling)
-    assert lowering is not None
-    (real,) = quantized.lower(trace.builder_of(x), lowering, pooling, [_real(x, x_scale, x_zero)])
-    y = requantized(real, y_scale, y_zero, x.dtype)
+    mean = products.average(operand(x, x_scale, x_zero), sliding, bool(count_include_pad))
+    y = quantize(mean, output(y_scale, y_zero, x.dtype))
     return y.move_axis(1, -1) if channels_last else y
 
 
@@ -164,28 +114,8 @@ def qlinear_average_pool(
 def qlinear_concat(
     y_scale: Tensor, y_zero: Tensor, *triples: Tensor | None, axis: int, node: OnnxNode
 ) -> Tensor:
-    if not triples or len(triples) % 3:
-        raise Error("each part must come with a scale and a zero point")
-    parts = [_real(*triples[start : start + 3]) for start in range(0, len(triples), 3)]
-    return requantized(standard(node, "Concat", *parts, axis=axis), y_scale, y_zero)
-
-
-@contributed("QLinearWhere")
-def qlinear_where(
-    condition: Tensor,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor,
-    y: Tensor,
-    y_scale: Tensor,
-    y_zero: Tensor,
-    z_scale: Tensor,
-    z_zero: Tensor,
-    *,
-    node: OnnxNode,
-) -> Tensor:
-    real = standard(node, "Where", condition, _real(x, x_scale, x_zero), _real(y, y_scale, y_zero))
-    return requantized(real, z_scale, z_zero)
+    joined = _standard(node, "Concat", *_operands(triples), axis=axis)
+    return quantize(joined, output(y_scale, y_zero))
 
 
 @contributed("QGemm")
@@ -204,12 +134,12 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    if (a.rank, b.rank) != (2, 2):
-        raise Error(f"A and B must be matrices, not {list(a.shape)} and {list(b.shape)}")
-    left = single(a.move_axis(0, 1) if transA else a, a_scale * alpha, a_zero)
-    sums = products.matmul(left, by_columns(b.move_axis(0, 1) if transB else b, b_scale, b_zero))
-    real = replace(sums, bias=None if bias is None else stretch(bias, sums.sums.shape)).real()
-    return real if y_scale is None else requantized(real, y_scale, y_zero)
+    check_gemm(a.shape, b.shape, _OPSET)
+    left = operand(a.move_axis(0, 1) if transA else a, a_scale * alpha, a_zero)
+    right = matrix(b.move_axis(0, 1) if transB else b, b_scale, b_zero, summed=-2)
+    y = products.matmul(left, right)
+    y = y if bias is None else replace(y, bias=stretch(bias, y.shape))
+    return y.dequantize() if y_scale is None else quantize(y, output(y_scale, y_zero))
 
 
 @contributed("MatMulIntegerToFloat")
@@ -223,12 +153,10 @@ def matmul_integer_to_float(
     bias: Tensor | None = None,
 ) -> Tensor:
     """onnxruntime multiplies the result by `a_scale`, so a vector runs along its columns."""
-    left = by_rows(a, constant(1, FLOAT32), a_zero)
-    sums = products.matmul(left, by_columns(b, b_scale, b_zero))
-    factor = (
-        arrange.reshape(a_scale, ()) if a_scale.size == 1 else stretch(a_scale, sums.sums.shape)
-    )
-    y = replace(sums, scale=factor * sums.scale).real()
+    left = matrix(a, constant(1, FLOAT32), a_zero, summed=-1)
+    sums = products.matmul(left, matrix(b, b_scale, b_zero, summed=-2))
+    factor = arrange.reshape(a_scale, ()) if a_scale.size == 1 else stretch(a_scale, sums.shape)
+    y = replace(sums, scale=factor * sums.scale).dequantize()
     return y if bias is None else y + stretch(bias, y.shape)
 
 
@@ -236,8 +164,8 @@ def matmul_integer_to_float(
 def dynamic_quantize_matmul(
     a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
-    values, scale, zero = dynamic_quantize_linear(a)
-    return matmul_integer_to_float(values, b, scale, b_scale, zero, b_zero, bias)
+    steps, scale, zero = operators.dynamic_quantize_linear(a)
+    return matmul_integer_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
 
 
 @contributed("MatMulNBits")
@@ -265,10 +193,10 @@ def matmul_n_bits(
         raise Error(f"attributes 'K', 'N' and 'block_size' cannot be {K}, {N} and {block_size}")
     blocks = -(-K // block_size)
     dtype: DType = np.dtype(ml_dtypes.uint4) if bits <= 4 else UINT8
-    codes = _fields(_rows("B", packed, UINT8, N, blocks * block_size * bits // 8), bits)[:, :K]
+    steps = _fields(_rows("B", packed, UINT8, N, blocks * block_size * bits // 8), bits)[:, :K]
     if groups is not None and (order := _by_groups(groups, K, block_size)) is not None:
         trace.require_equal(a.shape[a.axis(-1)], K, f"the rows of {list(a.shape)} are not {K} long")
-        a, codes = indexing.take(a, constant(order, INT64), a.rank - 1), codes[:, order]
+        a, steps = indexing.take(a, constant(order, INT64), a.rank - 1), steps[:, order]
     if zeros is None:
         zero = constant(1 << bits - 1, INT32).expand((N, blocks))
     elif zeros.dtype in FLOATS:
@@ -277,8 +205,9 @@ def matmul_n_bits(
         fields = _fields(_rows("zero_points", zeros, UINT8, N, -(-blocks * bits // 8)), bits)
         zero = constant(fields[:, :blocks], INT32)
     scale = Tensor.of(_rows("scales", scales, FLOAT32, N, blocks))
-    weights = Stored(Tensor.of(codes.view(dtype)), Grid(dtype, scale, zero, 1, block_size))
-    y = standard(node, "MatMul", a, weights.permute([1, 0]).real())
+    parameters = QuantizationParameters(dtype, scale, zero, 1, block_size)
+    weights = QuantizedTensor(Tensor.of(steps.view(dtype)), parameters)
+    y = as_tensor(_standard(node, "MatMul", a, weights.permute([1, 0])))
     return y if bias is None else y + stretch(bias, y.shape)
 
 
@@ -317,8 +246,16 @@ def gather_block_quantized(
         axis = data.axis(quantize_axis)
         block_size = block_size or sizes.high(data.shape[axis])
         scales = stretch(scales, arrange.with_extent(data.shape, axis, scales.shape[axis]))
-    table = dequantize_linear(data, scales, zeros, axis=quantize_axis, block_size=block_size)
-    return standard(node, "Gather", table, indices, axis=gather_axis)
+    table = operators.dequantize_linear(
+        data, scales, zeros, axis=quantize_axis, block_size=block_size
+    )
+    return as_tensor(_standard(node, "Gather", table, indices, axis=gather_axis))
+
+
+def _operands(triples: Sequence[Tensor | None]) -> list[QuantizedTensor]:
+    if not triples or len(triples) % 3:
+        raise Error("each part must come with a scale and a zero point")
+    return [operand(*triples[start : start + 3]) for start in range(0, len(triples), 3)]
 
 
 def _by_groups(groups: Tensor, depth: int, block_size: int) -> Array | None:

@@ -5,9 +5,14 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from onnc_wasm.ir import dtypes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, SMALL_FLOATS, SMALL_INTEGERS, UINT8, DType
 from onnc_wasm.lower.algebra.indexing import take
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, where
+
+FLOAT8 = frozenset(dtype for dtype in SMALL_FLOATS if dtype.name.startswith("float8"))
+# What to add to a float64's bits so that its exponent is that of a power of two near it.
+ROUND_MODES = {"down": 0, "nearest": 1 << 51, "up": (1 << 52) - 1}
 
 
 def limits_of(dtype: DType) -> Any:
@@ -38,10 +43,23 @@ def encode(numbers: Tensor, dtype: DType, saturate: bool = True) -> Tensor:
     return numbers.cast(dtype)
 
 
+def cast(x: Tensor, dtype: DType, saturate: bool, round_mode: str) -> Tensor:
+    """ONNX's Cast to one of these types."""
+    if dtype in SMALL_INTEGERS:
+        whole, limits = x.cast(INT32), limits_of(dtype)
+        if x.dtype in FLOATS:
+            # A float out of range has no defined result. ONNX's reference gives 0.
+            whole = where((whole >= int(limits.min)) & (whole <= int(limits.max)), whole, 0)
+        return encode(whole, dtype)
+    if dtype.name == "float8_e8m0fnu":
+        return _exponents(x, saturate, round_mode).cast(UINT8).bitcast(dtype)
+    return encode(x.cast(FLOAT32), dtype, saturate or dtype not in FLOAT8)
+
+
 def _float_bits(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
     """Rounds to nearest with ties to even, as `f16_of_f32` does in the runtime's scalar.h."""
 
-    def code_of(value: float) -> int:
+    def pattern_of(value: float) -> int:
         with np.errstate(all="ignore"):
             return int(np.float32(value).astype(dtype).view(UINT8))
 
@@ -55,11 +73,21 @@ def _float_bits(x: Tensor, dtype: DType, saturate: bool) -> Tensor:
     rebias = bits_of(float(limits.smallest_normal)) - (1 << 23)
     odd = apply("shift_right", bits, dropped) & 1
     normal = apply("shift_right", bits + ((1 << dropped - 1) - 1 - rebias) + odd, dropped)
-    code = where(size < float(limits.smallest_normal), subnormal, normal)
+    pattern = where(size < float(limits.smallest_normal), subnormal, normal)
 
-    greatest = code_of(float(limits.max))
-    code = where(code > greatest, greatest if saturate else code_of(np.inf), code)
+    greatest = pattern_of(float(limits.max))
+    pattern = where(pattern > greatest, greatest if saturate else pattern_of(np.inf), pattern)
     sign = where(x.bitcast(INT32) < 0, constant(1 << limits.bits - 1, INT32), 0)
-    if code_of(-0.0) == 0:
-        sign = where(code.equal(0), 0, sign)
-    return where(x.equal(x), code | sign, code_of(np.nan))
+    if pattern_of(-0.0) == 0:
+        sign = where(pattern.equal(0), 0, sign)
+    return where(x.equal(x), pattern | sign, pattern_of(np.nan))
+
+
+def _exponents(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
+    """0 to 254 stand for 2^-127 to 2^127, and 255 for NaN."""
+    size = apply("abs", x.cast(dtypes.FLOAT64))
+    pattern = apply("shift_right", size.bitcast(dtypes.INT64) + ROUND_MODES[round_mode], 52) - (
+        1023 - 127
+    )
+    nearest = apply("at_most", apply("at_least", pattern, 0), 254)
+    return where(size.equal(size) if saturate else nearest.equal(pattern), nearest, 255)

@@ -1,18 +1,19 @@
-"""The real numbers that a quantised type stands for, and the arithmetic to and from them."""
+"""Scales and zero points, and the arithmetic to and from the real numbers that they define."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
-from onnc_wasm.lower import trace
-from onnc_wasm.lower.algebra import arrange, codes
+from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, Array, DType
+from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch
+from onnc_wasm.lower.quantization.small_types import decode, encode, limits_of
 
 BYTES = (INT8, UINT8)
 
@@ -22,11 +23,11 @@ _ROUNDER_BITS = int(np.float32(_ROUNDER).view(INT32))
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantizationParameters:
     """`real = (value - zero) * scale`.
 
-    `scale` is float32, and `zero` is as `codes.decode` gives it. Both have one shape, which is
-    empty or broadcasts to the values, but that along `axis` an entry may serve a `block` of them.
+    `scale` is float32, and `zero` is as `decode` gives it. Both have one shape, which is empty or
+    broadcasts to the values, but that along `axis` an entry may serve a `block` of them.
     """
 
     dtype: DType
@@ -38,8 +39,7 @@ class Grid:
     saturates: bool = True  # Integers always do.
 
     @classmethod
-    def single(cls, dtype: DType, scale: Tensor, zero: Tensor | None) -> Grid:
-        """One scale and zero point for a whole tensor."""
+    def per_tensor(cls, dtype: DType, scale: Tensor, zero: Tensor | None) -> QuantizationParameters:
         for name, part in (("scale", scale), ("zero point", zero)):
             if part is not None and part.size != 1:
                 raise Error(f"a {name} must be one number, not of the shape {list(part.shape)}")
@@ -49,59 +49,56 @@ class Grid:
     @classmethod
     def over(
         cls, x: Tensor, dtype: DType, scale: Tensor, zero: Tensor | None, axis: int, block: int = 0
-    ) -> Grid:
+    ) -> QuantizationParameters:
         """ONNX's three granularities: for the tensor, along an axis, or in blocks along one."""
         if block < 0:
             raise Error(f"attribute 'block_size' cannot be {block}")
         if scale.size == 1 and (zero is None or zero.size == 1):
-            return cls.single(dtype, scale, zero)
+            return cls.per_tensor(dtype, scale, zero)
         axis = x.axis(axis)
         shape = x.shape[axis : axis + 1]
         if block:
             shape = arrange.with_extent(x.shape, axis, sizes.ceil_div(x.shape[axis], block))
 
         def fitted(name: str, part: Tensor) -> Tensor:
-            if part.size != 1:
-                complaint = f"the {name} must have the shape {list(shape)}, not {list(part.shape)}"
-                if part.rank != len(shape):
-                    raise Error(complaint)
-                for have, want in zip(part.shape, shape, strict=True):
-                    trace.require_equal(have, want, complaint)
-            part = stretch(part, shape)
+            part = stretch(part, shape) if part.size == 1 else arrange.fitted(name, part, shape)
             return part if block else part.unsqueeze(set(range(x.rank)) - {axis})
 
-        scales, zeros = scale_factors(scale), zero_points(dtype, zero)
-        return cls(dtype, fitted("scale", scales), fitted("zero point", zeros), axis, block or 1)
+        scales = fitted("the scale", scale_factors(scale))
+        zeros = fitted("the zero point", zero_points(dtype, zero))
+        return cls(dtype, scales, zeros, axis, block or 1)
 
     @property
-    def is_single(self) -> bool:
+    def is_per_tensor(self) -> bool:
         return self.scale.rank == 0
 
     @property
-    def numbers(self) -> tuple[np.float32, int] | None:
-        """The scale and zero point of a single, constant, ordinary 8-bit grid."""
-        if self.dtype not in BYTES or not self.is_single:
-            return None
-        if not (self.scale.is_constant and self.zero.is_constant):
+    def is_constant(self) -> bool:
+        return self.scale.is_constant and self.zero.is_constant
+
+    @property
+    def scalars(self) -> tuple[np.float32, int] | None:
+        """The scale and zero point, if they are of the plain kind that the 8-bit kernels take."""
+        if self.dtype not in BYTES or not (self.is_per_tensor and self.is_constant):
             return None
         scale = np.float32(self.scale.array)
         return (scale, int(self.zero.array)) if 2.0**-100 < scale < 2.0**100 else None
 
-    def varies_only_along(self, axis: int, rank: int) -> bool:
+    def varies_only_along(self, axis: int) -> bool:
         varying = {index for index, extent in enumerate(self.scale.shape) if extent != 1}
-        return self.block == 1 and varying <= {axis % rank}
+        return self.block == 1 and varying <= {axis}
 
     def dequantize(self, values: Tensor) -> Tensor:
         def compute(numbers: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
             if zero.dtype == INT32 and self.dtype != INT32:
                 # clang would convert narrow integers lane by lane, at a third of this speed.
                 return ((numbers + (_ROUNDER_BITS - zero)).bitcast(FLOAT32) - _ROUNDER) * scale
-            if not _is_zero(zero):
+            if not is_zero(zero):
                 exact = FLOAT64 if self.dtype == INT32 else FLOAT32
                 numbers = numbers.cast(exact) - zero.cast(exact)
             return numbers.cast(FLOAT32) * scale
 
-        return self._by_blocks(compute, codes.decode(values))
+        return self._by_blocks(compute, decode(values))
 
     def quantize(self, real: Tensor) -> Tensor:
         def narrowed(x: Tensor) -> Tensor:
@@ -111,8 +108,7 @@ class Grid:
             steps = narrowed(narrowed(real) / narrowed(scale))
             if zero.dtype == INT32:
                 return nearest(steps, zero, self.dtype)
-            steps = steps if _is_zero(zero) else steps + zero
-            return codes.encode(steps, self.dtype, self.saturates)
+            return encode(steps if is_zero(zero) else steps + zero, self.dtype, self.saturates)
 
         return self._by_blocks(compute, real)
 
@@ -139,25 +135,33 @@ class Grid:
 
 
 def scale_factors(scale: Tensor) -> Tensor:
-    return codes.decode(scale).cast(FLOAT32)
+    return decode(scale).cast(FLOAT32)
 
 
 def zero_points(dtype: DType, zero: Tensor | None) -> Tensor:
     if zero is not None and zero.dtype != dtype:
         raise Error(f"the zero point is {zero.dtype.name}, and the values are {dtype.name}")
-    numbers = codes.decode(constant(0, dtype) if zero is None else zero)
+    numbers = decode(constant(0, dtype) if zero is None else zero)
     # Symmetric weights come with a list of zeros, which need not be stored.
-    return constant(0, numbers.dtype).expand(numbers.shape) if _is_zero(numbers) else numbers
+    return constant(0, numbers.dtype).expand(numbers.shape) if is_zero(numbers) else numbers
 
 
 def nearest(steps: Tensor, zero: Tensor, dtype: DType) -> Tensor:
     """`saturate(round(steps) + zero)`. NaN gives the least value."""
-    limits, shift = codes.limits_of(dtype), zero.cast(FLOAT32)
+    limits, shift = limits_of(dtype), zero.cast(FLOAT32)
     steps = apply("at_least", int(limits.min) - shift, steps)
     steps = apply("at_most", steps, int(limits.max) - shift)
-    return codes.encode((steps + _ROUNDER).bitcast(INT32) + zero, dtype)
+    return encode((steps + _ROUNDER).bitcast(INT32) + zero, dtype)
 
 
-def _is_zero(tensor: Tensor) -> bool:
+def symmetric_int8(weights: Array, axes: tuple[int, ...], min_scale: Any) -> tuple[Array, Array]:
+    """Float weights as int8 values, with a scale for each channel: each place along `axes`."""
+    others = tuple(set(range(weights.ndim)) - set(axes))
+    scales = np.maximum(np.abs(weights).max(others) / 127, min_scale, dtype=FLOAT32)
+    scales = np.expand_dims(scales, others)
+    return np.rint(weights / scales).astype(INT8), scales
+
+
+def is_zero(tensor: Tensor) -> bool:
     compact = tensor.unexpand()
     return compact.is_constant and not compact.array.any()

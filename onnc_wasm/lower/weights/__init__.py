@@ -1,1 +1,0 @@
-"""Stores weights in fewer bits, to be widened at load."""
