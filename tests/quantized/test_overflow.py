@@ -86,6 +86,17 @@ def test_dead_channels_keep_the_layers_kernel(kind):
     assert not any("add" in label for label in labels(3))
 
 
+def test_a_dead_channel_that_relu_hides_costs_nothing():
+    g, zero = Graph(), np.uint8(0)
+    x, w = steps(g.random, np.uint8, 9, 2000), steps(g.random, np.int8, 2, 2000)
+    bias, scales = np.array([LIMITS.min, 5], np.int32), np.array([9e-8, 1e-5], np.float32)
+    operands = g.input(value=x), *X, w, scales, np.zeros(2, np.int8), bias, Y.scale, zero
+    y = g.QGemm(*operands, transB=1, **MICROSOFT)
+    totals = (x.astype(np.int64) - X.zero) @ w.T + bias
+    assert_close(g.run(y), [saturated(totals * (X.scale * scales / Y.scale), zero)])
+    assert g.labels(y) == ["int8 matmul 9x2000x2"]
+
+
 def test_very_long_sums():
     g, depth, one, none = Graph(), 70_000, np.float32(1), np.uint8(0)
     x, w = (

@@ -83,16 +83,19 @@ class Accumulator:
         bias = self._per_channel(constant(0, INT32) if self.bias is None else self.bias)
         if not target.scalars or factors is None or bias is None or not np.isfinite(factors).all():
             return None
-        # The kernel adds in 32 bits. A dead channel's bias can be too large for that, but then it
-        # dwarfs the sums: a smaller one and a larger multiplier give the same, within rounding.
-        size, excess = np.abs(bias), self._excess(bias)
-        if (excess * self.bound > ROUNDING * (size - excess) * abs(size - self.bound)).any():
-            return None
-        factors = factors * (1 + excess / np.maximum(size - excess, 1))
-        offset, scale = constant(bias - np.sign(bias) * excess, INT32), constant(factors, FLOAT32)
         # Rounding keeps order, so clamping before it is the same as clamping after.
         zero, ends = target.scalars[1], target.quantize(constant([self.low, self.high], FLOAT32))
         low, high = (int(end) - zero for end in ends.array)
+        # The kernel adds in 32 bits. A dead channel's bias can be too large for that, but then it
+        # dwarfs the sums, and a smaller one with a larger multiplier may give the same results.
+        excess = self._excess(bias)
+        bias = bias - np.sign(bias) * excess
+        grown = factors * (1 + excess / np.maximum(np.abs(bias), 1))
+        centre, reach = bias * grown, self.bound * abs(grown)
+        saturates = (centre + reach <= low) | (centre - reach >= high)
+        if not (saturates | (self.bound * abs(grown - factors) <= 255 * ROUNDING)).all():
+            return None
+        offset, scale = constant(bias, INT32), constant(grown, FLOAT32)
         return Epilogue(offset=offset, scale=scale, low=low, high=high, zero_point=zero)
 
     def _excess(self, bias: Array) -> Array:
