@@ -1,6 +1,7 @@
 """`onnc-wasm edit`: add a node to a model, merge two, cut out a part, or add preprocessing."""
 
 import argparse
+import gc
 import re
 from pathlib import Path
 
@@ -150,6 +151,7 @@ def _file_flags(parser: argparse.ArgumentParser, *models: str) -> None:
 
 def _write(model: onnx.ModelProto, options: argparse.Namespace, *sources: Path) -> int:
     check_output(options.result, *map(model_files, sources))
+    gc.collect()  # The edited graphs are cycles, which hold a copy of the weights.
     save(model, options.result)
     if complaint := check(model):
         warn(f"{options.result} fails ONNX's checker: {complaint}")

@@ -39,9 +39,10 @@ def extract(
 
 
 def _describe(model: ir.Model, ports: Sequence[ir.Value]) -> None:
-    inferred = graphs.by_name(graphs.own_values(files.with_inferred_types(model)))
+    inferred = files.inferred_types(model)
     for name, port in graphs.by_name(ports).items():
-        port.type, port.shape = inferred[name].type, inferred[name].shape
+        if name in inferred:
+            ir.serde.deserialize_value_info_proto(inferred[name], port)
         if port.type is None:
             raise Error(
                 f"the type of {name!r} cannot be worked out, so the model cannot be cut there"

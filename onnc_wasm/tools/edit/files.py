@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import onnx
 import onnx.version_converter
@@ -107,19 +108,22 @@ def _converted(model: ir.Model, domain: str, version: int, changed: list[str]) -
         raise Error(f"{refusal}: {error}") from None
 
 
-def with_inferred_types(model: ir.Model) -> ir.Graph:
-    """A copy of the graph, with the types and shapes that ONNX infers, and no large weights."""
-    light = model.clone()
-    for name, value in list(light.graph.initializers.items()):
-        if (tensor := value.const_value) is not None:
-            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-            if tensor.size > _MAX_SHAPING_WEIGHT and not value.is_graph_input():
-                light.graph.inputs.append(light.graph.initializers.pop(name))
+def inferred_types(model: ir.Model) -> dict[str, onnx.ValueInfoProto]:
+    """What ONNX infers for each value, by name. Large weights stand in as inputs, uncopied."""
+    graph = model.graph
+    weights = graph.initializers.values()
+    small = [x for x in weights if x.const_value and x.const_value.size <= _MAX_SHAPING_WEIGHT]
+    inputs = list(dict.fromkeys([*graph.inputs, *weights]))
+    view: Any = ir.GraphView(
+        inputs, graph.outputs, nodes=graph, initializers=small, opset_imports=graph.opset_imports
+    )
+    light = ir.Model(view, ir_version=model.ir_version, functions=list(model.functions.values()))
     try:
-        inferred = onnx.shape_inference.infer_shapes(serialised(as_proto(light)), data_prop=True)
+        inferred = onnx.shape_inference.infer_shapes(serialised(ir.to_proto(light)), data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise Error(f"cannot work out the model's types: {error}") from None
-    return ir.from_proto(inferred).graph
+    innermost_first = list(functions.with_subgraphs(inferred.graph))[::-1]
+    return {v.name: v for g in innermost_first for v in (*g.value_info, *g.output, *g.input)}
 
 
 def as_proto(model: ir.Model) -> onnx.ModelProto:

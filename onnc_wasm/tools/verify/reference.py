@@ -26,7 +26,7 @@ _IN_NUMPY = {
     *("GlobalAveragePool", "InstanceNormalization", "LpNormalization"),
     *("Elu", "Mish", "Selu", "Sigmoid", "Softplus", "Swish"),
 }
-_HALVES = {ir.DataType.FLOAT16: "float16", ir.DataType.BFLOAT16: "bfloat16"}
+_HALVES: dict[int, str] = {ir.DataType.BFLOAT16: "bfloat16", ir.DataType.FLOAT16: "float16"}
 
 
 class Reference:
@@ -89,12 +89,15 @@ class Reference:
     def halves(self) -> dict[str, str]:
         """For each value that has been through arithmetic in 16 bits, the coarsest such type."""
         found: dict[str, str] = {}
-        for node in files.with_inferred_types(files.inlined(self.model)):
+        model = files.inlined(self.model)
+        inferred = files.inferred_types(model).items()
+        own = {name: _HALVES.get(info.type.tensor_type.elem_type) for name, info in inferred}
+        for node in model.graph:
             types = {found.get(graphs.name_of(value)) for value in graphs.reads(node)}
             for inner in graphs.with_inner_nodes(node):
                 if inner.op_type not in MOVING | {"Constant"}:  # These round nothing.
-                    types.update(_HALVES.get(value.dtype) for value in inner.outputs if value.dtype)
-            if coarsest := next((name for name in ("bfloat16", "float16") if name in types), None):
+                    types.update(map(own.get, graphs.by_name(inner.outputs)))
+            if coarsest := next((name for name in _HALVES.values() if name in types), None):
                 found.update(dict.fromkeys(graphs.by_name(node.outputs), coarsest))
         return found
 
