@@ -8,7 +8,7 @@ from pathlib import Path
 from onnc_wasm.cli.detect import add_decoder_flags, print_detections, settings
 from onnc_wasm.cli.image_flags import add_fit_flags, add_image_flags, preprocessing
 from onnc_wasm.cli.numbers import positive_integer
-from onnc_wasm.cli.options import add_binding_flags, bindings
+from onnc_wasm.cli.options import add_binding_flags, bindings, named_size
 from onnc_wasm.detect import draw
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.array_files import read_pb, write_tensor_file
@@ -49,6 +49,10 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     parser.add_argument("tensors", type=Path, metavar="IN.tensor")
     parser.add_argument("result", type=Path, nargs="?", default="result.numpy", metavar="OUT")
     parser.add_argument("--engine", choices=ENGINES, default=ENGINES[0], help="for ssvm")
+    meaning = "a size that varies, where the tensors' lengths do not tell it"
+    parser.add_argument(
+        "--dim", type=named_size, action="append", default=[], metavar="NAME=N", help=meaning
+    )
 
     parser = tool("pb2t", _pb2t, "put ONNX tensors, one for each input, into a .tensor file")
     parser.add_argument("sources", type=Path, nargs="+", metavar="IN.pb")
@@ -91,9 +95,8 @@ def _build(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    run_mode(
-        options.mode, options.folder, options.name, options.tensors, options.result, options.engine
-    )
+    files = options.tensors, options.result
+    run_mode(options.mode, options.folder, options.name, *files, options.engine, dict(options.dim))
     return 0
 
 

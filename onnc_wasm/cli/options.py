@@ -108,6 +108,13 @@ def _dim(text: str) -> tuple[str, Extent]:
     return name, _extent(value)
 
 
+def named_size(text: str) -> tuple[str, int]:
+    name, value = _assignment(text)
+    if not value.isdecimal():
+        raise argparse.ArgumentTypeError(f"{value!r} is not a size")
+    return name, int(value)
+
+
 def _shape(text: str) -> tuple[str, tuple[Extent, ...]]:
     name, value = _assignment(text)
     axes = value.strip("[]()")

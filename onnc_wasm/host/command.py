@@ -42,18 +42,22 @@ def run_command(
         line += ["--dir", f"/folder{number}:{folder}"]
     inside = [f"/folder{folders.index(path.parent)}/{path.name}" for path in paths]
     line += [os.fspath(Path(module).absolute()), *inside[:-1], "-o", inside[-1]]
-    for name, size in (dims or {}).items():
-        line += ["--dim", f"{name}={size}"]
-    if said := _complaint(line):
+    if said := _complaint([*line, *_dim_flags(dims)]):
         names = dict(zip(inside, map(str, paths), strict=True))
         raise Error(re.sub(r"^/folder\d/.*?(?=: )", lambda at: names.get(at[0], at[0]), said))
 
 
-def run_executable(program: Path, tensors: Path, weights: Path, result: Path) -> None:
+def run_executable(
+    program: Path, tensors: Path, weights: Path, result: Path, dims: Mapping[str, int] | None = None
+) -> None:
     """The same for a build of the `native` target."""
     files = [str(path.resolve()) for path in (program, tensors, weights, result)]
-    if said := _complaint([*files[:-1], "-o", files[-1]]):
+    if said := _complaint([*files[:-1], "-o", files[-1], *_dim_flags(dims)]):
         raise Error(said)
+
+
+def _dim_flags(dims: Mapping[str, int] | None) -> list[str]:
+    return [word for name, size in (dims or {}).items() for word in ("--dim", f"{name}={size}")]
 
 
 def _runtime(engine: str) -> list[str]:

@@ -2,12 +2,14 @@
 
 import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import onnc_wasm
+from onnc_wasm.formats.array_files import write_tensor_file
 from tests.support.commands import attempt, fail, succeed
 from tests.support.editing import parse
 from tests.support.refusals import refused
@@ -71,6 +73,16 @@ def test_the_built_commands_hint():
     said = subprocess.run(command, capture_output=True, text=True).stderr
     assert NAMES[1] in said
     subprocess.run([*command, *pasted(said, "--dim", "N", "3")], check=True)
+
+
+@pytest.mark.parametrize("mode", ["native", "ssvm", "wasm"])
+def test_the_hint_of_onncs_run_script(mode):
+    write_tensor_file(Path("x.tensor"), [np.ones((1, 2, 3), np.float32)])
+    save("g (float[1,NAME,b] x) => (y) { y = Neg(x) }", "a / 2")
+    succeed("onnc", "build", mode, "m.onnx", "out", "--dim", "a / 2=1..6", "--dim", "b=1..6")
+    command = ["onnc", "run", mode, "out", "m", "x.tensor"]
+    succeed(*command, *pasted(fail(*command), "--dim", "N", "2"))
+    assert np.fromfile("result.numpy", np.float32).tolist() == [-1] * 6
 
 
 @pytest.mark.parametrize("command", ["build", "run", "verify", "quantize", "bench", "onnc build"])

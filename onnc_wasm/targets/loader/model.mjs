@@ -16,7 +16,10 @@ function checkFeeds(ports, feeds, arrays) {
   const names = ports.map((port) => port.name);
   const stranger = Object.keys(feeds).find((name) => !names.includes(name));
   if (stranger !== undefined)
-    fail(`no input is named "${stranger}": the model takes ${JSON.stringify(names)}`);
+    fail(
+      `no input is named "${stranger}": the model takes ${JSON.stringify(names)}` +
+        " (an input with an initializer, or given by --const, is compiled in)",
+    );
   return ports.map(({ name, dtype }) => {
     const feed = (Object.hasOwn(feeds, name) && feeds[name]) || fail(`input "${name}" is missing`);
     let { data = feed, shape } = feed;

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from onnc_wasm.errors import Error
@@ -35,7 +36,13 @@ def build_mode(mode: str, model: Path, folder: Path, bindings: Bindings) -> None
 
 
 def run_mode(
-    mode: str, folder: Path, name: str, tensors: Path, result: Path, engine: str = ENGINES[0]
+    mode: str,
+    folder: Path,
+    name: str,
+    tensors: Path,
+    result: Path,
+    engine: str = ENGINES[0],
+    dims: Mapping[str, int] | None = None,
 ) -> None:
     """Writes the bytes of every output, one after another, to `result`."""
     if engine != ENGINES[0] and mode != "ssvm":
@@ -44,12 +51,12 @@ def run_mode(
     check_output(result, [tensors], files_read(program.parent))
     result.parent.mkdir(parents=True, exist_ok=True)
     if mode == "wasm":
-        outputs = run_files(program, [str(tensors)], Preprocessing(), Bindings())
+        outputs = run_files(program, [str(tensors)], Preprocessing(), Bindings(dims or {}))
         write_file(result, b"".join(map(raw_bytes, outputs.values())))
     elif mode == "native":
-        run_executable(program, tensors, weights, result)
+        run_executable(program, tensors, weights, result, dims)
     else:
-        run_command(program, tensors, weights, result, engine=engine)
+        run_command(program, tensors, weights, result, dims, engine=engine)
 
 
 def _built_files(mode: str, folder: Path, name: str) -> tuple[Path, Path]:

@@ -131,7 +131,8 @@ def _array(item: _Item, slot: Slot, steps: Preprocessing) -> Array:
     if isinstance(item.content, np.ndarray):
         return fitted(item.content, slot, item.path)
     if slot.shape is None:
-        raise Error(f"{item.path}: has no shape, nor has input {slot.name!r}; give --shape")
+        flag = hint("--shape", f"{slot.name}=AxBxC")
+        raise Error(f"{item.path}: has no shape, nor has input {slot.name!r}; give {flag}")
     if item.content is not None:
         return _from_bytes(item.content, slot, item.path)
     image = read_image(item.path)
@@ -148,7 +149,9 @@ def _from_bytes(data: memoryview, slot: Slot, path: Path) -> Array:
         shape[0] = 1
     open_sizes = sum(isinstance(size, str) for size in shape)
     if open_sizes > 1:
-        raise Error(f"{path}: a .tensor file has no shapes; give --shape for input {slot}")
+        flags = " ".join(hint("--dim", f"{size}=N") for size in shape if isinstance(size, str))
+        remedy = f"for input {slot} give {flags}, or its --shape"
+        raise Error(f"{path}: a .tensor file has no shapes; {remedy}")
     unit = slot.dtype.itemsize * math.prod(size for size in shape if isinstance(size, int))
     count = len(data) // unit if open_sizes and unit else 1
     if is_text(slot.dtype) or len(data) != count * unit:
