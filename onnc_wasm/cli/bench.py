@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from onnc_wasm.cli import options as flags
-from onnc_wasm.cli.numbers import number, positive_integer
+from onnc_wasm.cli.options import number, positive_integer
 from onnc_wasm.cli.status import status_line, warn
 from onnc_wasm.errors import Error
 from onnc_wasm.reader import Bindings

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_fit_flags
-from onnc_wasm.cli.numbers import fraction, numbers, positive_integer
+from onnc_wasm.cli.options import fraction, numbers, positive_integer
 from onnc_wasm.detect import Detection, Detector, Settings, default_model, draw
 from onnc_wasm.formats.images import image_format, read_image, write_image
 from onnc_wasm.formats.labels import read_labels

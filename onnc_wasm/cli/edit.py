@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 from onnx.helper import printable_type
 
-from onnc_wasm.cli.numbers import divisors, number, numbers
+from onnc_wasm.cli.options import divisors, number, numbers
 from onnc_wasm.cli.status import warn
 from onnc_wasm.edit import add_node, check, extract, merge, preprocess, save
 from onnc_wasm.formats.pixels import IMAGENET, Preprocessing

@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 
-from onnc_wasm.cli.numbers import divisors, number, numbers
+from onnc_wasm.cli.options import divisors, number, numbers
 from onnc_wasm.formats.pixels import IMAGENET, Fit, Preprocessing
 
 _FITS: dict[Fit, str] = {

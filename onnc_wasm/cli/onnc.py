@@ -7,8 +7,7 @@ from pathlib import Path
 
 from onnc_wasm.cli.detect import add_decoder_flags, print_detections, settings
 from onnc_wasm.cli.image_flags import add_fit_flags, add_image_flags, preprocessing
-from onnc_wasm.cli.numbers import positive_integer
-from onnc_wasm.cli.options import add_binding_flags, bindings, named_size
+from onnc_wasm.cli.options import add_binding_flags, bindings, named_size, positive_integer
 from onnc_wasm.detect import draw
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.array_files import read_pb, write_tensor_file

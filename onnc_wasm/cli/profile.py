@@ -6,7 +6,7 @@ from pathlib import Path
 from onnc_wasm import compiler
 from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.cli import options as flags
-from onnc_wasm.cli.numbers import number, positive_integer
+from onnc_wasm.cli.options import number, positive_integer
 from onnc_wasm.cli.status import warn
 from onnc_wasm.codegen.emit import describe
 from onnc_wasm.reader import Bindings

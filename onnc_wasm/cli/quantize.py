@@ -6,8 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
-from onnc_wasm.cli.numbers import number, positive_integer
-from onnc_wasm.cli.options import add_binding_flags, bindings
+from onnc_wasm.cli.options import add_binding_flags, bindings, number, positive_integer
 from onnc_wasm.errors import Error
 from onnc_wasm.quantize import quantize
 from onnc_wasm.reader.files import model_files

@@ -5,8 +5,7 @@ import sys
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
-from onnc_wasm.cli.numbers import positive_integer
-from onnc_wasm.cli.options import add_binding_flags, bindings
+from onnc_wasm.cli.options import add_binding_flags, bindings, positive_integer
 from onnc_wasm.formats.array_files import check_output_file, write_arrays
 from onnc_wasm.formats.labels import read_labels
 from onnc_wasm.reader import Bindings

@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
-from onnc_wasm.cli.numbers import fraction, positive_integer
-from onnc_wasm.cli.options import add_binding_flags, bindings
+from onnc_wasm.cli.options import add_binding_flags, bindings, fraction, positive_integer
 from onnc_wasm.targets import TARGETS
 from onnc_wasm.verify import verify
 

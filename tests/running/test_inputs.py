@@ -6,11 +6,11 @@ from PIL import Image
 from onnc_wasm.formats.array_files import write_tensor_file
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.tools.run.inputs import read_inputs
-from onnc_wasm.tools.run.slots import Slot
+from onnc_wasm.tools.run.slots import InputSlot
 from tests.support.refusals import refused
 
 A, B = np.arange(6, dtype=np.float32).reshape(1, 2, 3), np.array([4, 5], np.int64)
-SLOTS = [Slot("a", A.dtype, ("batch", "rows", 3)), Slot("b=c", B.dtype, (2,))]
+SLOTS = [InputSlot("a", A.dtype, ("batch", "rows", 3)), InputSlot("b=c", B.dtype, (2,))]
 
 
 @pytest.fixture(autouse=True)
@@ -74,9 +74,9 @@ def test_a_mistake_is_named(arguments, cause):
 
 def test_the_right_number_of_values_in_the_wrong_shape_is_refused():
     with refused("a.npy", "1x2x3", "1x3x2"):
-        read_inputs(["a.npy"], [Slot("a", A.dtype, (1, 3, 2))], Preprocessing())
+        read_inputs(["a.npy"], [InputSlot("a", A.dtype, (1, 3, 2))], Preprocessing())
 
 
 def test_a_tensor_file_does_not_guess_two_sizes():
     with refused("--shape"):
-        read_inputs(["b.tensor"], [Slot("x", B.dtype, (1, "h", "w"))], Preprocessing())
+        read_inputs(["b.tensor"], [InputSlot("x", B.dtype, (1, "h", "w"))], Preprocessing())

@@ -20,7 +20,7 @@ from onnc_wasm.support.download import HubFile
 from onnc_wasm.tools.detect.clues import embedded_labels, gather_clues, metadata, pixel_range
 from onnc_wasm.tools.detect.decoder import Decoder, Detection, Settings
 from onnc_wasm.tools.run.compiling import compile_and_load
-from onnc_wasm.tools.run.slots import Slot, graph_slots
+from onnc_wasm.tools.run.slots import InputSlot, graph_slots
 
 _USUAL_SIDE = 640  # For a model that takes any size, as YOLOv5 and v8 can be exported to.
 _OTHER_TASKS = ("classify", "obb", "pose", "segment")  # Ultralytics' outputs for these look alike.
@@ -109,7 +109,7 @@ class Detector:
         self.close()
 
 
-def _image_input(model: onnx.ModelProto, size: tuple[int, int] | None) -> tuple[Slot, Frame]:
+def _image_input(model: onnx.ModelProto, size: tuple[int, int] | None) -> tuple[InputSlot, Frame]:
     slots = graph_slots(model.graph, Bindings())
     if len(slots) != 1:
         raise Error(f"a detector takes one input, an image, and this model takes {len(slots)}")

@@ -25,7 +25,7 @@ def extract(
     graph.outputs[:] = ends or list(graph.outputs)
     _describe(model, [*cuts, *graph.outputs])
 
-    builder, starts = graphs.Builder(graph), []
+    builder, starts = graphs.GraphBuilder(graph), []
     for cut in cuts:
         starts.append(ir.Value(name=cut.name, type=cut.type, shape=cut.shape))
         cut.replace_all_uses_with(starts[-1], replace_graph_outputs=True)

@@ -13,7 +13,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array
 
 
-class Builder:
+class GraphBuilder:
     """Appends nodes and weights under free names. `sort` then puts the nodes in their places."""
 
     def __init__(self, graph: ir.Graph) -> None:

@@ -82,7 +82,7 @@ class _Chain:
 
     def __init__(self, graph: ir.Graph, start: ir.Value) -> None:
         self.end = start
-        self._builder, self._name, self._dtype = graphs.Builder(graph), start.name, start.dtype
+        self._builder, self._name, self._dtype = graphs.GraphBuilder(graph), start.name, start.dtype
 
     def apply(self, operator: str, constant: NDArray[Any] | None = None, **attributes: Any) -> None:
         name, inputs = f"{self._name}_{operator.lower()}", [self.end]

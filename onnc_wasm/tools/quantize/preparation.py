@@ -39,7 +39,7 @@ def prepared(original: onnx.ModelProto, prober: Prober) -> ir.Model:
     graphs.forget_inner_shapes(graph)
     if original.functions:  # Inlining leaves one after each call.
         IdentityEliminationPass()(model)
-    builder = graphs.Builder(graph)
+    builder = graphs.GraphBuilder(graph)
     _compute_weights(model, builder, prober)
     for conv in [node for node in graph if node.op_type == "Conv" and is_layer(node)]:
         _fold_into(conv, builder)
@@ -47,7 +47,7 @@ def prepared(original: onnx.ModelProto, prober: Prober) -> ir.Model:
     return model
 
 
-def _compute_weights(model: ir.Model, builder: graphs.Builder, prober: Prober) -> None:
+def _compute_weights(model: ir.Model, builder: graphs.GraphBuilder, prober: Prober) -> None:
     """Turns the operands that nodes compute from constants alone into initializers."""
     known, wanted = set(model.graph.initializers.values()), []
     for node in model.graph:
@@ -62,7 +62,7 @@ def _compute_weights(model: ir.Model, builder: graphs.Builder, prober: Prober) -
             value.replace_all_uses_with(builder.constant(f"{name}.folded", arrays[name]))
 
 
-def _fold_into(conv: ir.Node, builder: graphs.Builder) -> None:
+def _fold_into(conv: ir.Node, builder: graphs.GraphBuilder) -> None:
     """Takes in as many of the nodes after it as the compiler would."""
     chain, folded = [conv], None
     while (after := sole_reader(chain[-1].outputs[0])) and after.op_type in _AFFINE:

@@ -22,7 +22,7 @@ _MIN_SCALE = 1e-12
 _MAX_BIAS = 2**30
 
 
-class QdqWriter(graphs.Builder):
+class QdqWriter(graphs.GraphBuilder):
     def __init__(self, graph: ir.Graph, owners: Mapping[str, str], ranges: Mapping[str, Range]):
         super().__init__(graph)
         self._owners, self._ranges = owners, ranges
@@ -97,7 +97,7 @@ class QdqWriter(graphs.Builder):
         return self.node("DequantizeLinear", inputs, f"{name}.rounded", axis=axis)
 
 
-def correct_bias(builder: graphs.Builder, layer: ir.Node, drift: Array) -> None:
+def correct_bias(builder: graphs.GraphBuilder, layer: ir.Node, drift: Array) -> None:
     """Rounded weights err the same way at every pixel, by their errors times the mean input."""
     beta = attribute(layer, "beta", 1)
     if layer.op_type == "MatMul" or beta == 0 or drift.ndim == 0:

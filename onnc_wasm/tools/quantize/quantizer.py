@@ -73,7 +73,7 @@ def quantize(
     losses = _layer_losses(result, candidates, owners, ranges, prober)
     ranked = sorted(candidates, key=lambda layer: -losses[layer].relative)
     chosen, tables = ranked[keep_worst:], [n for n in embeddings if n.name not in keep_float]
-    builder = graphs.Builder(graph)
+    builder = graphs.GraphBuilder(graph)
     for layer in chosen:
         qdq.correct_bias(builder, layer, losses[layer].drift)
     qdq.rewrite(result, place(graph, chosen), tables, ranges)

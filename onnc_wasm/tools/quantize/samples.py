@@ -18,7 +18,7 @@ from onnc_wasm.host import Model
 from onnc_wasm.reader import Bindings
 from onnc_wasm.tools.run.compiling import compile_and_load, run_on
 from onnc_wasm.tools.run.inputs import read_inputs, require_all
-from onnc_wasm.tools.run.slots import Slot, graph_slots
+from onnc_wasm.tools.run.slots import InputSlot, graph_slots
 
 Sample: TypeAlias = Mapping[str, Array]
 
@@ -30,11 +30,11 @@ class Folder:
     """Each file is one sample, and so is each `test_data_set_*` folder. Read anew on each pass."""
 
     files: list[list[Path]]
-    slots: list[Slot]
+    slots: list[InputSlot]
     steps: Preprocessing
 
     @classmethod
-    def of(cls, folder: Path, slots: list[Slot], steps: Preprocessing) -> "Folder":
+    def of(cls, folder: Path, slots: list[InputSlot], steps: Preprocessing) -> "Folder":
         if not (files := list(samples_in(folder))):
             raise Error(f"{folder}: holds no images, nor .npy, .npz, .pb or .tensor files")
         return cls(files, slots, steps)

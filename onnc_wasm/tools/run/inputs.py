@@ -14,7 +14,7 @@ from onnc_wasm.formats.arrays import Array, converted, dense, is_float, is_text,
 from onnc_wasm.formats.images import read_image
 from onnc_wasm.formats.pixels import Preprocessing, frame_of, to_array
 from onnc_wasm.host.feeds import COMPILED_IN
-from onnc_wasm.tools.run.slots import Slot
+from onnc_wasm.tools.run.slots import InputSlot
 
 Note = Callable[[str], None]  # Tells the user of something that was assumed.
 
@@ -30,7 +30,7 @@ class _Item:
 
 def read_inputs(
     arguments: Sequence[str],
-    slots: Sequence[Slot],
+    slots: Sequence[InputSlot],
     steps: Preprocessing,
     note: Note | None = None,
     initialized: Sequence[str] = (),
@@ -65,12 +65,12 @@ def read_inputs(
     return inputs
 
 
-def require_all(inputs: dict[str, Array], slots: Sequence[Slot]) -> None:
+def require_all(inputs: dict[str, Array], slots: Sequence[InputSlot]) -> None:
     if missing := [slot for slot in slots if slot.name not in inputs]:
         raise Error(f"no file is given for input {', '.join(map(str, missing))}")
 
 
-def fitted(array: Array, slot: Slot, path: Path) -> Array:
+def fitted(array: Array, slot: InputSlot, path: Path) -> Array:
     """The array in the slot's type, with a batch axis of 1 if that is all that it lacks."""
     try:
         array = converted(array, slot.dtype)
@@ -127,7 +127,7 @@ def _archived_items(path: Path, names: Sequence[str], known: Sequence[str]) -> l
     )
 
 
-def _array(item: _Item, slot: Slot, steps: Preprocessing) -> Array:
+def _array(item: _Item, slot: InputSlot, steps: Preprocessing) -> Array:
     if isinstance(item.content, np.ndarray):
         return fitted(item.content, slot, item.path)
     if slot.shape is None:
@@ -142,7 +142,7 @@ def _array(item: _Item, slot: Slot, steps: Preprocessing) -> Array:
         raise Error(f"{item.path}: an image does not suit input {slot.name!r}: {error}") from error
 
 
-def _from_bytes(data: memoryview, slot: Slot, path: Path) -> Array:
+def _from_bytes(data: memoryview, slot: InputSlot, path: Path) -> Array:
     """The byte count settles one open size. Beside another, an open batch is taken as 1."""
     shape = list(slot.shape or ())
     if shape and isinstance(shape[0], str) and sum(isinstance(n, str) for n in shape) > 1:
@@ -162,7 +162,7 @@ def _from_bytes(data: memoryview, slot: Slot, path: Path) -> Array:
     return dense(values.reshape([size if isinstance(size, int) else count for size in shape]))
 
 
-def _wanted(slots: Sequence[Slot]) -> str:
+def _wanted(slots: Sequence[InputSlot]) -> str:
     return f"the model takes {', '.join(map(str, slots)) or 'no inputs'}"
 
 

@@ -16,7 +16,7 @@ from onnc_wasm.reader.tensors import dtype_of
 
 
 @dataclass(frozen=True)
-class Slot:
+class InputSlot:
     name: str
     dtype: np.dtype[np.generic]
     shape: tuple[int | str, ...] | None  # A string is an open size, and None an unknown rank.
@@ -32,14 +32,14 @@ class Slot:
         return f"{self.name!r} ({self.dtype.name} {shape})"
 
 
-def graph_slots(graph: onnx.GraphProto, bindings: Bindings) -> list[Slot]:
+def graph_slots(graph: onnx.GraphProto, bindings: Bindings) -> list[InputSlot]:
     """The inputs that have neither an initializer nor a value in `bindings`."""
     check_names(graph.input, bindings)
     settled = {*initialized_inputs(graph, bindings), *bindings.consts}
     return [_bound(_slot(value), bindings) for value in graph.input if value.name not in settled]
 
 
-def compiled_slots(manifest: Manifest, bindings: Bindings) -> list[Slot]:
+def compiled_slots(manifest: Manifest, bindings: Bindings) -> list[InputSlot]:
     if bindings.consts or bindings.outputs or bindings.loop_limit != LOOP_LIMIT:
         raise Error(
             "--loop-limit, --const and --output take effect when a model is built,"
@@ -48,19 +48,19 @@ def compiled_slots(manifest: Manifest, bindings: Bindings) -> list[Slot]:
     known = {port.name for port in manifest.inputs} | {size.name for size in manifest.dimensions}
     if unknown := [name for name in (*bindings.dims, *bindings.shapes) if name not in known]:
         raise Error(f"the build has no input or open size named {unknown[0]!r}")
-    slots = [Slot(port.name, np.dtype(port.dtype), port.shape) for port in manifest.inputs]
+    slots = [InputSlot(port.name, np.dtype(port.dtype), port.shape) for port in manifest.inputs]
     return [_bound(slot, bindings) for slot in slots]
 
 
-def _slot(value: onnx.ValueInfoProto) -> Slot:
+def _slot(value: onnx.ValueInfoProto) -> InputSlot:
     if not value.type.HasField("tensor_type"):
         raise Error(f"input {value.name!r} is not a tensor; only tensors are supported")
     shape = declared_shape(value)
     dtype = dtype_of(value.type.tensor_type.elem_type)
-    return Slot(value.name, dtype, None if shape is None else tuple(shape))
+    return InputSlot(value.name, dtype, None if shape is None else tuple(shape))
 
 
-def _bound(slot: Slot, bindings: Bindings) -> Slot:
+def _bound(slot: InputSlot, bindings: Bindings) -> InputSlot:
     """The slot with the sizes that the user has fixed. A range stays open."""
     if slot.name in bindings.shapes:
         axes = [(f"{slot.name}.{i}", size) for i, size in enumerate(bindings.shapes[slot.name])]

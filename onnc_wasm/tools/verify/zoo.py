@@ -9,7 +9,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.formats.array_files import read_pb
 from onnc_wasm.formats.arrays import Array
 from onnc_wasm.tools.run.inputs import fitted
-from onnc_wasm.tools.run.slots import Slot
+from onnc_wasm.tools.run.slots import InputSlot
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def find_data_sets(model: Path) -> list[Path]:
     return _in_order(path for path in model.parent.glob("test_data_set*") if path.is_dir())
 
 
-def read_data_set(folder: Path, slots: Sequence[Slot], outputs: Sequence[str]) -> DataSet:
+def read_data_set(folder: Path, slots: Sequence[InputSlot], outputs: Sequence[str]) -> DataSet:
     inputs = _tensors(folder, "input", [slot.name for slot in slots])
     expected = _tensors(folder, "output", outputs)
     return DataSet(
