@@ -38,6 +38,20 @@ class Manifest:
 
 
 @dataclass(frozen=True)
+class Source:
+    """One model as C, the same for every target and variant."""
+
+    manifest: Manifest
+    code: str  # Defines `onnc_the_model`: see runtime_c/model.h.
+    needs_libm: bool
+    weights: bytes  # The whole .weight file.
+    # What `code` takes for its own from ONNC_MEMORY_ADDRESS on, where a target defines that.
+    memory_bytes: int = 0
+    scratch_bytes: int = 0  # And this much more for each thread.
+    reproducible: bool = False  # Every variant must give the same bits.
+
+
+@dataclass(frozen=True)
 class Product:
     """What compiling a model gives, before it is put in a folder."""
 

@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 import numpy as np
 
 from onnc_wasm.artifact import weight_file
-from onnc_wasm.artifact.manifest import Dimension, Manifest, Port
+from onnc_wasm.artifact.manifest import Dimension, Manifest, Port, Source
 from onnc_wasm.codegen import expressions, nests
 from onnc_wasm.codegen.names import Names
 from onnc_wasm.ir import sizes
@@ -19,20 +18,6 @@ from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.sizes import Size, Symbol, Varying
 from onnc_wasm.ir.view import View
 from onnc_wasm.support import templates
-
-
-@dataclass(frozen=True)
-class Source:
-    """One model as C, the same for every target and variant."""
-
-    manifest: Manifest
-    code: str  # Defines `onnc_the_model`: see runtime_c/model.h.
-    needs_libm: bool
-    weights: bytes  # The whole .weight file.
-    # What `code` takes for its own from ONNC_MEMORY_ADDRESS on, where a target defines that.
-    memory_bytes: int = 0
-    scratch_bytes: int = 0  # And this much more for each thread.
-    reproducible: bool = False  # Every variant must give the same bits.
 
 
 def emit(program: Program, name: str) -> Source:

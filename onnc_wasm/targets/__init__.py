@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from onnc_wasm.artifact.manifest import Source
 from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
-from onnc_wasm.codegen.emit import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import native, wasm
 from onnc_wasm.targets.packaging import Packaging

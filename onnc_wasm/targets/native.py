@@ -4,8 +4,8 @@ import functools
 import sys
 
 from onnc_wasm.artifact import abi
+from onnc_wasm.artifact.manifest import Source
 from onnc_wasm.artifact.variants import TARGETS
-from onnc_wasm.codegen.emit import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import packaging
 from onnc_wasm.targets.packaging import Packaging, render

@@ -10,9 +10,8 @@ from pathlib import Path
 import jinja2
 
 from onnc_wasm.artifact import abi
-from onnc_wasm.artifact.manifest import Port
+from onnc_wasm.artifact.manifest import Port, Source
 from onnc_wasm.artifact.variants import Target
-from onnc_wasm.codegen.emit import Source
 from onnc_wasm.support import templates
 from onnc_wasm.targets.toolchain import sources
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onnc_wasm.artifact import abi
+from onnc_wasm.artifact.manifest import Source
 from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, TARGETS, VARIANTS
-from onnc_wasm.codegen.emit import Source
 from onnc_wasm.errors import Error
 from onnc_wasm.targets import javascript, packaging
 from onnc_wasm.targets.packaging import Packaging

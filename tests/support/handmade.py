@@ -10,8 +10,7 @@ import numpy as np
 
 from onnc_wasm import targets
 from onnc_wasm.artifact import weight_file
-from onnc_wasm.artifact.manifest import Dimension, Manifest, Port
-from onnc_wasm.codegen.emit import Source
+from onnc_wasm.artifact.manifest import Dimension, Manifest, Port, Source
 from onnc_wasm.support.publish import publish
 from onnc_wasm.targets.toolchain import sources
 
