@@ -1,6 +1,6 @@
 """The pipeline from a model to the files of a build."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from onnc_wasm import host, kernels, rewrite, targets
 from onnc_wasm.artifact.manifest import Product
 from onnc_wasm.artifact.variants import TARGETS, WASM, Target
 from onnc_wasm.codegen.emit import emit
-from onnc_wasm.ir.program import Program
+from onnc_wasm.ir.program import Graph, Program
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.quantization.storage import store_weights
@@ -21,6 +21,8 @@ from onnc_wasm.reader import Bindings, ModelSource, read
 from onnc_wasm.reader.bindings import Extent
 from onnc_wasm.reader.model import OnnxModel
 from onnc_wasm.support import progress
+
+STAGES = ("read", "lower", "rewrite", "select", "plan", "emit")
 
 
 def compile_model(
@@ -40,16 +42,23 @@ def compile_model(
 
 
 def program_of(
-    model: OnnxModel, options: Options, observer: Observer | None = None, target: Target = WASM
+    model: OnnxModel,
+    options: Options,
+    observer: Observer | None = None,
+    target: Target = WASM,
+    after: Callable[[str, Graph], None] = lambda *_: None,
 ) -> Program:
-    """The stages between reading and writing C."""
+    """The stages between reading and writing C. `after` sees the graph as each leaves it."""
     graph = translate(model, options, observer)
     graph.target = target
     rewrite.prune(graph)
+    after("lower", graph)
     if options.optimize:
         rewrite.optimize(graph)
+    after("rewrite", graph)
     setup = kernels.select(graph, options.winograd)
     setup = store_weights(graph, setup, model.graph, options.weights)
+    after("select", graph)
     return plan_memory(graph, setup)
 
 

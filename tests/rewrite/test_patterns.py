@@ -73,7 +73,7 @@ def pooled_pointwise_convolution(g, inner):
 
 @case("shuffle_while_staging")
 def depthwise_convolution_of_planes(g, inner):
-    return output(g, conv(g, inner(g.Tanh(g.input(2, 4, 6, 6))), group=4))
+    return output(g, conv(g, inner(g.input(2, 4, 6, 6)), group=4))
 
 
 @case("scale_while_staging")
