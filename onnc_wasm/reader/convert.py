@@ -106,7 +106,8 @@ def _schedule(
 ) -> list[OnnxNode]:
     """The nodes that the outputs need, each after those that it reads.
 
-    The author's order is kept where it is valid, since that tends to free buffers early.
+    The order follows from the dataflow alone, so a build is the same however a file lists its
+    nodes. The longest branch comes first, since the results of the others would wait for it.
     """
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
@@ -116,20 +117,28 @@ def _schedule(
             producers[name] = index
 
     sources: dict[int, list[int]] = {}
-    pending = [producers[name] for name in outputs if name in producers]
+    pending = [-1]  # As if one more node read the outputs.
     while pending:
-        index = pending.pop()
-        if index not in sources:
-            sources[index] = [producers[n] for n in nodes[index].needs if n in producers]
+        if (index := pending.pop()) not in sources:
+            needs = outputs if index < 0 else nodes[index].needs
+            sources[index] = [producers[name] for name in needs if name in producers]
             pending += sources[index]
 
-    order = sorted(sources)
-    if any(source >= index for index in order for source in sources[index]):
-        try:
-            order = list(graphlib.TopologicalSorter(sources).static_order())
-        except graphlib.CycleError as error:
-            raise Error(f"the graph has a cycle through {nodes[error.args[1][0]]}") from None
-    return [nodes[index] for index in order]
+    depths: dict[int, int] = {}
+    try:
+        for index in graphlib.TopologicalSorter(sources).static_order():
+            depths[index] = 1 + max(map(depths.__getitem__, sources[index]), default=0)
+    except graphlib.CycleError as error:
+        raise Error(f"the graph has a cycle through {nodes[error.args[1][0]]}") from None
+
+    order: dict[int, None] = {}
+    pending = [-1]
+    while pending:
+        if missing := [source for source in sources[pending[-1]] if source not in order]:
+            pending += sorted(missing[::-1], key=depths.__getitem__)
+        else:
+            order[pending.pop()] = None
+    return [nodes[index] for index in order if index >= 0]
 
 
 def _read_nodes(protos: Iterable[onnx.NodeProto], scope: Scope) -> list[OnnxNode]:

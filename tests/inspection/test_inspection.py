@@ -271,3 +271,15 @@ def test_the_examples_of_the_python_page(tmp_path, monkeypatch, capsys):
     assert "['Add', 'Relu']" in capsys.readouterr().out
     for name in (*onnc_wasm.__all__, *inspection.__all__):
         assert re.search(rf"`[\w.]*\b{name}\b", page), name
+
+
+def test_the_guide_to_the_architecture_shows_real_dumps(monkeypatch):
+    monkeypatch.chdir(CHECKOUT)
+    page = (CHECKOUT / "docs" / "architecture.md").read_text()
+    printed = succeed("inspect", "models/digits/digits.onnx", "--dump", "all")
+    stages = dict(part.split("\n", 1) for part in f"\n{printed}".split("\n== ")[1:])
+    shown = dict(re.findall(r"```\w*\n== (\w+)\n(.*?)```", page, re.DOTALL))
+    assert list(shown) == list(stages)
+    for stage, text in shown.items():
+        for excerpt in text.split("..."):
+            assert "".join(excerpt.split()) in "".join(stages[stage].split())
