@@ -135,7 +135,7 @@ def _schedule(
     pending = [-1]
     while pending:
         if missing := [source for source in sources[pending[-1]] if source not in order]:
-            pending += sorted(missing[::-1], key=depths.__getitem__)
+            pending += sorted(missing, key=depths.__getitem__, reverse=True)[::-1]
         else:
             order[pending.pop()] = None
     return [nodes[index] for index in order if index >= 0]

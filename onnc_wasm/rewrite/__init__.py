@@ -3,9 +3,11 @@
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.rewrite import epilogues, groups, maps, prologues
 from onnc_wasm.rewrite.cleanup import check_early, prune
-from onnc_wasm.rewrite.engine import Dataflow
+from onnc_wasm.rewrite.engine import Dataflow, Pass
 
-__all__ = ["PASSES", "optimize", "prune"]
+__all__ = ["PASSES", "fused_kernels", "optimize", "prune"]
+
+fused_kernels = Pass()  # For a module of kernels/ that brings its own pattern.
 
 PASSES = (
     epilogues.operations,  # Before single operations vanish into longer formulas.
@@ -15,6 +17,7 @@ PASSES = (
     prologues.staging,
     maps.copies,
     prologues.padding,  # Once a Pad is one copy among fills.
+    fused_kernels,  # Once layouts are final.
     groups.slices,  # Last, since no pattern looks into a fusion group.
 )
 

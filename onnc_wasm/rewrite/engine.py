@@ -67,7 +67,8 @@ class Dataflow:
             if self.is_temporary(buffer) and len(self.writers[buffer]) == 1:
                 (producer,) = self.writers[buffer]
                 written, *others = producer.primitive.writes
-                if len(self.readers[buffer]) == 1 and written.covers_buffer and not others:
+                fills = written.unexpand().covers_buffer and not others
+                if fills and len(self.readers[buffer]) == 1:
                     yield from ([*chain, last] for chain in self.chains(producer, kinds[:-1]))
 
     def delayed_by(self, steps: Collection[Step]) -> list[Step] | None:

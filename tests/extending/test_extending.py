@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import shutil
 import subprocess
 import sys
 
@@ -123,3 +124,32 @@ def test_work_that_starts_from_no_input_joins_the_program(extend):
         np.testing.assert_allclose(model.run(g.feeds)[y], expected, 1e-5)
         with pytest.raises(onnc_wasm.Error, match="sizes"):
             model.run({x: g.normal(3)})
+
+
+CHECK_THE_GUIDE = """
+from tests.support.graphs import Graph
+
+g = Graph()
+image = g.Transpose(g.input(1, 8, 8, 5), perm=[0, 3, 1, 2])
+pooled = g.MaxPool(g.Relu(image), kernel_shape=[2, 2], strides=[2, 2])
+rows = g.input(2, 3, 11)
+outputs = g.Transpose(pooled, perm=[0, 2, 3, 1]), g.Div(rows, g.ReduceL2(rows, axes=[-1]))
+g.check(*outputs)
+print(g.labels(*outputs))
+"""
+
+
+def test_the_guide_s_fusion_and_fused_kernel(tmp_path):
+    for folder in ("onnc_wasm", "runtime_c", "tests/support"):
+        shutil.copytree(CHECKOUT / folder, tmp_path / folder)
+    guide = (CHECKOUT / "docs" / "extending.md").read_text().partition("\n## A fusion")[2]
+    changed = []
+    for prose, code in re.findall(r"(.*?)```\w*\n(.*?)```", guide, re.DOTALL):
+        for name in re.findall(r"`((?:onnc_wasm|runtime_c)/\S+\.\w+)`", prose):
+            with (tmp_path / name).open("a") as file:
+                file.write(code)
+            changed.append(name)
+    assert len(changed) == 1 + 3
+    command = [sys.executable, "-c", CHECK_THE_GUIDE]
+    labels = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert labels == "['max pool', 'map at_least', 'unit rows']\n"
