@@ -9,6 +9,8 @@ from tests.support import graphs
 from tests.support.shared import SHARED, shared
 
 CASES = sorted(path.parent.name for path in SHARED.glob("cases/*/model.onnx")) or ["absent"]
+EXPORTS = ["pad_then_fold", "large_offset", "float_range_count"]
+EXPORTS += ["bias_near_its_limit", "quantized_pool_overhang"]
 MODELS = ["fastestdet", "ultraface-rfb-320", "mobilenetv2-tf2onnx", "squeezenet-fp16"]
 
 
@@ -32,7 +34,7 @@ def test_edge_case(name):
     check_test_data(shared("cases", name), 1e-6)
 
 
-@pytest.mark.parametrize("name", ["pad_then_fold", "large_offset", "float_range_count"])
+@pytest.mark.parametrize("name", EXPORTS)
 def test_an_exporters_idiom(name):
     check_test_data(shared("exports", name), 1e-6)
 
