@@ -17,7 +17,7 @@ from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
 from onnc_wasm.lower.nodes import definitions, halves, labels, registry, schema
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.quantization import contrib, rules
-from onnc_wasm.lower.quantization.values import NodeValue, as_tensor, outline
+from onnc_wasm.lower.quantization.values import NodeValue, as_tensor, map_tensor, outline
 from onnc_wasm.lower.static.known import NeedsConstants, NotKnown
 from onnc_wasm.lower.trace import Builder
 from onnc_wasm.reader.model import Input, OnnxGraph, OnnxModel, OnnxNode
@@ -110,7 +110,7 @@ def _lower_node(
                 builder.budget.credit(tensors)
             builder.budget.charge(tensors)
             builder.own(*tensors)
-            return [_settled(builder, x) if isinstance(x, Tensor) else x for x in results]
+            return [map_tensor(functools.partial(_settled, builder), x) for x in results]
     except NotKnown as error:
         wanted = error.tensor.buffer
         name = next((n for n in node.inputs if n and outline(values[n]).buffer is wanted), "")

@@ -160,6 +160,14 @@ def test_packed_weights_stay_small_in_memory(dtype, share):
     assert program.memory_bytes + program.scratch_bytes < share * 4 * 2 * 512 * 1024 * 1.1
 
 
+def test_a_vast_repetition_of_weights_is_left_to_the_run():
+    g, one, side = Graph(), np.float32(1), 5000
+    weights = g.Expand(g.DequantizeLinear(np.int8(3), one), np.array([side, side]))
+    y = g.MatMul(g.DequantizeLinear(g.input(value=np.ones((1, side), np.uint8)), one), weights)
+    assert compiler.plan(g.model(y)).weight_bytes < 1000
+    assert_close(g.run(y), [np.full((1, side), 3 * side, np.float32)], tolerance=0)
+
+
 def float_network(g):
     """Its channels differ in size by a factor of 10,000, which one scale could not serve."""
     sizes = np.logspace(-2, 2, 32, dtype=np.float32)

@@ -151,6 +151,13 @@ def as_tensor(value: NodeValue) -> Tensor:
     return halves.narrow(real, value.dtype) if value.dtype in HALVES else real
 
 
+def map_tensor(change: Callable[[Tensor], Tensor], value: NodeValue) -> NodeValue:
+    """Applies a change that keeps every element to a tensor, or to a quantised one's values."""
+    if isinstance(value, QuantizedTensor) and (changed := change(value.values)) is not value.values:
+        return replace(value, values=changed)
+    return change(value) if isinstance(value, Tensor) else value
+
+
 def outline(value: NodeValue) -> Tensor:
     """For what reads only a type and a shape, or asks whether it is a constant. Emits nothing."""
     folds = (
