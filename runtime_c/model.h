@@ -45,8 +45,18 @@ typedef struct {
   /* `setup` expands weights, once. The inputs and the arena may lie over what it has read. */
   void (*setup)(void);
   void (*run)(void);
+
+  /* Only in an open build: checks the given sizes, reserves memory, and sets each input's `data`.
+     There `run` may reserve more, and sets each output's `data`. */
+  void (*prepare)(void);
 } onnc_model;
 
 ONNC_INTERNAL const onnc_model *onnc_the_model(void);
+
+/* The arena of an open build. It is aligned to 64 bytes, and never moves. */
+ONNC_INTERNAL uint8_t *onnc_arena(void);
+/* Makes the arena at least this long and keeps its contents, or else records ONNC_OUT_OF_MEMORY.
+   Not for use inside a parallel call. */
+ONNC_INTERNAL bool onnc_reserve(uint64_t bytes);
 
 #endif

@@ -32,10 +32,14 @@ typedef enum {
   ONNC_DIVISION_BY_ZERO = 7,
   ONNC_LOOP_LIMIT = 8,
   ONNC_WORKER_LOST = 9,
+  ONNC_OUT_OF_MEMORY = 10,
+  ONNC_NOT_PREPARED = 11,
 } onnc_status;
 
 /* Records the first fault of a run. The caller goes on, and must stay inside its buffers. */
 ONNC_INTERNAL void onnc_fault(onnc_status status);
+/* The same with a message in UTF-8, where each `%` is the next of `values`, and `%%` is itself. */
+ONNC_INTERNAL void onnc_fail(onnc_status status, const char *text, const int64_t *values);
 ONNC_INTERNAL bool onnc_faulted(void);
 
 /* Part `index` of `count` equal parts of a call, and the running thread's own scratch memory.
@@ -43,7 +47,10 @@ ONNC_INTERNAL bool onnc_faulted(void);
 typedef struct {
   int32_t index, count;
   void *scratch;
+  int32_t thread; /* Below `onnc_thread_count()`, and 0 for the caller. */
 } onnc_task;
+
+ONNC_INTERNAL int32_t onnc_thread_count(void);
 
 typedef void onnc_call(const onnc_task *task);
 

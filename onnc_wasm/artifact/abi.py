@@ -2,14 +2,24 @@
 
 import dataclasses
 import enum
+import functools
 import json
 import re
 from dataclasses import dataclass
+from typing import Any
 
-from onnc_wasm.artifact.manifest import FORMAT_VERSION, Dimension, Manifest, Port
+from onnc_wasm.artifact.manifest import FORMATS, Dimension, Manifest, Port
 from onnc_wasm.errors import Error
 
 MAX_THREADS = 16
+PAGE_BYTES = 1 << 16
+MAX_PAGES = 1 << 16
+
+# A manifest of format 1 has these fields, at any depth, and no others.
+_FIRST_FIELDS = frozenset(
+    {"manifest", "name", "inputs", "outputs", "dimensions", "weight_bytes", "arena_bytes"}
+    | {"embedded", "shared_pages", "dtype", "shape", "labels", "low", "high"}
+)
 
 _PREAMBLE = b"\0asm\1\0\0\0"
 _SECTION_NAME = b"\4onnc"
@@ -32,6 +42,8 @@ class Status(enum.IntEnum):
     DIVISION_BY_ZERO = 7
     LOOP_LIMIT = 8
     WORKER_LOST = 9
+    OUT_OF_MEMORY = 10
+    NOT_PREPARED = 11
 
 
 # What a host stores at `onnc_interrupt()`. Any status but OK would do.
@@ -49,6 +61,8 @@ MESSAGES = {
     Status.DIVISION_BY_ZERO: "integer division by zero",
     Status.LOOP_LIMIT: "a loop ran past its limit",
     Status.WORKER_LOST: "a worker thread died: load the model again",
+    Status.OUT_OF_MEMORY: "out of memory",
+    Status.NOT_PREPARED: "the model has not been prepared for these sizes",
 }
 
 
@@ -58,33 +72,39 @@ class Description:
 
     manifest: Manifest
     embedded: bool = False  # It holds its own weights.
-    shared_pages: int = 0  # The size of the memory that a threaded module imports.
+    shared_pages: int = 0  # The first size of the memory that a threaded module imports.
 
     def to_json(self) -> str:
         """ASCII only, so that a host needs no text decoder."""
-        fields = dataclasses.asdict(self)
-        return json.dumps(fields.pop("manifest") | fields, separators=(",", ":"))
+        version = self.manifest.format
+        fields = dataclasses.asdict(self, dict_factory=functools.partial(_fields_in, version))
+        fields = fields.pop("manifest") | {"format": version} | fields
+        return json.dumps(fields, separators=(",", ":"))
 
     @staticmethod
     def from_json(text: bytes, origin: str) -> "Description":
         try:
             fields = json.loads(text)
-            if fields["format"] != FORMAT_VERSION:
+            if (version := fields.pop("format")) not in FORMATS:
                 raise Error(
-                    f"{origin}: built in format {fields['format']}, but this version of onnc-wasm"
-                    f" reads format {FORMAT_VERSION}: build it again"
+                    f"{origin}: built in format {version}, but this version of onnc-wasm"
+                    f" reads formats up to {FORMATS[-1]}: build it again"
                 )
             embedded, shared_pages = fields.pop("embedded"), fields.pop("shared_pages")
             for ports in ("inputs", "outputs"):
                 fields[ports] = tuple(_port(**port) for port in fields[ports])
             fields["dimensions"] = tuple(Dimension(**entry) for entry in fields["dimensions"])
             return Description(Manifest(**fields), embedded, shared_pages)
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Error(f"{origin}: its description of the model is damaged") from error
 
 
-def _port(name: str, dtype: str, shape: list[int | str], labels: list[str] | None) -> Port:
-    return Port(name, dtype, tuple(shape), None if labels is None else tuple(labels))
+def _fields_in(version: int, fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in fields if version > 1 or name in _FIRST_FIELDS}
+
+
+def _port(shape: list[int | str], labels: list[str] | None, **others: Any) -> Port:
+    return Port(shape=tuple(shape), labels=None if labels is None else tuple(labels), **others)
 
 
 def attach(module: bytes, description: Description) -> bytes:
@@ -108,7 +128,7 @@ def describe(module: bytes, origin: str) -> Description:
 
 
 def imported_pages(module: bytes) -> int:
-    """The size of the one import of a threaded module, its shared memory."""
+    """The first size of the one import of a threaded module, its shared memory."""
     limits = _find_section(module, 2, b"\1\3env\6memory\2\3")
     assert limits is not None
     return _read_number(limits, 0)[0]

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-FORMAT_VERSION = 1
+FORMATS = (1, 2)
+OPEN_HIGH = 2**31 - 1  # The upper bound of a dimension that has none.
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,9 @@ class Dimension:
     name: str
     low: int
     high: int
+    # The first dimension that the model's file calls by the same name. The two may differ, but a
+    # host that cannot read this one off a shape takes them as equal.
+    like: str | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Port:
     dtype: str  # As numpy names it.
     shape: tuple[int | str, ...]  # A string names a Dimension.
     labels: tuple[str, ...] | None = None  # The strings that an integer output's values stand for.
+    rank: str | None = None  # A Dimension: how many of an output's last axes count. Others are 1.
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,17 @@ class Manifest:
     dimensions: tuple[Dimension, ...]
     weight_bytes: int
     arena_bytes: int
-    format: int = FORMAT_VERSION
+    is_open: bool = False  # Its memory grows with the sizes, and its ports move.
+
+    @property
+    def format(self) -> int:
+        """1 for every build that a host of the first format can run."""
+        needs_more = (
+            self.is_open,
+            any(dimension.like is not None for dimension in self.dimensions),
+            any(port.rank is not None for port in self.outputs),
+        )
+        return 2 if any(needs_more) else 1
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,10 @@ class Source:
     memory_bytes: int = 0
     scratch_bytes: int = 0  # And this much more for each thread.
     reproducible: bool = False  # Every variant must give the same bits.
+
+    @property
+    def is_open(self) -> bool:
+        return self.manifest.is_open
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import struct
 import numpy as np
 
 from onnc_wasm.artifact.abi import MESSAGES, Status
-from onnc_wasm.artifact.manifest import FORMAT_VERSION
 from onnc_wasm.errors import Error
 
+VERSION = 1
 MAGIC = b"ONNCWGT\0"
 HEADER_BYTES = 64
 
@@ -27,7 +27,7 @@ def seal(payload: bytes | bytearray | memoryview) -> bytes:
         raise ValueError(f"a payload of {len(payload)} bytes is not made of whole blocks")
     size = HEADER_BYTES + len(payload)
     identity = hashlib.sha256(payload).digest()
-    return _HEADER.pack(MAGIC, FORMAT_VERSION, size, _checksum(payload), identity) + payload
+    return _HEADER.pack(MAGIC, VERSION, size, _checksum(payload), identity) + payload
 
 
 def read_into(room: memoryview, file: io.BufferedIOBase, origin: str) -> None:

@@ -1,5 +1,6 @@
 """Checks what a user passes to a model against its manifest."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onnc_wasm.artifact.manifest import Manifest, Port
+from onnc_wasm.artifact.manifest import OPEN_HIGH, Manifest, Port
 from onnc_wasm.errors import Error
 
 COMPILED_IN = "an input with an initializer, or given by --const, is compiled in"
@@ -66,11 +67,14 @@ def sizes(manifest: Manifest, inputs: Iterable[NDArray[Any]]) -> dict[str, int]:
     for dimension in manifest.dimensions:
         size = found.get(dimension.name, dimension.low)
         if not dimension.low <= size <= dimension.high:
-            raise Error(
-                f"size {dimension.name!r} is {size},"
-                f" but the model was built for {dimension.low}..{dimension.high}"
-            )
+            low, high = dimension.low, dimension.high
+            span = f"{low} or more" if size < low and high == OPEN_HIGH else f"{low}..{high}"
+            raise Error(f"size {dimension.name!r} is {size}, but the model was built for {span}")
     return found
+
+
+def byte_count(port: Port, known: Mapping[str, int]) -> int:
+    return math.prod(resolve(port, known)) * dtype_of(port).itemsize
 
 
 def resolve(port: Port, known: Mapping[str, int]) -> tuple[int, ...]:

@@ -8,19 +8,20 @@ from pathlib import Path
 from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
 from onnc_wasm.errors import Error
-from onnc_wasm.host.model import Instance, Model
+from onnc_wasm.host.model import Instance, Model, fault
 from onnc_wasm.host.native import NativeInstance
 from onnc_wasm.host.wasm import WasmInstance
 
 _LIBRARY_SUFFIXES = (".so", ".dylib")
 
 
-def load(path: str | os.PathLike[str], threads: int = 1) -> Model:
+def load(path: str | os.PathLike[str], threads: int = 1, *, max_memory: int | None = None) -> Model:
     """Loads a build folder of any target, or one module or library in it.
 
-    `threads` is the most to use: a build without threads uses one.
+    `threads` is the most to use: a build without threads uses one. `max_memory` is the most bytes
+    that the model may hold, its weights included.
     """
-    _check_threads(threads)
+    _check_options(threads, max_memory)
     try:
         file = _choose(Path(path), threads) if Path(path).is_dir() else Path(path)
         instance: Instance
@@ -29,21 +30,25 @@ def load(path: str | os.PathLike[str], threads: int = 1) -> Model:
         else:
             instance = WasmInstance(file.read_bytes(), str(file), threads)
         weights = file.parent / f"{instance.description.manifest.name}.weight"
-        return _start(instance, lambda: weights.open("rb"), str(weights))
+        return _start(instance, lambda: weights.open("rb"), str(weights), max_memory)
     except OSError as error:
         raise Error(f"{error.filename or path}: {error.strerror or error}") from error
 
 
-def from_bytes(module: bytes, weights: bytes, threads: int = 1) -> Model:
+def from_bytes(
+    module: bytes, weights: bytes, threads: int = 1, *, max_memory: int | None = None
+) -> Model:
     """Loads a module that lies in no folder."""
-    _check_threads(threads)
+    _check_options(threads, max_memory)
     instance = WasmInstance(module, "the module", threads)
-    return _start(instance, lambda: io.BytesIO(weights), "the weights")
+    return _start(instance, lambda: io.BytesIO(weights), "the weights", max_memory)
 
 
-def _check_threads(threads: int) -> None:
+def _check_options(threads: int, max_memory: int | None) -> None:
     if not isinstance(threads, int) or threads < 1:
         raise Error(f"threads must be a positive integer, not {threads!r}")
+    if max_memory is not None and (not isinstance(max_memory, int) or max_memory < 1):
+        raise Error(f"max_memory must be a positive integer of bytes, not {max_memory!r}")
 
 
 def _choose(folder: Path, threads: int) -> Path:
@@ -70,14 +75,19 @@ def _choose(folder: Path, threads: int) -> Path:
     raise Error(f"{folder}: holds no compiled model")
 
 
-def _start(instance: Instance, open_weights: Callable[[], io.BufferedIOBase], origin: str) -> Model:
+def _start(
+    instance: Instance, open_weights: Callable[[], io.BufferedIOBase], origin: str, cap: int | None
+) -> Model:
     try:
+        if cap is not None and (held := instance.limit_memory(cap)) > cap:
+            shortage = f"the model needs at least {held} bytes, and the cap is {cap}"
+            raise Error(f"{abi.MESSAGES[abi.Status.OUT_OF_MEMORY]}: {shortage}")
         if not instance.description.embedded:
             room = instance.view("weights", (), instance.description.manifest.weight_bytes)
             with open_weights() as file:
                 weight_file.read_into(room.data, file, origin)
         if status := instance.status("init"):
-            raise Error(f"{origin}: {abi.MESSAGES[abi.Status(status)]}")
+            raise Error(f"{origin}: {fault(instance, status)}")
         return Model(instance)
     except BaseException:
         instance.close()

@@ -23,11 +23,20 @@ class Instance(Protocol):
     description: Description
     threads: int
 
+    def limit_memory(self, cap: int) -> int:
+        """Keeps the memory from growing past `cap` bytes, and returns how many it holds."""
+
     def status(self, function: str) -> int:
         """Calls a function that returns an `onnc_status`."""
 
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
         """The bytes at the address that a function returns. They last until `close`."""
+
+    def port(self, index: int, size: int) -> NDArray[np.uint8]:
+        """The bytes of a port of an open build as it lies now. Outputs count on from inputs."""
+
+    def detail(self) -> str:
+        """What the last fault said of itself, if anything."""
 
     def interrupt(self) -> None:
         """Asks a run on another thread to end soon."""
@@ -42,6 +51,11 @@ def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
     if size == 0:
         return np.empty(0, np.uint8)
     return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
+
+
+def fault(instance: Instance, status: int) -> str:
+    detail = instance.detail()
+    return MESSAGES[Status(status)] + (detail and f": {detail}")
 
 
 class Model:
@@ -59,8 +73,12 @@ class Model:
         self._names = [dimension.name for dimension in self.manifest.dimensions]
         self._sizes = instance.view("sizes", (), 4 * len(self._names)).view(np.int32)
         # A call into wasmtime takes as long as a small model, so the addresses are asked for once.
-        self._inputs = self._buffers("input", self.manifest.inputs)
-        self._outputs = self._buffers("output", self.manifest.outputs)
+        self._inputs: list[NDArray[Any]] = []
+        self._outputs: list[NDArray[Any]] = []
+        self._prepared: dict[str, int] | None = None  # The sizes that the inputs lie ready for.
+        if not self.manifest.is_open:
+            self._inputs = self._buffers("input", self.manifest.inputs)
+            self._outputs = self._buffers("output", self.manifest.outputs)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """New arrays for the outputs, by name and in the graph's order."""
@@ -88,17 +106,30 @@ class Model:
         if len(self._runners) > 1:
             self._settle_after_fork()
         self._check_open()
-        for name, size in given.items():
-            self._sizes[self._names.index(name)] = size
+        if given != self._prepared:
+            self._prepare(given)
         for buffer, array in zip(self._inputs, arrays, strict=True):
             buffer[: array.size].reshape(array.shape)[...] = array
-        if status := self._instance.status("run"):
-            raise Error(MESSAGES[Status(status)])
+        self._call("run")
         sizes = dict(zip(self._names, self._sizes.tolist(), strict=True))
+        if self.manifest.is_open:
+            self._outputs = self._placed(self.manifest.outputs, len(arrays), sizes)
         return {
             port.name: _copy_out(port, buffer, sizes)
             for port, buffer in zip(self.manifest.outputs, self._outputs, strict=True)
         }
+
+    def _prepare(self, given: dict[str, int]) -> None:
+        self._prepared = None
+        self._sizes[: len(given)] = [given[name] for name in self._names[: len(given)]]
+        if self.manifest.is_open:
+            self._call("prepare")
+            self._inputs = self._placed(self.manifest.inputs, 0, given)
+        self._prepared = given
+
+    def _call(self, function: str) -> None:
+        if status := self._instance.status(function):
+            raise Error(fault(self._instance, status))
 
     def _close(self) -> None:
         self._inputs, self._outputs, self._sizes = [], [], np.empty(0, np.int32)
@@ -116,21 +147,31 @@ class Model:
             self._why_closed = "the model was running when this process forked: load it again"
         elif self._release.alive:
             self._instance.drop_workers()
-        self.threads, self._runners = 1, {os.getpid(): own}
+        self.threads, self._runners, self._prepared = 1, {os.getpid(): own}, None
+
+    def _placed(
+        self, ports: tuple[Port, ...], first: int, sizes: Mapping[str, int]
+    ) -> list[NDArray[Any]]:
+        """Flat arrays over the ports of an open build."""
+        return [
+            self._instance.port(index, feeds.byte_count(port, sizes)).view(feeds.dtype_of(port))
+            for index, port in enumerate(ports, first)
+        ]
 
     def _buffers(self, function: str, ports: tuple[Port, ...]) -> list[NDArray[Any]]:
         """Flat arrays over the ports' memory, with every size at its upper bound."""
         highest = {dimension.name: dimension.high for dimension in self.manifest.dimensions}
         buffers = []
         for index, port in enumerate(ports):
-            dtype = feeds.dtype_of(port)
-            size = math.prod(feeds.resolve(port, highest)) * dtype.itemsize
-            buffers.append(self._instance.view(function, (index,), size).view(dtype))
+            data = self._instance.view(function, (index,), feeds.byte_count(port, highest))
+            buffers.append(data.view(feeds.dtype_of(port)))
         return buffers
 
 
 def _copy_out(port: Port, buffer: NDArray[Any], sizes: Mapping[str, int]) -> NDArray[Any]:
     shape = feeds.resolve(port, sizes)
+    if port.rank is not None:
+        shape = shape[len(shape) - sizes[port.rank] :]
     values = buffer[: math.prod(shape)]
     if port.labels is None:
         return values.reshape(shape).copy()

@@ -3,6 +3,7 @@
 import _ctypes
 import ctypes
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ class NativeInstance:
                 raise Error(f"{path}: cannot be loaded as a model's library: {error}") from error
         self.description = abi.Description.from_json(manifest, str(path))
 
-    def _call(self, function: str, result: type, *arguments: int) -> Any:
+    def _call(self, function: str, result: type | None, *arguments: object) -> Any:
         entry = self._library[f"{self._prefix}_{function}"]
         entry.restype = result
         return entry(*arguments)
@@ -40,12 +41,32 @@ class NativeInstance:
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
         return bytes_at(self._call(function, ctypes.c_void_p, *arguments), size)
 
+    def port(self, index: int, size: int) -> NDArray[np.uint8]:
+        return bytes_at(self._call("addresses", ctypes.POINTER(ctypes.c_void_p))[index], size)
+
+    def detail(self) -> str:
+        text: bytes = self._call("detail", ctypes.c_char_p) if self._has("detail") else b""
+        return text.decode(errors="replace")
+
+    def limit_memory(self, cap: int) -> int:
+        manifest = self.description.manifest
+        if not manifest.is_open:
+            return manifest.weight_bytes + manifest.arena_bytes
+        self._call("set_max_memory", None, ctypes.c_size_t(min(cap, sys.maxsize)))
+        return manifest.weight_bytes
+
+    def _has(self, function: str) -> bool:
+        """A fixed build lacks some functions, and one of version 0.1 some more."""
+        return hasattr(self._library, f"{self._prefix}_{function}")
+
     def interrupt(self) -> None:
-        if hasattr(self._library, f"{self._prefix}_interrupt"):  # Version 0.1 has none.
+        if self._has("interrupt"):
             self.view("interrupt", (), 4).view(np.int32)[0] = abi.INTERRUPTED
 
     def drop_workers(self) -> None:
         """It has none."""
 
     def close(self) -> None:
+        if self._has("release"):
+            self._call("release", None)
         _ctypes.dlclose(self._library._handle)

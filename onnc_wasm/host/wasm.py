@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import struct
 import threading
 from typing import Any
 
@@ -91,7 +92,7 @@ class _Thread:
 class WasmInstance:
     def __init__(self, binary: bytes, origin: str, threads: int) -> None:
         self.description = abi.describe(binary, origin)
-        pages = self.description.shared_pages
+        manifest, pages = self.description.manifest, self.description.shared_pages
         self.threads = min(threads, abi.MAX_THREADS) if pages else 1
         self._origin = origin
         self._module = compile_module(binary, origin)
@@ -99,21 +100,27 @@ class WasmInstance:
         self._workers: list[tuple[_Thread, threading.Thread]] = []
         try:
             if pages:
-                kind = wasmtime.MemoryType(wasmtime.Limits(pages, pages), shared=True)
+                most = abi.MAX_PAGES if manifest.is_open else pages
+                kind = wasmtime.MemoryType(wasmtime.Limits(pages, most), shared=True)
                 self._shared = _SharedMemory(engine(), kind)
             self._main = _Thread(self._module, self._shared)
-            if self._shared is not None:
-                start, self._size = self._shared.data_ptr(), self._shared.data_len()
-            else:
-                memory, store = self._main.exports["memory"], self._main.store
-                start, self._size = memory.data_ptr(store), memory.data_len(store)
-            self._start = ctypes.addressof(start.contents)
+            self._memory = self._whole_memory()
+            self._addresses = self._address("addresses") if manifest.is_open else 0
             exported = "onnc_interrupt" in self._main.exports
             self._fault = self._address("interrupt") if exported else abi.fault_address(binary)
             if self.threads > 1:
                 self._start_workers()
         except FAILURES as error:
             raise Error(f"{origin}: cannot be started: {cause(error)}") from error
+
+    def _whole_memory(self) -> NDArray[np.uint8]:
+        """wasmtime reserves all 4 GiB of address space, so a memory grows where it lies."""
+        if self._shared is not None:
+            start, size = self._shared.data_ptr(), self._shared.data_len()
+        else:
+            memory, store = self._main.exports["memory"], self._main.store
+            start, size = memory.data_ptr(store), memory.data_len(store)
+        return bytes_at(ctypes.addressof(start.contents), size)
 
     def _start_workers(self) -> None:
         for index in range(1, self.threads):
@@ -137,13 +144,29 @@ class WasmInstance:
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
         return self._bytes(self._address(function, *arguments), size)
 
+    def port(self, index: int, size: int) -> NDArray[np.uint8]:
+        (address,) = struct.unpack("<I", self._bytes(self._addresses + 4 * index, 4).data)
+        return self._bytes(address if size else 0, size)
+
+    def detail(self) -> str:
+        if "onnc_detail" not in self._main.exports:  # Version 0.1 has none.
+            return ""
+        return ctypes.string_at(self.view("detail", (), 1).ctypes.data).decode(errors="replace")
+
+    def limit_memory(self, cap: int) -> int:
+        if self.description.manifest.is_open:
+            self._main.call("set_max_memory", ctypes.c_int32(min(cap, 0xFFFFFFFF)).value)
+        return len(self._memory)
+
     def _address(self, function: str, *arguments: int) -> int:
         return int(self._main.call(function, *arguments)) & 0xFFFFFFFF
 
     def _bytes(self, address: int, size: int) -> NDArray[np.uint8]:
-        if address + size > self._size:
+        if address + size > len(self._memory):
+            self._memory = self._whole_memory()
+        if address + size > len(self._memory):
             raise Error(f"{self._origin}: its description does not match its memory")
-        return bytes_at(self._start + address, size)
+        return self._memory[address : address + size]
 
     def interrupt(self) -> None:
         if self._fault is not None:

@@ -26,6 +26,7 @@ def files(source: Source, options: Packaging) -> dict[str, bytes]:
         )
     name, prefix = source.manifest.name, abi.c_prefix(source.manifest.name)
     values = {"manifest": source.manifest, "prefix": prefix, "embed": options.embed}
+    values["static_bytes"] = needed
     generated = {
         "model.c": source.code,
         "library.c": _library_code(source, options, values),

@@ -38,8 +38,9 @@ class Packaging:
 def runtime_files(source: Source, *, threads: bool = False) -> list[str]:
     """The runtime files that give a model its kernels and its ABI."""
     threading = "host/pool.c" if threads else "host/one_thread.c"
+    memory = "host/open.c" if source.is_open else "host/fixed.c"
     kernels = sources.linked_with(source.code)
-    return [*kernels, "host/abi.c", "host/faults.c", "host/weights.c", threading]
+    return [*kernels, "host/abi.c", "host/faults.c", "host/weights.c", memory, threading]
 
 
 def command_description(source: Source, *, embed: bool) -> str:

@@ -54,6 +54,7 @@ def command_files(source: Source, options: Packaging) -> dict[str, bytes]:
         flags=tuple(flags),
         reserved_bytes=source.memory_bytes + source.scratch_bytes,
         needs_libm=source.needs_libm,
+        growable=source.is_open,
         keep_names=options.keep_c,
         data={sources.including(packaging.EMBEDDER): {packaging.EMBEDDED_FILE: source.weights}},
     )
@@ -88,5 +89,6 @@ def _recipe(source: Source, options: Packaging, variant: str, threads: bool) -> 
         reserved_bytes=source.memory_bytes + max_threads * source.scratch_bytes,
         needs_libm=source.needs_libm,
         shared_memory=threads,
+        growable=source.is_open,
         keep_names=options.keep_c,
     )

@@ -33,13 +33,19 @@ int32_t ONNC_PUBLIC(init)(void) {
   return status;
 }
 
-int32_t ONNC_PUBLIC(run)(void) {
-  const onnc_model *model = onnc_the_model();
-  if (!model_is_ready) return ONNC_NOT_READY;
+ONNC_INTERNAL bool onnc_may_run(const onnc_model *model) {
+  if (!model_is_ready) onnc_fault(ONNC_NOT_READY);
   for (int32_t i = 0; i < model->given_size_count; i++) {
     onnc_bounds bounds = model->size_bounds[i];
     if (model->sizes[i] < bounds.low || model->sizes[i] > bounds.high)
-      return ONNC_SIZE_OUT_OF_RANGE;
+      onnc_fault(ONNC_SIZE_OUT_OF_RANGE);
   }
-  return onnc_attempt(model->run);
+  return !onnc_faulted();
 }
+
+static void check_and_run(void) {
+  const onnc_model *model = onnc_the_model();
+  if (onnc_may_run(model)) onnc_run_model(model);
+}
+
+int32_t ONNC_PUBLIC(run)(void) { return onnc_attempt(check_and_run); }

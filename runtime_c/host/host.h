@@ -24,6 +24,11 @@ ONNC_EXPORT(void *, output)(int32_t index);
 ONNC_EXPORT(int32_t *, sizes)(void);
 ONNC_EXPORT(int32_t, run)(void);
 ONNC_EXPORT(int32_t *, interrupt)(void);
+ONNC_EXPORT(const char *, detail)(void);
+/* Only in an open build. */
+ONNC_EXPORT(int32_t, prepare)(void);
+ONNC_EXPORT(void **, addresses)(void);
+ONNC_EXPORT(void, set_max_memory)(size_t bytes);
 
 /* For a command, which is linked against a library but is no part of it. */
 const onnc_model *ONNC_PUBLIC(layout)(void);
@@ -36,6 +41,15 @@ ONNC_INTERNAL onnc_status onnc_check_weights(const onnc_model *model);
 
 /* Calls `work`, which may run calls in parallel, and returns its first fault. */
 ONNC_INTERNAL onnc_status onnc_attempt(void (*work)(void));
+
+/* Whether the weights are ready and the given sizes in range. If not, it records the fault. */
+ONNC_INTERNAL bool onnc_may_run(const onnc_model *model);
+
+/* In fixed.c or open.c. */
+ONNC_INTERNAL void onnc_run_model(const onnc_model *model);
+
+/* Tells the workers, if there are any. */
+ONNC_INTERNAL void onnc_memory_grew(void);
 
 /* Whether a worker has died. One that only seemed dead might still write, so this lasts. */
 ONNC_INTERNAL bool onnc_worker_lost(void);

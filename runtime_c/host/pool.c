@@ -35,7 +35,7 @@ static counter unfinished;
 static atomic_bool lost;
 /* Written only while no part is unfinished, and read only by a thread that holds one. */
 static onnc_call *current_call;
-static int32_t part_count;
+static int32_t part_count, growths;
 
 static int32_t thread_count = 1;
 static bool caller_may_sleep;
@@ -58,16 +58,26 @@ static void wake(counter *on) {
   if (on->sleepers) __builtin_wasm_memory_atomic_notify((int *)&on->value, ONNC_THREADS);
 }
 
+/* V8 checks bulk memory instructions against a size that each thread keeps for itself, and that
+   another's growth reaches only later. Growing by nothing brings it up to date. */
+static void catch_up_with_growth(int32_t thread) {
+  static int32_t seen[ONNC_THREADS];
+  if (seen[thread] == growths) return;
+  seen[thread] = growths;
+  __builtin_wasm_memory_grow(0, 0);
+}
+
 static void work_on_unclaimed_parts(int32_t thread) {
   const onnc_model *model = onnc_the_model();
   void *scratch = model->scratch + (size_t)thread * model->scratch_bytes;
-  for (int32_t left; (left = unclaimed.value) > 0;) {
+  for (int32_t left; (left = unclaimed.value) > 0 && thread < thread_count;) {
     /* A thread's own parts are those whose inputs it wrote in the call before, and has in cache. */
     const uint32_t own =
         left & (((1u << ONNC_PARTS_PER_THREAD) - 1) << thread * ONNC_PARTS_PER_THREAD);
     const int32_t part = own ? __builtin_ctz(own) : 31 - __builtin_clz(left);
     if (!atomic_compare_exchange_strong(&unclaimed.value, &left, left & ~(1 << part))) continue;
-    current_call(&(onnc_task){part, part_count, scratch});
+    if (thread) catch_up_with_growth(thread);
+    current_call(&(onnc_task){part, part_count, scratch, thread});
     if (--unfinished.value == 0) wake(&unfinished);
   }
 }
@@ -101,6 +111,10 @@ void onnc_run_parallel(onnc_call *call) {
   wait_for_unfinished_parts();
   if (lost) onnc_fault(ONNC_WORKER_LOST);
 }
+
+int32_t onnc_thread_count(void) { return thread_count; }
+
+void onnc_memory_grew(void) { growths++; }
 
 bool onnc_worker_lost(void) { return lost; }
 

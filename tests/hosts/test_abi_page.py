@@ -85,7 +85,7 @@ def test_two_models_link_into_one_program(tmp_path, kind):
 
 
 def test_the_page_python_and_c_list_the_same_statuses():
-    listed = re.findall(r"^\| (\d) \| ([^|]+) \|$", PAGE, re.MULTILINE)
+    listed = re.findall(r"^\| (\d+) \| ([^|]+) \|$", PAGE, re.MULTILINE)
     assert {int(number): words for number, words in listed} == abi.MESSAGES
     declared = re.findall(r"ONNC_(\w+) = (\d+),", (sources.RUNTIME / "onnc.h").read_text())
     assert declared == [(status.name, str(status.value)) for status in abi.Status]

@@ -142,7 +142,7 @@ def test_bad_folders_and_modules(scaler, tmp_path):
         (good[:8], "not built by onnc-wasm"),
         (good[:-9], "cut short or damaged"),
         (good.replace(b'"inputs"', b'"inputz"'), "description of the model is damaged"),
-        (good.replace(b'"format":1', b'"format":2'), "format 2"),
+        (good.replace(b'"format":1', b'"format":3'), "format 3"),
         (good, "scaler.weight: No such file"),
     ]:
         module.write_bytes(content)

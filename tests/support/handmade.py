@@ -10,7 +10,7 @@ import numpy as np
 
 from onnc_wasm import targets
 from onnc_wasm.artifact import weight_file
-from onnc_wasm.artifact.manifest import Dimension, Manifest, Port, Source
+from onnc_wasm.artifact.manifest import OPEN_HIGH, Dimension, Manifest, Port, Source
 from onnc_wasm.support.publish import publish
 from onnc_wasm.targets.toolchain import sources
 
@@ -28,8 +28,12 @@ def source(
     dimensions: Sequence[Dimension] = (),
     payload: bytes = b"",
     needs_libm: bool = False,
+    is_open: bool = False,
 ) -> Source:
-    """`body` defines `run`, over the bytes `in0`.., `out0`.., `payload` and the table `sizes`."""
+    """`body` defines `run`, over the bytes `in0`.., `out0`.., `payload` and the table `sizes`.
+
+    In an open build it defines `prepare` too, and sets the `data` of the ports `in` and `out`.
+    """
     weights = weight_file.seal(payload)
     given = {axis for port in inputs for axis in port.shape if isinstance(axis, str)}
     bounds = "".join(f"{{{size.low}, {size.high}}}, " for size in dimensions)
@@ -38,8 +42,8 @@ def source(
         static _Alignas(64) uint8_t weights[{len(weights)}], scratch[ONNC_THREADS][64];
         #define payload (weights + ONNC_WEIGHT_HEADER_BYTES)
         static int32_t sizes[{len(dimensions) + 1}];
-        {_ports("in", inputs, dimensions)}
-        {_ports("out", outputs, dimensions)}
+        {_ports("in", inputs, dimensions, is_open)}
+        {_ports("out", outputs, dimensions, is_open)}
         {body}
         static const uint8_t header[] = {{{", ".join(map(str, weights[:64]))}}};
         static const onnc_bounds bounds[] = {{{bounds}{{0, 0}}}};
@@ -47,14 +51,15 @@ def source(
         static const onnc_model model = {{
           weights, sizeof weights, header, {len(inputs)}, {len(outputs)}, in, out,
           {len(dimensions)}, {len(given)}, sizes, bounds, scratch[0], sizeof scratch[0],
-          setup, run}};
+          setup, run, {"prepare" if is_open else "NULL"}}};
         ONNC_INTERNAL const onnc_model *onnc_the_model(void) {{ return &model; }}
     """
-    manifest = Manifest(name, tuple(inputs), tuple(outputs), tuple(dimensions), len(weights), 0)
+    tables = (tuple(inputs), tuple(outputs), tuple(dimensions))
+    manifest = Manifest(name, *tables, len(weights), 0, is_open=is_open)
     return Source(manifest, code, needs_libm, weights)
 
 
-def _ports(stem: str, ports: Sequence[Port], dimensions: Sequence[Dimension]) -> str:
+def _ports(stem: str, ports: Sequence[Port], dimensions: Sequence[Dimension], is_open: bool) -> str:
     slots = {size.name: index for index, size in enumerate(dimensions)}
     highest = {size.name: size.high for size in dimensions}
     lines, entries = [], []
@@ -65,10 +70,12 @@ def _ports(stem: str, ports: Sequence[Port], dimensions: Sequence[Dimension]) ->
             f"{{0, {slots[axis]}}}, " if axis in slots else f"{{{axis}, ONNC_FIXED}}, "
             for axis in port.shape
         )
-        lines.append(f"static _Alignas(64) uint8_t {stem}{index}[{size + 1}];")
+        data = "NULL" if is_open else f"{stem}{index}"
+        if not is_open:
+            lines.append(f"static _Alignas(64) uint8_t {data}[{size + 1}];")
         lines.append(f"static const onnc_axis {stem}{index}_axes[] = {{{axes}{{0, 0}}}};")
-        entries.append(f"{{{stem}{index}, {element}, {len(port.shape)}, {stem}{index}_axes}}, ")
-    return "\n".join([*lines, f"static const onnc_port {stem}[] = {{{''.join(entries)}{{0}}}};"])
+        entries.append(f"{{{data}, {element}, {len(port.shape)}, {stem}{index}_axes}}, ")
+    return "\n".join([*lines, f"static onnc_port {stem}[] = {{{''.join(entries)}{{0}}}};"])
 
 
 def kernel_files(suffix: str) -> list[str]:
@@ -129,6 +136,73 @@ def echo(ports: Sequence[Port], name: str = "echo", payload: bytes = b"") -> Sou
     copies = "".join(f"__builtin_memcpy(out{i}, in{i}, sizeof in{i});" for i in range(len(ports)))
     inputs = [Port(port.name, port.dtype, port.shape) for port in ports]
     return source(name, inputs, ports, f"static void run(void) {{ {copies} }}", payload=payload)
+
+
+def repeater() -> Source:
+    """An open build: `y` is `x + offsets` over and over, `times` times, without that axis if once.
+
+    `offsets` has as many rows as `x`, or one. All threads copy, with a bulk memory instruction.
+    """
+    body = f"""
+        enum {{ ROWS, OFFSET_ROWS, TIMES, RANK }};
+        static uint64_t row_bytes(int size) {{ return (uint64_t)sizes[size] * {WIDTH * 4}; }}
+        static uint64_t inputs_end(void) {{ return 64 + row_bytes(ROWS) + row_bytes(OFFSET_ROWS); }}
+        static void prepare(void) {{
+          if (sizes[OFFSET_ROWS] != 1 && sizes[OFFSET_ROWS] != sizes[ROWS])
+            onnc_fail(ONNC_SIZE_MISMATCH, "«add» is 100%% sure: % rows against %",
+                      (int64_t[]){{sizes[ROWS], sizes[OFFSET_ROWS]}});
+          if (onnc_faulted() || !onnc_reserve(inputs_end())) return;
+          in[2].data = onnc_arena();
+          in[0].data = onnc_arena() + 64;
+          in[1].data = onnc_arena() + 64 + row_bytes(ROWS);
+        }}
+        static void copy(const onnc_task *task) {{
+          if (task->thread >= onnc_thread_count()) __builtin_trap();
+          const onnc_range range = onnc_range_of(task, sizes[TIMES]);
+          const float *offsets = in[1].data;
+          for (int32_t turn = range.begin; turn < range.end; turn++) {{
+            float *y = (float *)((uint8_t *)out[0].data + turn * row_bytes(ROWS));
+            __builtin_memcpy(y, in[0].data, (size_t)row_bytes(ROWS));
+            for (int32_t i = 0; i < sizes[ROWS] * {WIDTH}; i++)
+              y[i] += offsets[sizes[OFFSET_ROWS] == 1 ? i % {WIDTH} : i];
+          }}
+        }}
+        static void run(void) {{
+          const int64_t times = sizes[TIMES] = *(int32_t *)in[2].data;
+          if (times < 0) onnc_fail(ONNC_SIZE_OUT_OF_RANGE, "cannot repeat % times", &times);
+          if (times < 0 || !onnc_reserve(inputs_end() + times * row_bytes(ROWS))) return;
+          sizes[RANK] = times == 1 ? 2 : 3;
+          out[0].data = onnc_arena() + inputs_end();
+          onnc_run_parallel(copy);
+        }}
+    """
+    return source(
+        "repeater",
+        [
+            Port("x", "float32", ("rows", WIDTH)),
+            Port("offsets", "float32", ("rows'", WIDTH)),
+            Port("times", "int32", ()),
+        ],
+        [Port("y", "float32", ("times", "rows", WIDTH), rank="rank")],
+        body,
+        dimensions=[
+            Dimension("rows", 0, OPEN_HIGH),
+            Dimension("rows'", 0, OPEN_HIGH, like="rows"),
+            Dimension("times", 0, OPEN_HIGH),
+            Dimension("rank", 2, 3),
+        ],
+        is_open=True,
+    )
+
+
+def repeater_case(
+    rows: int, times: int, offset_rows: int = 1
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Inputs for `repeater`, and its outputs by numpy."""
+    random = np.random.default_rng(rows)
+    x, offsets = (random.normal(size=(n, WIDTH)).astype(np.float32) for n in (rows, offset_rows))
+    y = x + offsets if times == 1 else np.tile(x + offsets, (times, 1, 1))
+    return {"x": x, "offsets": offsets, "times": np.array(times, np.int32)}, {"y": y}
 
 
 def meeting() -> Source:

@@ -9,15 +9,10 @@ from onnc_wasm.targets.toolchain import libm, tools
 # Named one by one, so that a newer clang cannot bring in a feature that Safari 16.4 lacks.
 _FEATURES = ("simd128", "bulk-memory", "sign-ext", "nontrapping-fptoint", "mutable-globals")
 _C_FLAGS = ("--target=wasm32", "-mcpu=mvp", "-nostdlibinc", *(f"-m{name}" for name in _FEATURES))
-# The stack comes first, so that an overflow is a trap; then the model's memory; then other data.
+# The stack comes first, so that an overflow is a trap; then the model's memory; then other data;
+# then the arena, if it grows.
 _STACK_BYTES = 256 * 1024
-_LINK_FLAGS = (
-    "--no-entry",
-    "--stack-first",
-    f"-zstack-size={_STACK_BYTES}",
-    "--no-growable-memory",
-    "-O2",
-)
+_LINK_FLAGS = ("--no-entry", "--stack-first", f"-zstack-size={_STACK_BYTES}", "-O2")
 _SHARED_MEMORY = ("--import-memory", "--shared-memory", "--export=__stack_pointer")
 
 
@@ -32,6 +27,7 @@ class Recipe:
     reserved_bytes: int = 0
     needs_libm: bool = False
     shared_memory: bool = False
+    growable: bool = False
     keep_names: bool = False  # Of functions, for profilers and debuggers.
     data: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)  # Embedded, by unit.
 
@@ -56,6 +52,7 @@ def _flags(recipe: Recipe) -> list[str]:
 def _link(recipe: Recipe, objects: list[bytes]) -> bytes:
     room = recipe.reserved_bytes
     flags = [*_LINK_FLAGS, f"--global-base={_STACK_BYTES + room}", "--threads=1"]
+    flags.append(f"--max-memory={1 << 32}" if recipe.growable else "--no-growable-memory")
     if recipe.needs_libm:
         objects.append(libm.library())
     if recipe.shared_memory:
