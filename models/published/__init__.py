@@ -1,0 +1,1 @@
+"""Files as exporters and optimisers write them, with every size left open."""

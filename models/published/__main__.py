@@ -1,0 +1,68 @@
+"""Builds published files with no flags, and holds each against onnxruntime at three sizes."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+import onnc_wasm
+from models.catalogue import BUILT
+from models.published.catalogue import PUBLISHED, Published
+from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.support.atomic import write_file
+from onnc_wasm.tools.verify.compare import compare
+
+
+def _arrays(result: Any) -> list[Array]:
+    """A list of maps is a table, and a sequence is its tensors."""
+    if isinstance(result, list) and result and isinstance(result[0], dict):
+        return [np.array([list(row.values()) for row in result], np.float32)]
+    return result if isinstance(result, list) else [result]
+
+
+def agrees(file: Path, published: Published) -> bool:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    session, verdicts = onnxruntime.InferenceSession(file, options), []
+    with tempfile.TemporaryDirectory() as folder:
+        onnc_wasm.build(file, folder)
+        with onnc_wasm.load(folder) as model:
+            for sizes, feeds in zip(published.sizes, published.feeds(), strict=True):
+                ours = [x for result in model.run(feeds).values() for x in _arrays(result)]
+                theirs = [x for result in session.run(None, feeds) for x in _arrays(result)]
+                found = [compare(*pair) for pair in zip(ours, theirs, strict=True)]
+                worst = max(found, key=lambda each: (not each.agrees, each.error))
+                verdicts.append(worst.agrees)
+                print(f"  {sizes}: {'agrees' if worst.agrees else 'DIFFERS'}, {worst.detail}")
+    return all(verdicts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m models.published", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PUBLISHED))
+    parser.add_argument("--folder", type=Path, default=BUILT / "published", help="keeps the files")
+    parser.add_argument("--make-only", action="store_true", help="make the files, and stop")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(PUBLISHED):
+        parser.error(f"there is no model named {min(unknown)!r}")
+    failed = []
+    for name in options.names or PUBLISHED:
+        print(file := options.folder / f"{name}.onnx", flush=True)
+        try:
+            if not file.exists():
+                write_file(file, PUBLISHED[name].make())
+            if not (options.make_only or agrees(file, PUBLISHED[name])):
+                failed.append(name)
+        except (onnc_wasm.Error, ImportError, OSError) as error:
+            print(f"  error: {error}")
+            failed.append(name)
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
