@@ -81,10 +81,10 @@ def plan(
     return program_of(graph, options, target=target)
 
 
-def instantiate(program: Program) -> host.Model:
+def instantiate(program: Program, seed: int | None = None) -> host.Model:
     """Loads a program into wasmtime without writing a folder."""
     source = emit(program, "model")
-    return host.from_bytes(targets.module(source), source.weights)
+    return host.from_bytes(targets.module(source), source.weights, seed=seed)
 
 
 def name_of(model: ModelSource) -> str:

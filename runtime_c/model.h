@@ -23,6 +23,12 @@ typedef struct {
   int32_t low, high;
 } onnc_bounds;
 
+/* The state of the random numbers. A node with a seed of its own takes no `entropy`. */
+typedef struct {
+  uint64_t seed, entropy, draws;
+  bool is_seeded;
+} onnc_generator;
+
 typedef struct {
   /* The whole .weight file goes to `weights`, and must start with `weight_header`. */
   uint8_t *weights;
@@ -49,6 +55,8 @@ typedef struct {
   /* Only in an open build: checks the given sizes, reserves memory, and sets each input's `data`.
      There `run` may reserve more, and sets each output's `data`. */
   void (*prepare)(void);
+
+  onnc_generator *generator; /* Only in a model that draws random numbers. */
 } onnc_model;
 
 ONNC_INTERNAL const onnc_model *onnc_the_model(void);

@@ -40,12 +40,14 @@ class Manifest:
     weight_bytes: int
     arena_bytes: int
     is_open: bool = False  # Its memory grows with the sizes, and its ports move.
+    is_random: bool = False  # It draws random numbers, and wants a seed or entropy.
 
     @property
     def format(self) -> int:
         """1 for every build that a host of the first format can run."""
         needs_more = (
             self.is_open,
+            self.is_random,
             any(dimension.like is not None for dimension in self.dimensions),
             any(port.rank is not None for port in self.outputs),
         )

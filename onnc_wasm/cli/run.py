@@ -32,6 +32,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     flag("--labels", type=Path, metavar="FILE", help="the classes' names, one a line")
     flag("--top", type=positive_integer, metavar="K", help="show the K best classes")
     flag("--threads", type=positive_integer, default=1, metavar="N", help="for a threaded build")
+    flag("--seed", type=int, metavar="N", help="fixes the random numbers that the model draws")
     add_binding_flags(parser)
     add_image_flags(parser, "resize")
     parser.set_defaults(handler=_run)
@@ -45,7 +46,9 @@ def _run(options: argparse.Namespace) -> int:
     check_output(options.file, read, [options.labels], options.plugin)
     steps, given = preprocessing(options), Bindings(**bindings(options))
     notes: list[str] = []
-    outputs = run_files(options.model, options.inputs, steps, given, options.threads, notes.append)
+    outputs = run_files(
+        options.model, options.inputs, steps, given, options.threads, notes.append, options.seed
+    )
     text = report(outputs, labels, options.top)
     if options.file:
         write_arrays(options.file, outputs)

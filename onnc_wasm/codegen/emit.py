@@ -63,6 +63,7 @@ def describe(program: Program, name: str) -> Manifest:
         tuple(Dimension(symbol.name, symbol.low, symbol.high) for symbol in axes.values()),
         weight_bytes=program.weight_bytes,
         arena_bytes=program.arena_bytes,
+        is_random=program.is_random,
     )
 
 

@@ -23,6 +23,7 @@ def run_command(
     dims: Mapping[str, int] | None = None,
     *,
     engine: str = "wasmtime",
+    seed: int | None = None,
 ) -> None:
     """Runs a build of the `wasi` target on a .tensor file, wherever the files lie.
 
@@ -42,22 +43,29 @@ def run_command(
         line += ["--dir", f"/folder{number}:{folder}"]
     inside = [f"/folder{folders.index(path.parent)}/{path.name}" for path in paths]
     line += [os.fspath(Path(module).absolute()), *inside[:-1], "-o", inside[-1]]
-    if said := _complaint([*line, *_dim_flags(dims)]):
+    if said := _complaint([*line, *_flags(dims, seed)]):
         names = dict(zip(inside, map(str, paths), strict=True))
         raise Error(re.sub(r"^/folder\d/.*?(?=: )", lambda at: names.get(at[0], at[0]), said))
 
 
 def run_executable(
-    program: Path, tensors: Path, weights: Path, result: Path, dims: Mapping[str, int] | None = None
+    program: Path,
+    tensors: Path,
+    weights: Path,
+    result: Path,
+    dims: Mapping[str, int] | None = None,
+    *,
+    seed: int | None = None,
 ) -> None:
     """The same for a build of the `native` target."""
     files = [str(path.resolve()) for path in (program, tensors, weights, result)]
-    if said := _complaint([*files[:-1], "-o", files[-1], *_dim_flags(dims)]):
+    if said := _complaint([*files[:-1], "-o", files[-1], *_flags(dims, seed)]):
         raise Error(said)
 
 
-def _dim_flags(dims: Mapping[str, int] | None) -> list[str]:
-    return [word for name, size in (dims or {}).items() for word in ("--dim", f"{name}={size}")]
+def _flags(dims: Mapping[str, int] | None, seed: int | None) -> list[str]:
+    sizes = [word for name, size in (dims or {}).items() for word in ("--dim", f"{name}={size}")]
+    return sizes if seed is None else [*sizes, "--seed", str(seed)]
 
 
 def _runtime(engine: str) -> list[str]:

@@ -29,6 +29,9 @@ class Instance(Protocol):
     def status(self, function: str) -> int:
         """Calls a function that returns an `onnc_status`."""
 
+    def give(self, function: str, number: int) -> None:
+        """Calls a function that takes a `uint64_t`."""
+
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
         """The bytes at the address that a function returns. They last until `close`."""
 

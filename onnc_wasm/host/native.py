@@ -38,6 +38,9 @@ class NativeInstance:
     def status(self, function: str) -> int:
         return int(self._call(function, ctypes.c_int32))
 
+    def give(self, function: str, number: int) -> None:
+        self._call(function, None, ctypes.c_uint64(number))
+
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
         return bytes_at(self._call(function, ctypes.c_void_p, *arguments), size)
 

@@ -141,6 +141,9 @@ class WasmInstance:
         except FAILURES as error:
             raise Error(f"{self._origin}: the module trapped: {cause(error)}") from error
 
+    def give(self, function: str, number: int) -> None:
+        self._main.call(function, ctypes.c_int64(number).value)
+
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
         return self._bytes(self._address(function, *arguments), size)
 

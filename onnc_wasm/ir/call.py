@@ -25,6 +25,10 @@ class Routine:
     definitions: tuple[str, ...] = ()  # C to put in the model's own file, for a user's kernel.
 
 
+# Its result differs at each call, so no call of it may be repeated, shared or moved out of a loop.
+RANDOM_STREAM = Routine("random_stream", "special/random.h")
+
+
 @dataclass(frozen=True)
 class Access:
     """How a loop nest walks one array: a stride for each loop, or None where the call gives it."""

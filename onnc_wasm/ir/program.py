@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from onnc_wasm.artifact.variants import WASM, Target
-from onnc_wasm.ir.call import KernelCall
+from onnc_wasm.ir.call import RANDOM_STREAM, KernelCall
 from onnc_wasm.ir.primitives import Block, Step, walk
 from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import Buffer, View
@@ -66,3 +66,7 @@ class Program:
         """Those of the setup, then those of a run."""
         steps = walk([*self.setup, *self.graph.steps])
         return [(step, step.primitive) for step in steps if isinstance(step.primitive, KernelCall)]
+
+    @property
+    def is_random(self) -> bool:
+        return any(call.kernel is RANDOM_STREAM for _, call in self.calls)

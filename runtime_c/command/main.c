@@ -1,4 +1,4 @@
-/* NAME IN.tensor NAME.weight [-o OUT] [--dim NAME=N]... */
+/* NAME IN.tensor NAME.weight [-o OUT] [--dim NAME=N]... [--seed N] */
 #include "files.h"
 #include "system.h"
 
@@ -8,8 +8,8 @@ typedef struct {
 
 static _Noreturn void usage(int exit_code) {
   const onnc_model *model = ONNC_PUBLIC(layout)();
-  command_say("usage: %s IN.tensor%s [-o OUT] [--dim NAME=N]...", command_name,
-              command_holds_weights ? "" : " NAME.weight");
+  command_say("usage: %s IN.tensor%s [-o OUT] [--dim NAME=N]...%s", command_name,
+              command_holds_weights ? "" : " NAME.weight", model->generator ? " [--seed N]" : "");
   command_say("Writes the bytes of the outputs to OUT, by default result.numpy. The inputs are:");
   for (int32_t i = 0; i < model->input_count; i++) command_say("  %s", command_input_names[i]);
   system_exit(exit_code);
@@ -54,6 +54,15 @@ static void state_size(const onnc_model *model, const char *binding) {
   usage(2);
 }
 
+static void state_seed(const char *text) {
+  uint64_t seed = 0;
+  const char *digit = text;
+  for (; *digit >= '0' && *digit <= '9' && seed <= (UINT64_MAX - (*digit - '0')) / 10; digit++)
+    seed = seed * 10 + (*digit - '0');
+  if (*digit || !*text) command_refuse("--seed %s: not a number from 0 to %u", text, UINT64_MAX);
+  ONNC_PUBLIC(seed)(seed);
+}
+
 static command_paths parse(const onnc_model *model, int count, char **arguments) {
   const char *positional[2] = {NULL, NULL}, *result = "result.numpy";
   int found = 0;
@@ -68,6 +77,8 @@ static command_paths parse(const onnc_model *model, int count, char **arguments)
       result = arguments[++i];
     else if (equal(arguments[i], "--dim") && i + 1 < count)
       state_size(model, arguments[++i]);
+    else if (equal(arguments[i], "--seed") && i + 1 < count)
+      state_seed(arguments[++i]);
     else if (arguments[i][0] != '-' && found < 2)
       positional[found++] = arguments[i];
     else
@@ -96,6 +107,7 @@ static void check(int32_t status, const char *culprit) {
 
 int command_main(int argument_count, char **arguments) {
   const onnc_model *model = ONNC_PUBLIC(layout)();
+  if (model->generator) ONNC_PUBLIC(entropy)(system_unique());
   command_paths paths = parse(model, argument_count, arguments);
   if (!command_holds_weights) read_weights(model, paths.weights);
   check(ONNC_PUBLIC(init)(), command_holds_weights ? command_name : paths.weights);

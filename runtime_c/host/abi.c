@@ -1,6 +1,10 @@
 /* The functions through which every host drives a model. */
 #include "host.h"
 
+#ifndef __wasm__
+#include <time.h>
+#endif
+
 static bool model_is_ready;
 
 ONNC_INTERNAL bool onnc_is_ready(void) { return model_is_ready; }
@@ -21,11 +25,26 @@ void *ONNC_PUBLIC(output)(int32_t index) {
   return index >= 0 && index < model->output_count ? model->outputs[index].data : NULL;
 }
 
+void ONNC_PUBLIC(seed)(uint64_t seed) {
+  onnc_generator *generator = onnc_the_model()->generator;
+  if (generator) *generator = (onnc_generator){.seed = seed, .is_seeded = true};
+}
+
+void ONNC_PUBLIC(entropy)(uint64_t bits) {
+  onnc_generator *generator = onnc_the_model()->generator;
+  if (generator && !generator->is_seeded) generator->entropy = bits;
+}
+
 int32_t ONNC_PUBLIC(init)(void) {
   const onnc_model *model = onnc_the_model();
   if (model_is_ready) return ONNC_OK;
 #ifdef ONNC_EMBEDDED
   __builtin_memcpy(model->weights, onnc_embedded_weights(), model->weight_bytes);
+#endif
+#ifndef __wasm__ /* A module has no clock, and leaves this to its host. */
+  struct timespec now = {0};
+  timespec_get(&now, TIME_UTC);
+  ONNC_PUBLIC(entropy)(((uint64_t)now.tv_sec << 30 | now.tv_nsec) ^ (uintptr_t)&now);
 #endif
   onnc_status status = onnc_check_weights(model);
   if (status == ONNC_OK && model->setup) status = onnc_attempt(model->setup);
@@ -48,4 +67,10 @@ static void check_and_run(void) {
   if (onnc_may_run(model)) onnc_run_model(model);
 }
 
-int32_t ONNC_PUBLIC(run)(void) { return onnc_attempt(check_and_run); }
+int32_t ONNC_PUBLIC(run)(void) {
+  onnc_generator *generator = onnc_the_model()->generator;
+  const uint64_t draws = generator ? generator->draws : 0;
+  const onnc_status status = onnc_attempt(check_and_run);
+  if (generator && status != ONNC_OK) generator->draws = draws;
+  return status;
+}

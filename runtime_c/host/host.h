@@ -25,6 +25,8 @@ ONNC_EXPORT(int32_t *, sizes)(void);
 ONNC_EXPORT(int32_t, run)(void);
 ONNC_EXPORT(int32_t *, interrupt)(void);
 ONNC_EXPORT(const char *, detail)(void);
+ONNC_EXPORT(void, seed)(uint64_t seed);
+ONNC_EXPORT(void, entropy)(uint64_t bits);
 /* Only in an open build. */
 ONNC_EXPORT(int32_t, prepare)(void);
 ONNC_EXPORT(void **, addresses)(void);

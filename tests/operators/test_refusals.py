@@ -23,7 +23,12 @@ MISTAKES = [
     ("Cast", [(2,)], {"to": 8}, "not supported"),
     ("Cast", [(2,)], {"to": 999}, "999"),
     ("Softmax", [(2, 3)], {"axis": 2}, "axis 2"),
-    ("Dropout", [(2,), np.float32(0.5), np.True_], {}, "'training_mode'"),
+    ("Dropout", [(2,), np.float32(1), np.True_], {}, "'ratio'"),
+    ("RandomNormalLike", [ints(1)], {}, "'dtype'"),
+    ("RandomUniform", [], {"shape": [-2]}, "negative"),
+    ("Multinomial", [(2,)], {}, "batch by classes"),
+    ("Multinomial", [(2, 3)], {"dtype": 1}, "'dtype'"),
+    ("Multinomial", [(2, 3)], {"sample_size": 0}, "'sample_size'"),
     ("Reshape", [(2, 3), ints(4, -1)], {}, "cannot become"),
     ("Reshape", [(2, 3), ints(-1, -1)], {}, "cannot become"),
     ("Transpose", [(2, 3)], {"perm": [0, 0]}, "permutation"),
@@ -80,7 +85,7 @@ MISTAKES = [
     ("DFT", [(1, 8, 2)], {"onesided": 1}, "'onesided'"),
     ("STFT", [(1, 8, 1), np.int64(2), (9,)], {}, "longer than the signal"),
     ("NegativeLogLikelihoodLoss", [(1, 3), ints(0)], {"reduction": "most"}, "'reduction'"),
-    ("RandomNormalLike", [(2,)], {}, "not supported"),
+    ("ImageDecoder", [np.zeros(2, np.uint8)], {}, "not supported"),
 ]
 
 
@@ -104,6 +109,6 @@ def test_a_rank_that_would_vary_is_refused():
 
 def test_unsupported_operators_are_listed_at_once():
     g = Cases(22)
-    x = g.Bernoulli(g.Frobnicate(g.Frobnicate(g.input(2))))
-    with refused("Bernoulli at opset 22", "Frobnicate at opset 22", "and 1 more"):
+    x = g.ImageDecoder(g.Frobnicate(g.Frobnicate(g.input(2))))
+    with refused("ImageDecoder at opset 22", "Frobnicate at opset 22", "and 1 more"):
         g.run(x)

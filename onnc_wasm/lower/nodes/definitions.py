@@ -11,8 +11,6 @@ from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.reader.convert import read_call
 from onnc_wasm.reader.model import OnnxGraph, OnnxNode, find_schema
 
-# Its definition draws random numbers.
-_UNUSABLE = frozenset({"Bernoulli"})
 # A definition may take any other value of these attributes for the default.
 _CHOICES: dict[str, tuple[object, ...]] = {
     "activation": ("none", "silu", "swish"),
@@ -24,7 +22,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
 
 def exists(domain: str, operator: str, opset: int) -> bool:
     found = find_schema(domain, operator, opset)
-    return found is not None and bool(_versions(found)) and operator not in _UNUSABLE
+    return found is not None and bool(_versions(found))
 
 
 def expand(node: OnnxNode, inputs: Sequence[Tensor | None]) -> OnnxGraph:

@@ -15,7 +15,10 @@ from onnc_wasm.lower.nodes import schema
 from onnc_wasm.reader.model import VIEWING, OnnxNode
 
 # These see halves as they are: they read the type itself, or only pick values out.
-_TYPE_READERS = {"Cast", "CastLike", "BitCast", "EyeLike", "QuantizeLinear", "DequantizeLinear"}
+_TYPE_READERS = {
+    *("Cast", "CastLike", "BitCast", "EyeLike", "QuantizeLinear", "DequantizeLinear"),
+    *("Bernoulli", "RandomNormalLike", "RandomUniformLike"),
+}
 _PICKERS = {
     *VIEWING,
     "Gather",

@@ -49,6 +49,8 @@ def check(node: OnnxNode, inputs: Sequence[Tensor | None]) -> None:
     if schema is None:
         signatures.check(node, inputs)
         return
+    # A Loop with no state has two inputs, and may leave the second absent.
+    inputs = [*inputs, *[None] * (min(len(node.inputs), schema.min_input) - len(inputs))]
     if not schema.min_input <= len(inputs) <= schema.max_input:
         raise Error(f"it cannot have {len(inputs)} input(s) at opset {node.opset}")
     formals = schema.inputs

@@ -6,12 +6,11 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import BOOL, FLOAT32
+from onnc_wasm.ir.dtypes import FLOAT32
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.reductions import place_of, places_along, reduce
-from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch, where
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
-from onnc_wasm.lower.static.known import known_array
 
 _FLOAT32_MAX = float(np.finfo(FLOAT32).max)
 _SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
@@ -170,20 +169,3 @@ def hardmax(x: Tensor, *, axis: int | None = None, opset: int = 13) -> Tensor:
     rows = reshape(x, (*x.shape[: axes.start], count, *x.shape[axes.stop :]))
     chosen = places_along(rows, axes.start).equal(place_of("max", rows, axes.start))
     return reshape(chosen.cast(x.dtype), x.shape)
-
-
-@operator("Dropout")
-def dropout(
-    x: Tensor,
-    ratio: Tensor | float | None = None,
-    training_mode: Tensor | None = None,
-    *,
-    is_test: int = 0,
-    seed: int = 0,
-    opset: int,
-) -> tuple[Tensor, Tensor]:
-    """Drops nothing. Exporters of opset 6 left `is_test` unset in models meant for inference."""
-    trains = training_mode is not None and known_array(training_mode).any()
-    if trains and (not isinstance(ratio, Tensor) or known_array(ratio).any()):
-        raise Error("input 'training_mode' is true, and random dropping is not supported")
-    return x, constant(1, BOOL if opset >= 10 else x.dtype).expand(x.shape)

@@ -216,8 +216,11 @@ def _clamp(x: Accumulator, *bounds: Tensor | None, lower: _Lower, **_: Any) -> A
 
 @_rule("Identity", "Dropout", "Cast", of=Quantized)
 def _same(x: Quantized, *others: Tensor | None, lower: _Lower, to: int = 0, **_: Any) -> Any:
-    """Dropout also gives a mask."""
-    return None if to and dtype_of(to) != x.dtype else [x, *lower(values.outline(x), *others)[1:]]
+    """Dropout also gives a mask, and changes its input if its `training_mode` may be true."""
+    drops = any(m is not None and (not m.is_constant or m.array.any()) for m in others[1:])
+    if drops or (to and dtype_of(to) != x.dtype):
+        return None
+    return [x, *lower(values.outline(x), *others)[1:]]
 
 
 @_rule(*REARRANGING - {"Identity", "Transpose"}, of=QuantizedTensor)

@@ -52,6 +52,8 @@ export interface Options {
   weights?: Source | Promise<Source>;
   /** The most threads to use, 1 by default. More need `--threads` and shared memory. */
   threads?: number;
+  /** Fixes the random numbers that the model draws. Without it, each load draws others. */
+  seed?: number | bigint;
   /** Called as the weights arrive, with counts of bytes. */
   onProgress?: (progress: { loaded: number; total: number }) => void;
 }

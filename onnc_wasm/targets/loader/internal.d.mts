@@ -27,7 +27,11 @@ export interface Build {
 
 // docs/abi.md describes these two.
 export type Manifest = Pick<api.Model, "inputs" | "outputs" | "dimensions"> &
-  Pick<Build, "name" | "format"> & { weight_bytes: number; shared_pages: number };
+  Pick<Build, "name" | "format"> & {
+    weight_bytes: number;
+    shared_pages: number;
+    is_random?: boolean;
+  };
 export type Exports = Record<string, (...numbers: number[]) => number> & {
   memory: WebAssembly.Memory;
 };

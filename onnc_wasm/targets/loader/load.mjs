@@ -6,7 +6,7 @@ import { compile, fail, open, readWeights } from "./files.mjs";
 import { createModel } from "./model.mjs";
 
 /** @param {Build} build @param {Options} options */
-export async function loadBuild(build, { wasm, weights, onProgress, threads = 1 } = {}) {
+export async function loadBuild(build, { wasm, weights, onProgress, seed, threads = 1 } = {}) {
   const { files, messages, threading } = build;
   if (threading) {
     if (!Number.isInteger(threads) || threads < 1) fail("threads must be a positive integer");
@@ -35,6 +35,7 @@ export async function loadBuild(build, { wasm, weights, onProgress, threads = 1 
     const pool = await starting;
     const status = exports.onnc_init();
     if (status) fail(`${file.name}: ${messages[status]}`);
+    if (manifest.is_random) seedModule(exports, seed);
     return createModel(build, manifest, { exports, buffer, pool });
   } catch (error) {
     (await starting)?.stop();
@@ -42,6 +43,14 @@ export async function loadBuild(build, { wasm, weights, onProgress, threads = 1 
   } finally {
     opening.then((file) => file.close?.()).catch(() => {});
   }
+}
+
+/** @param {any} exports @param {Options["seed"]} seed */
+function seedModule(exports, seed) {
+  if (seed === undefined) return exports.onnc_entropy(BigInt(Math.floor(Math.random() * 2 ** 53)));
+  const isWhole = typeof seed === "bigint" || Number.isSafeInteger(seed);
+  if (!isWhole || seed < 0 || seed >= 2 ** 64) fail("seed must be an integer from 0 to 2**64 - 1");
+  exports.onnc_seed(BigInt(seed));
 }
 
 // Asks the engine about a module of one relaxed SIMD instruction, so that only one is fetched.

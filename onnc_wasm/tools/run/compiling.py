@@ -31,8 +31,8 @@ def temporary_build(
         yield Path(folder)
 
 
-def compile_and_load(model: onnx.ModelProto, bindings: Bindings) -> Model:
-    return instantiate(plan(model, **vars(bindings)))
+def compile_and_load(model: onnx.ModelProto, bindings: Bindings, seed: int | None = None) -> Model:
+    return instantiate(plan(model, **vars(bindings)), seed)
 
 
 def run_on(model: Model, inputs: Mapping[str, Array]) -> dict[str, Array]:

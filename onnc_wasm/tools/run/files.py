@@ -23,9 +23,10 @@ def run_files(
     bindings: Bindings,
     threads: int = 1,
     note: Note | None = None,
+    seed: int | None = None,
 ) -> dict[str, Array]:
     if path.is_dir() or path.suffix in BUILT_SUFFIXES:
-        with load(_build_in(path), threads) as model:
+        with load(_build_in(path), threads, seed=seed) as model:
             slots = compiled_slots(model.manifest, bindings)
             inputs = read_inputs(arguments, slots, steps, note)
             require_all(inputs, slots)
@@ -40,7 +41,7 @@ def run_files(
             note(text)
     if not bindings.outputs:  # An inner value may need only some of the inputs.
         require_all(inputs, slots)
-    with compile_and_load(proto, bindings_for(proto, inputs, bindings)) as model:
+    with compile_and_load(proto, bindings_for(proto, inputs, bindings), seed) as model:
         require_all(inputs, compiled_slots(model.manifest, Bindings()))
         return run_on(model, inputs)
 
