@@ -50,11 +50,12 @@ def program_of(
 ) -> Program:
     """The stages between reading and writing C. `after` sees the graph as each leaves it."""
     graph = translate(model, options, observer)
-    graph.target = target
-    rewrite.prune(graph)
+    for version in graph.versions:
+        version.target = target
+        rewrite.clean_up(version)
     after("lower", graph)
-    if options.optimize:
-        rewrite.optimize(graph)
+    for version in graph.versions if options.optimize else ():
+        rewrite.optimize(version)
     after("rewrite", graph)
     setup = kernels.select(graph, options.winograd)
     setup = store_weights(graph, setup, model.graph, options.weights)

@@ -3,6 +3,7 @@
 #define ONNC_GENERATED_H
 
 #include "model.h"
+#include "regions.h"
 #include "scalar.h"
 
 /* A model may well compare a value with itself or an unsigned one with 0, or let a constant wrap
@@ -27,10 +28,8 @@
 #define ONNC_PARALLEL(number) onnc_run_parallel(call_##number)
 #endif
 
-#define REQUIRE(min, value, max, fault)                                                            \
-  if ((int64_t)(value) < (min) || (int64_t)(value) > (max)) {                                      \
-    onnc_fault(fault);                                                                             \
-    return;                                                                                        \
-  }
+/* Sizes are checked as doubles, in which a product cannot wrap around. */
+#define WITHIN(min, value, max) ((min) <= (value) && (value) <= (max))
+#define FAIL(fault, text, ...) (onnc_fail(fault, text, (const int64_t[]){__VA_ARGS__}), false)
 
 #endif

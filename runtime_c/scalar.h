@@ -157,6 +157,7 @@ ONNC_INLINE int64_t size_floor_div(int64_t a, int64_t b) {
   b = b < 1 ? 1 : b;
   return a / b - (a % b < 0);
 }
+ONNC_INLINE int64_t size_broadcast(int64_t a, int64_t b) { return a == 1 ? b : a; }
 ONNC_INLINE int64_t size_min(int64_t a, int64_t b) { return a < b ? a : b; }
 ONNC_INLINE int64_t size_max(int64_t a, int64_t b) { return a < b ? b : a; }
 

@@ -132,10 +132,14 @@ def _assignment(text: str) -> tuple[str, str]:
 
 
 def _extent(text: str) -> Extent:
-    match = re.fullmatch(r"\s*([0-9]+)(?:\.\.([0-9]+))?\s*", text)
+    match = re.fullmatch(r"\s*([0-9]+)(?:\.\.([0-9]*))?\s*", text)
     if match is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a size nor a range such as 1..512")
-    return int(match[1]) if match[2] is None else (int(match[1]), int(match[2]))
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is neither a size nor a range such as 1..512 or 1.."
+        )
+    return (
+        int(match[1]) if match[2] is None else (int(match[1]), int(match[2]) if match[2] else None)
+    )
 
 
 def _dim(text: str) -> tuple[str, Extent]:

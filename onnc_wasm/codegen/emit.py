@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import jinja2
 import numpy as np
@@ -14,19 +15,23 @@ from onnc_wasm.codegen.names import Names
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Routine
 from onnc_wasm.ir.primitives import Step
-from onnc_wasm.ir.program import Program
-from onnc_wasm.ir.sizes import Size, Symbol, Varying
+from onnc_wasm.ir.program import Graph, Program, calls_in
+from onnc_wasm.ir.sizes import Shape, Symbol
 from onnc_wasm.ir.view import View
 from onnc_wasm.support import templates
 
+_PortShape: TypeAlias = tuple[int | Symbol, ...]
+
 
 def emit(program: Program, name: str) -> Source:
-    names, calls = Names(program), program.calls
+    names, fallback = Names(program), program.graph.fallback
+    calls = program.calls + calls_in(fallback.steps if fallback else [])
     kernels = [part.kernel for _, call in calls for part in call.parts]
     routines = [kernel for kernel in kernels if isinstance(kernel, Routine)]
-    axes, derived = _port_axes(program)
-    for symbol in axes.values():
+    ports = _Ports(program.graph)
+    for symbol in ports.axes.values():
         names.number(symbol)
+    places = (program.arena | program.fallback_arena).values()
 
     weights = weight_file.seal(_payload(program))
     template = _environment().get_template("model.c.jinja")
@@ -36,9 +41,11 @@ def emit(program: Program, name: str) -> Source:
         calls={step: index for index, (step, _) in enumerate(calls)},
         headers=dict.fromkeys(routine.header for routine in routines),
         definitions=dict.fromkeys(text for routine in routines for text in routine.definitions),
-        axes=axes,
-        derived=derived,
-        public=list(axes.values()),
+        axes=ports.axes,
+        input_shapes=ports.inputs,
+        output_shapes=ports.outputs,
+        public=list(ports.axes.values()),
+        region_count=1 + max((place.region or 0 for place in places), default=0),
         weight_header=weights[: weight_file.HEADER_BYTES],
     )
     formulas = [nest.formula for nest in names.nests] + [each.formula for each in names.activations]
@@ -49,38 +56,57 @@ def emit(program: Program, name: str) -> Source:
 
 
 def describe(program: Program, name: str) -> Manifest:
-    graph, (axes, _) = program.graph, _port_axes(program)
+    graph, ports = program.graph, _Ports(program.graph)
 
-    def ports(views: dict[str, View], labels: dict[str, tuple[str, ...]]) -> Iterator[Port]:
+    def described(
+        views: dict[str, View], shapes: dict[str, _PortShape], labels: dict[str, tuple[str, ...]]
+    ) -> Iterator[Port]:
         for port, view in views.items():
-            shape = tuple(n if isinstance(n, int) else axes[n].name for n in view.shape)
+            shape = tuple(n if isinstance(n, int) else n.name for n in shapes[port])
             yield Port(port, view.dtype.name, shape, labels.get(port))
 
     return Manifest(
         name,
-        tuple(ports(graph.inputs, {})),
-        tuple(ports(graph.outputs, graph.labels)),
-        tuple(Dimension(symbol.name, symbol.low, symbol.high) for symbol in axes.values()),
+        tuple(described(graph.inputs, ports.inputs, {})),
+        tuple(described(graph.outputs, ports.outputs, graph.labels)),
+        tuple(Dimension(s.name, s.low, s.high, s.like) for s in ports.axes.values()),
         weight_bytes=program.weight_bytes,
         arena_bytes=program.arena_bytes,
         is_random=program.is_random,
+        is_open=graph.is_open,
     )
 
 
-def _port_axes(program: Program) -> tuple[dict[Size, Symbol], dict[Symbol, Size]]:
-    """The symbol for each port axis that varies, and the sizes behind those made up for outputs."""
-    graph = program.graph
-    axes: dict[Size, Symbol] = {symbol.size: symbol for symbol in graph.given_symbols}
-    derived: dict[Symbol, Size] = {}
-    for name, view in graph.outputs.items():
-        for axis, extent in enumerate(view.shape):
-            if isinstance(extent, Varying) and extent not in axes:
-                label = f"{name}.{axis}"
-                while any(symbol.name == label for symbol in axes.values()):
-                    label += "'"
-                axes[extent] = Symbol(label, max(sizes.low(extent), 0), sizes.high(extent), False)
-                derived[axes[extent]] = extent
-    return axes, derived
+class _Ports:
+    """The shapes of the inputs and outputs, with one symbol for each axis that varies."""
+
+    def __init__(self, graph: Graph) -> None:
+        versions = graph.versions
+        given = zip(*(version.given_symbols for version in versions), strict=True)
+        # By the size that the axis has in each version.
+        self.axes: dict[Shape, Symbol] = {tuple(s.size for s in each): each[0] for each in given}
+        self.inputs = self._shapes([version.inputs for version in versions])
+        self.outputs = self._shapes([version.outputs for version in versions])
+
+    def _shapes(self, versions: list[dict[str, View]]) -> dict[str, _PortShape]:
+        return {
+            name: tuple(
+                self._axis(f"{name}.{axis}", extents)
+                for axis, extents in enumerate(zip(*(v[name].shape for v in versions), strict=True))
+            )
+            for name in versions[0]
+        }
+
+    def _axis(self, label: str, extents: Shape) -> int | Symbol:
+        if isinstance(extents[0], int) and len(set(extents)) == 1:
+            return extents[0]
+        if extents not in self.axes:
+            while any(symbol.name == label for symbol in self.axes.values()):
+                label += "'"
+            low, high = max(min(map(sizes.low, extents)), 0), max(map(sizes.high, extents))
+            is_open = any(map(sizes.is_open, extents))
+            self.axes[extents] = Symbol(label, low, sizes.LARGEST if is_open else high, False)
+        return self.axes[extents]
 
 
 def _payload(program: Program) -> memoryview:

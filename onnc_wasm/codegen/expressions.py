@@ -1,6 +1,7 @@
 """Types, numbers, sizes and formulas as C spells them."""
 
 import math
+import string
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -31,6 +32,7 @@ _WITHOUT_LIBM = {
     *("div", "abs", "min", "max", "at_least", "at_most", "floor", "ceil", "round", "sqrt"),
     *("cast", "bitcast"),
 }
+_PLAIN = frozenset(string.ascii_letters + string.digits + " _.,:'-/()[]%")
 _OWN_FLOAT32 = {"exp", "log", "tanh", "erf", "sigmoid"}
 
 
@@ -65,19 +67,30 @@ def number(value: float, dtype: DType = FLOAT32) -> str:
     return f"{dtype.type(value)!s}{ending}"
 
 
-def size(value: Size, symbol: Callable[[Symbol], str]) -> str:
+def size(value: Size, symbol: Callable[[Symbol], str], *, exact: bool = True) -> str:
+    """An int64_t, which may wrap around, or else a double, which cannot."""
+
     def atom(part: Atom) -> str:
         if isinstance(part, Symbol):
             return symbol(part)
         return f"size_{part.operation}({size(part.left, symbol)}, {size(part.right, symbol)})"
 
     if not isinstance(value, Varying):
-        return number(value, dtypes.INT64)
-    terms = (
-        " * ".join([*([str(factor)] if factor != 1 or not atoms else []), *map(atom, atoms)])
-        for atoms, factor in value.terms
-    )
+        wrapped = (value + 2**63) % 2**64 - 2**63
+        return number(wrapped, dtypes.INT64) if exact else number(value, FLOAT64)
+
+    def term(atoms: Sequence[Atom], factor: int) -> str:
+        lead = [size(factor, symbol, exact=exact)] if factor != 1 or not (atoms and exact) else []
+        return " * ".join([*lead, *map(atom, atoms)])
+
+    terms = (term(atoms, factor) for atoms, factor in value.terms)
     return " + ".join(terms).replace("+ -", "- ")
+
+
+def text(value: str) -> str:
+    """A string literal in which nothing but letters, digits and plain signs stands for itself."""
+    spelled = (chr(b) if chr(b) in _PLAIN else f"\\{b:03o}" for b in value.encode(errors="replace"))
+    return f'"{"".join(spelled)}"'
 
 
 def needs_libm(formula: Formula) -> bool:

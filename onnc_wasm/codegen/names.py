@@ -4,19 +4,25 @@ import textwrap
 
 from onnc_wasm.codegen import expressions
 from onnc_wasm.ir.call import Activation, Argument, InScratch, Nest, Routine, Slices
-from onnc_wasm.ir.program import Program
+from onnc_wasm.ir.primitives import Require, SetSize
+from onnc_wasm.ir.program import Program, calls_in
 from onnc_wasm.ir.sizes import Size, Symbol, Varying
 from onnc_wasm.ir.view import Buffer, View
 
 _LINE = 100
+_SHAPES_SHOWN = 4
 
 
 class Names:
     """Numbers symbols and generated functions in the order in which it meets them."""
 
     def __init__(self, program: Program) -> None:
-        self.symbols = {symbol: i for i, symbol in enumerate(program.graph.given_symbols)}
-        kernels = (call.kernel for _, call in program.calls)
+        self.symbols: dict[Symbol | str, int] = {}
+        for symbol in program.graph.given_symbols:
+            self.number(symbol)
+        kernels = (
+            call.kernel for each in program.graph.versions for _, call in calls_in(each.steps)
+        )
         self._indices = {kernel.index for kernel in kernels if isinstance(kernel, Slices)}
         self.nests: dict[Nest, str] = {}
         self.activations: dict[Activation, str] = {}
@@ -25,19 +31,20 @@ class Names:
             for prefix, buffers in (
                 ("weight", program.weights),
                 ("expanded", program.expanded),
-                ("tensor", program.arena),
+                ("tensor", program.arena | program.fallback_arena),
             )
             for index, buffer in enumerate(buffers)
         }
 
     def number(self, symbol: Symbol) -> int:
-        return self.symbols.setdefault(symbol, len(self.symbols))
+        """The versions of a model share the sizes that are given."""
+        return self.symbols.setdefault(symbol.name if symbol.given else symbol, len(self.symbols))
 
-    def size(self, size: Size) -> str:
+    def size(self, size: Size, exact: bool = True) -> str:
         def spelled(symbol: Symbol) -> str:
             return "slice" if symbol in self._indices else f"SIZE({self.number(symbol)})"
 
-        return expressions.size(size, spelled)
+        return expressions.size(size, spelled, exact=exact)
 
     def kernel(self, kernel: Routine | Nest) -> str:
         if isinstance(kernel, Routine):
@@ -48,13 +55,28 @@ class Names:
         name = self.buffers[view.buffer]
         return name if view.offset == 0 else f"{name} + ({self.size(view.offset)})"
 
+    def failure(self, check: Require | SetSize, value: str) -> str:
+        """The arguments of FAIL after the status: a text, and a size for each `%` in it."""
+        least, most = check.bounds
+        shapes = check.subject.shapes[:_SHAPES_SHOWN] if check.subject else ()
+        shown = [self.size(n) for shape in shapes for n in shape if not isinstance(n, int)]
+        listed = (", ".join(str(n) if isinstance(n, int) else "%" for n in s) for s in shapes)
+        text = check.subject.node[:_LINE].replace("%", "%%") if check.subject else "the model"
+        text += " cannot take " + (" and ".join(f"[{each}]" for each in listed) or "its inputs")
+        if not (isinstance(check, Require) and check.size == 1 and least == most == 0):
+            limits = dict.fromkeys((least, most))
+            text += ": a size is %, and must be " + ("%" if least == most else "from % to %")
+            shown += [f"onnc_saturated({value})", *map(self.size, limits)]
+        return ", ".join([expressions.text(text), *(shown or ["0"])])
+
     def argument(self, value: Argument, indent: int = 0) -> str:
         """An initialiser. Absent fields are left out, which C fills with zeros."""
         match value:
             case View():
                 return self.address(value)
             case InScratch(dtype, start, element):
-                return f"({expressions.c_type(dtype)} *)(own + {start}) + ({self.size(element)})"
+                array = f"({expressions.c_type(dtype)} *)(own + ({self.size(start)}))"
+                return f"{array} + ({self.size(element)})"
             case Activation():
                 return self.activations.setdefault(value, f"activation_{len(self.activations)}")
             case bool():

@@ -70,7 +70,7 @@ class Slices(HoldsViews):
     index: Symbol
     count: Size
     calls: tuple[KernelCall, ...]
-    private_bytes: int  # At the start of scratch. The calls' own scratch follows.
+    private_bytes: Size  # At the start of scratch. The calls' own scratch follows.
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class InScratch:
     """The address of an element of an array that lies at byte `start` of a thread's scratch."""
 
     dtype: DType
-    start: int
+    start: Size
     element: Size
 
 
@@ -100,8 +100,9 @@ class KernelCall(Primitive):
     label: str  # What it does, for people.
     flops: Size = 0  # Of the plain algorithm.
     parallel: bool = False  # Worth dividing between threads.
-    scratch_bytes: int = 0  # For each thread.
+    scratch_bytes: Size = 0  # For each thread.
     overwrites: tuple[Buffer, ...] = ()  # Inputs that its one output may lie exactly over.
+    scratch: View | None = None  # Where `scratch_bytes` is open: that of all threads, in the arena.
 
     @property
     def parts(self) -> tuple[KernelCall, ...]:

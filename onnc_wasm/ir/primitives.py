@@ -5,6 +5,7 @@ A primitive writes its `outputs`, and reads every other view among its fields.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -12,11 +13,13 @@ from typing import Any, Literal, Self, TypeAlias
 
 from onnc_wasm.ir.dtypes import DType, extremes
 from onnc_wasm.ir.formula import Apply, Formula
-from onnc_wasm.ir.sizes import Shape, Size, Symbol
+from onnc_wasm.ir.sizes import Shape, Size, Symbol, symbols
 from onnc_wasm.ir.view import View
 
 Combine: TypeAlias = Literal["add", "mul", "min", "max"]
-Fault: TypeAlias = Literal["size_mismatch", "size_out_of_range", "index_out_of_range", "loop_limit"]
+Fault: TypeAlias = Literal[
+    "size_mismatch", "size_out_of_range", "index_out_of_range", "division_by_zero", "loop_limit"
+]
 
 
 @dataclass(frozen=True)
@@ -306,11 +309,24 @@ class Loop(Primitive):
 
 
 @dataclass(frozen=True)
+class Subject:
+    """What a failed check tells the user: a node, and the shapes of its inputs."""
+
+    node: str
+    shapes: tuple[Shape, ...]
+
+
+@dataclass(frozen=True)
 class SetSize(Primitive):
     """Gives a symbol a size, or the value of an integer. One out of its bounds ends the run."""
 
     symbol: Symbol
     value: Size | View
+    subject: Subject | None = None
+
+    @property
+    def bounds(self) -> tuple[Size, Size]:
+        return self.symbol.low, self.symbol.high
 
 
 @dataclass(frozen=True)
@@ -332,3 +348,13 @@ class Require(Primitive):
     size: Size
     most: Size
     fault: Fault
+    subject: Subject | None = None
+
+    @property
+    def bounds(self) -> tuple[Size, Size]:
+        return self.least, self.most
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        shown = itertools.chain(*self.subject.shapes) if self.subject else ()
+        return {s for size in (self.least, self.size, self.most, *shown) for s in symbols(size)}

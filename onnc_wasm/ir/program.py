@@ -1,11 +1,15 @@
 """A model as steps: first of primitives, then of kernel calls with every buffer placed."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from onnc_wasm.artifact.variants import WASM, Target
+from onnc_wasm.artifact.variants import CACHE_LINE, WASM, Target
+from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import RANDOM_STREAM, KernelCall
-from onnc_wasm.ir.primitives import Block, Step, walk
-from onnc_wasm.ir.sizes import Symbol
+from onnc_wasm.ir.primitives import Block, Primitive, Require, Step, walk
+from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.ir.view import Buffer, View
 
 
@@ -21,6 +25,19 @@ class Graph:
     # It rounds floats to 8 bits, where a last bit can become a whole step. So no engine may fuse.
     reproducible: bool = False
     target: Target = WASM  # For which kernels are chosen and weights packed.
+    is_open: bool = False  # Some size has no bound, so memory grows as runs need it.
+    # The same model with nothing assumed of its sizes, for the runs that fail a check of this one.
+    fallback: Graph | None = None
+
+    @property
+    def versions(self) -> list[Graph]:
+        return [self, self.fallback] if self.fallback else [self]
+
+    @property
+    def checks(self) -> list[Require]:
+        """Those that every run meets, and that the inputs' shapes decide."""
+        checks = (step.primitive for step in self.steps if isinstance(step.primitive, Require))
+        return [check for check in checks if all(symbol.given for symbol in check.symbols)]
 
     @property
     def ports(self) -> set[Buffer]:
@@ -33,12 +50,37 @@ class Graph:
 
 
 @dataclass(frozen=True)
+class Region:
+    """A part of an open arena, which starts where the highest of the regions `below` it ends."""
+
+    number: int
+    bytes: Size
+    below: tuple[int, ...]
+    per_thread: bool = False
+
+
+@dataclass(frozen=True)
+class Place(Primitive):
+    """Works out where regions lie, in order, and grows the memory to hold them."""
+
+    regions: tuple[Region, ...]
+
+
+@dataclass(frozen=True)
+class Grow(Primitive):
+    """Sees that a region has room, and keeps what it holds."""
+
+    region: Region
+
+
+@dataclass(frozen=True)
 class Placement:
     """Where a buffer lies, and the first and last moment at which it matters."""
 
-    offset: int
+    offset: int  # In an open arena, at typical sizes.
     first: int
     last: int
+    region: int | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +88,8 @@ class Program:
     """Memory is one block. The weight file is read to its start, and `setup` runs once.
 
     `weights` and `expanded` give offsets in that block, for the buffers that the file holds and
-    that `setup` writes; `arena` gives offsets from `arena_offset`, for those of a run.
+    that `setup` writes; `arena` gives offsets from `arena_offset`, for those of a run. An open
+    arena lies apart from the block, and its figures here are for typical sizes.
     """
 
     graph: Graph
@@ -60,13 +103,46 @@ class Program:
     peak_live_bytes: int  # The largest sum of buffers alive at once: no arena could be smaller.
     memory_bytes: int
     scratch_bytes: int  # For each thread, beside the block.
+    input_regions: tuple[Region, ...] = ()
+    fallback_arena: dict[Buffer, Placement] = field(default_factory=dict)
 
     @property
     def calls(self) -> list[tuple[Step, KernelCall]]:
         """Those of the setup, then those of a run."""
-        steps = walk([*self.setup, *self.graph.steps])
-        return [(step, step.primitive) for step in steps if isinstance(step.primitive, KernelCall)]
+        return calls_in([*self.setup, *self.graph.steps])
 
     @property
     def is_random(self) -> bool:
         return any(call.kernel is RANDOM_STREAM for _, call in self.calls)
+
+    def arena_at(self, values: Mapping[Symbol, int]) -> int:
+        """The bytes that a run on one thread needs, with typical values for other sizes."""
+        if not self.graph.is_open:
+            return self.arena_bytes
+        spans = region_spans(self.input_regions, self.graph.steps, values)
+        return max((end for _, end in spans.values()), default=0)
+
+
+def calls_in(block: Block) -> list[tuple[Step, KernelCall]]:
+    return [(s, s.primitive) for s in walk(block) if isinstance(s.primitive, KernelCall)]
+
+
+def regions_in(block: Block) -> Iterator[Region]:
+    for step in walk(block):
+        match step.primitive:
+            case Place(regions):
+                yield from regions
+            case Grow(region):
+                yield region
+
+
+def region_spans(
+    inputs: tuple[Region, ...], steps: Block, values: Mapping[Symbol, int]
+) -> dict[int, tuple[int, int]]:
+    """The start and end of each region, as a run through every branch would have them."""
+    spans: dict[int, tuple[int, int]] = {}
+    for region in (*inputs, *regions_in(steps)):
+        start = max((spans[number][1] for number in region.below if number in spans), default=0)
+        size = max(sizes.typical(region.bytes, values), 0)
+        spans[region.number] = start, start + size + -size % CACHE_LINE
+    return spans

@@ -1,4 +1,4 @@
-"""Sizes that may vary at run time: integer polynomials over bounded symbols.
+"""Sizes that may vary at run time: integer polynomials over symbols with bounds.
 
 Polynomials are kept in one canonical form, so `==` proves two sizes equal. `!=` proves nothing.
 """
@@ -15,8 +15,12 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-# A module holds each symbol in 32 bits.
+# A module holds each symbol in 32 bits. One with no lesser bound is open.
 LARGEST = 2**31 - 1
+# What is computed from an open symbol is open too, unless it stays this small.
+MAX_CLOSED = 1 << 16
+# Bounding a size takes twice as long with each quotient, minimum or maximum that it looks into.
+MAX_SPLITS = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,9 @@ class Symbol:
     high: int
     given: bool = True
     builder: Any = field(default=None, repr=False)  # Of its program, as for a buffer.
+    # If it is open, the value for which kernels are chosen and buffers ordered.
+    nominal: int = field(default=128, compare=False)
+    like: str | None = None  # The symbol of an earlier input that the file gives the same name.
 
     @property
     def size(self) -> Varying:
@@ -41,7 +48,7 @@ class Symbol:
 class Irreducible:
     """An operation on two sizes that no polynomial expresses."""
 
-    operation: Literal["floor_div", "min", "max"]
+    operation: Literal["floor_div", "min", "max", "broadcast"]
     left: Size
     right: Size
     low: int
@@ -108,16 +115,7 @@ class Varying:
 
     @functools.cached_property
     def bounds(self) -> tuple[int, int]:
-        # Counting each atom up from its lower bound lets terms cancel: a*b - b is not negative
-        # when a >= 1, which bounding the two terms apart would miss.
-        shifted: Counter[Monomial] = Counter()
-        for atoms, coefficient in self.terms:
-            for kept in itertools.product((True, False), repeat=len(atoms)):
-                lows = (atom.low for atom, keep in zip(atoms, kept, strict=True) if not keep)
-                shifted[tuple(itertools.compress(atoms, kept))] += coefficient * math.prod(lows)
-        base = shifted.pop((), 0)
-        spans = [c * math.prod(a.high - a.low for a in atoms) for atoms, c in shifted.items()]
-        return base + sum(s for s in spans if s < 0), base + sum(s for s in spans if s > 0)
+        return _bounds(self, MAX_SPLITS)
 
 
 Size: TypeAlias = int | Varying
@@ -130,6 +128,29 @@ def low(size: Size) -> int:
 
 def high(size: Size) -> int:
     return size.bounds[1] if isinstance(size, Varying) else size
+
+
+def is_open(size: Size) -> bool:
+    """Whether it has no bound that memory could be planned for."""
+    return high(size) > MAX_CLOSED and any(symbol.high == LARGEST for symbol in symbols(size))
+
+
+def typical(size: Size, values: Mapping[Symbol, int] | None = None) -> int:
+    """Its bound, or if it is open, its value at nominal sizes. `values` come before both."""
+    if not (values or is_open(size)):
+        return high(size)
+    usual = {each: each.nominal if each.high == LARGEST else each.high for each in symbols(size)}
+    return max(evaluate(size, {**usual, **(values or {})}), 0 if values else 1)
+
+
+def planned(size: Size) -> Size:
+    """What to make room for: its bound, unless it is open."""
+    return size if is_open(size) else high(size)
+
+
+def bounds_of(shape: Iterable[Size]) -> list[int]:
+    """What can be held against a limit before a run: for an open size, the least."""
+    return [low(size) if is_open(size) else high(size) for size in shape]
 
 
 def at_most(a: Size, b: Size) -> bool:
@@ -169,8 +190,29 @@ def maximum(a: Size, b: Size) -> Size:
     return _of_atom(Irreducible("max", a, b, max(low(a), low(b)), max(high(a), high(b))))
 
 
+def greatest(sizes: Iterable[Size]) -> Size:
+    """Of sizes that are not negative."""
+    return functools.reduce(maximum, dict.fromkeys([0, *sizes]))
+
+
 def clamp(size: Size, least: Size, most: Size) -> Size:
     return minimum(maximum(size, least), most)
+
+
+def broadcast(a: Size, b: Size, *, ordered: bool = False) -> Size:
+    """`a`, or `b` where that is 1. Unless `ordered`, they are known to broadcast together."""
+
+    def members(size: Size) -> set[Size]:
+        match _terms(size).popitem() if len(_terms(size)) == 1 else None:
+            case ((Irreducible("broadcast", left, right),), 1):
+                return members(left) | {right}
+        return {size}
+
+    def pair(left: Size, right: Size) -> Size:
+        ends = min(low(left), low(right)), max(high(left), high(right))
+        return _of_atom(Irreducible("broadcast", left, right, *ends))
+
+    return functools.reduce(pair, (a, b) if ordered else sorted(members(a) | members(b), key=str))
 
 
 def divide(a: Size, b: Size) -> tuple[Size, Size]:
@@ -188,6 +230,11 @@ def divide(a: Size, b: Size) -> tuple[Size, Size]:
                 break
         else:
             return quotient, a
+
+
+def split_constant(size: Size) -> tuple[Size, int]:
+    constant = _terms(size).get((), 0)
+    return size - constant, constant
 
 
 def exact_quotient(a: Size, b: Size) -> Size | None:
@@ -215,9 +262,47 @@ def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
         left, right = evaluate(atom.left, values), evaluate(atom.right, values)
         if atom.operation == "floor_div":
             return left // max(right, 1)
+        if atom.operation == "broadcast":
+            return right if left == 1 else left
         return min(left, right) if atom.operation == "min" else max(left, right)
 
     return sum(c * math.prod(map(of_atom, atoms)) for atoms, c in _terms(size).items())
+
+
+def _bounds(size: Size, splits: int) -> tuple[int, int]:
+    if not isinstance(size, Varying):
+        return size, size
+    # Counting each atom up from its lower bound lets terms cancel: a*b - b is not negative when
+    # a >= 1, which bounding the two terms apart would miss.
+    shifted: Counter[Monomial] = Counter()
+    for atoms, coefficient in size.terms:
+        for kept in itertools.product((True, False), repeat=len(atoms)):
+            lows = (atom.low for atom, keep in zip(atoms, kept, strict=True) if not keep)
+            shifted[tuple(itertools.compress(atoms, kept))] += coefficient * math.prod(lows)
+    base = shifted.pop((), 0)
+    spans = [c * math.prod(a.high - a.low for a in atoms) for atoms, c in shifted.items()]
+    lowest, highest = base + sum(s for s in spans if s < 0), base + sum(s for s in spans if s > 0)
+    if splits and min(spans) < 0 < max(spans) and (inner := _bounds_within(size, splits - 1)):
+        return max(lowest, inner[0]), min(highest, inner[1])
+    return lowest, highest
+
+
+def _bounds_within(size: Varying, splits: int) -> tuple[int, int] | None:
+    """Looks into one term, so that `7 * (h // 7)` or `min(h, 3)` may cancel against `h`."""
+    for atoms, factor in size.terms:
+        match atoms:
+            case (Irreducible("floor_div", dividend, int(divisor)) as atom,):
+                rest = size - factor * _of_atom(atom)
+                lowest, highest = _bounds(rest * divisor + factor * dividend, splits)
+                dropped = factor * (divisor - 1)  # At most, with the remainder.
+                lowest, highest = lowest - max(dropped, 0), highest - min(dropped, 0)
+                return -(-lowest // divisor), highest // divisor
+            case (Irreducible("min" | "max" as operation, left, right) as atom,):
+                rest = size - factor * _of_atom(atom)
+                first, second = (_bounds(rest + factor * side, splits) for side in (left, right))
+                choose = min if (operation == "min") == (factor > 0) else max
+                return choose(first[0], second[0]), choose(first[1], second[1])
+    return None
 
 
 def _terms(size: Size) -> _Terms:

@@ -43,8 +43,8 @@ class Buffer:
 
     @property
     def capacity(self) -> int:
-        """The bytes that the largest size needs."""
-        return max(sizes.high(self.size), 0) * self.dtype.itemsize
+        """The bytes that the largest size needs, or for an open size, a typical one."""
+        return max(sizes.typical(self.size), 0) * self.dtype.itemsize
 
 
 @dataclass(frozen=True)

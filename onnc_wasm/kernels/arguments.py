@@ -83,7 +83,7 @@ def layer_call(
     label: str,
     weights: View,
     tuning: Struct,
-    scratch_bytes: int,
+    scratch_bytes: Size,
 ) -> KernelCall:
     """Calls a kernel that takes an `onnc_layer`."""
     output, stages = conv.output, conv.epilogue

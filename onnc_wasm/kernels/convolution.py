@@ -20,7 +20,7 @@ def conv_calls(conv: Conv, selection: Selection) -> list[KernelCall]:
         return winograd.calls(conv, tile, selection)
     b, copying = filter_matrices(conv.weights, selection)
     weights, packing = pack(b, selection)
-    k = sizes.high(b.shape[2])
+    k = b.shape[2]
     mc = policy.packed_rows(sizes.product(conv.output.shape[:4]), k)
     routine, label = Routine("conv", "float/conv.h"), f"conv {layer_label(conv)}"
     return [*copying, *packing, layer_call(conv, routine, label, weights, {"mc": mc}, 4 * mc * k)]
@@ -39,12 +39,13 @@ def _depthwise(conv: Conv, selection: Selection) -> list[KernelCall]:
     (_, tall, wide), (_, down, across) = conv.window.kernel, conv.window.strides
     _, row_gap, column_gap = conv.window.dilations
     tile_pixels, band_channels = selection.target.depthwise_tile
-    height, width = map(sizes.high, conv.output.shape[2:4])
-    width += -width % tile_pixels
+    height, width = map(sizes.planned, conv.output.shape[2:4])
+    width = sizes.ceil_div(width, tile_pixels) * tile_pixels
     line = band_channels * ((width - 1) * across + (wide - 1) * column_gap + 1)
     reach = (tall - 1) * row_gap + 1
     # Bands overlap by nearly the kernel's reach, so a low one would mostly copy that.
-    rows = min(max((BAND_FLOATS // line - reach) // down + 1, 2 * reach), height)
+    fitting = (BAND_FLOATS // sizes.maximum(line, 1) - reach) // down + 1
+    rows = sizes.minimum(sizes.maximum(fitting, 2 * reach), sizes.maximum(height, 1))
     tuning: Struct = {
         "compute": f"onnc_depthwise_{_inner_loop(conv)}",
         "band_rows": rows,

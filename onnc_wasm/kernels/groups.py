@@ -3,10 +3,11 @@
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import InScratch, KernelCall, Slices
 from onnc_wasm.ir.primitives import FusionGroup
+from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Buffer
 from onnc_wasm.kernels import policy
 from onnc_wasm.kernels.selection import Selection, calls_for
-from onnc_wasm.plan.placement import Slot, aligned, place
+from onnc_wasm.plan.placement import Slot, aligned, place, stacking
 
 
 @calls_for.register
@@ -19,8 +20,16 @@ def group_calls(group: FusionGroup, selection: Selection) -> list[KernelCall]:
             slots.setdefault(buffer, Slot(aligned(buffer.capacity), now, now)).last = now
         for buffer in (view.buffer for view in inner.reads if view.buffer in slots):
             slots[buffer].last = now
-    private_bytes = place(list(slots.values()))
-    in_scratch = {buffer: slot.offset or 0 for buffer, slot in slots.items()}
+    place(list(slots.values()))
+    # Where sizes are open, the order in which buffers lie on each other is all that stays.
+    buffers = {slot: buffer for buffer, slot in slots.items()}
+    in_scratch: dict[Buffer, Size] = {}
+    ends: dict[Slot, Size] = {}
+    for slot, below in stacking(list(buffers)).items():
+        buffer = buffers[slot]
+        in_scratch[buffer] = start = sizes.greatest(ends[other] for other in below)
+        ends[slot] = start + aligned(sizes.planned(buffer.size) * buffer.dtype.itemsize)
+    private_bytes = sizes.greatest(ends.values())
     placed = tuple(
         inner.replace_views(
             lambda view: (
@@ -39,6 +48,6 @@ def group_calls(group: FusionGroup, selection: Selection) -> list[KernelCall]:
         f"{group.name} in {group.count} slices",
         flops,
         parallel=policy.is_parallel_loop(flops),
-        scratch_bytes=private_bytes + max(inner.scratch_bytes for inner in calls),
+        scratch_bytes=private_bytes + sizes.greatest(inner.scratch_bytes for inner in calls),
     )
     return [call]

@@ -33,9 +33,9 @@ def integer_calls(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     if selection.winograd and _suits_winograd(conv, selection):
         return [_winograd(conv, selection)]
     weights, packing = _panels(conv.weights, conv.weight_zeros, selection)
-    row_bytes = 2 * _round_up(sizes.high(conv.weights.shape[1]), 2)
+    row_bytes = 4 * sizes.ceil_div(conv.weights.shape[1], 2)
     pixels = sizes.high(sizes.product(conv.output.shape[:4]))
-    rows = max(min(max(PACKED_BYTES // row_bytes, 50), 96, pixels), 1)
+    rows = max(min(max(PACKED_BYTES // sizes.typical(row_bytes), 50), 96, pixels), 1)
     mc = _round_up(rows, selection.target.int8_rows)
     name = "matmul" if conv.window.kernel == (1, 1, 1) else "conv"
     wide = weights.dtype == INT16
@@ -47,9 +47,11 @@ def integer_calls(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
 def _depthwise(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     matrix, zeros = (view.permute((2, 1, 0)) for view in (conv.weights, conv.weight_zeros))
     weights, packing = _wide_panels(matrix, zeros, selection)
-    _, taps, channels = map(sizes.high, matrix.shape)
+    _, taps, channels = matrix.shape
     panel = selection.target.vector_bytes
-    scratch_bytes = -(-channels // panel) * (selection.target.panel_epilogue_bytes + panel)
+    scratch_bytes = sizes.ceil_div(channels, panel) * (
+        selection.target.panel_epilogue_bytes + panel
+    )
     scratch_bytes += 2 * 8 * (taps + 1)  # Two lists of offsets.
     tuning: Struct = {"compute": _inner_loop(f"depthwise_{conv.source.dtype.name}", conv)}
     return [*packing, _call(conv, "depthwise", "depthwise", weights, tuning, scratch_bytes)]
@@ -57,7 +59,7 @@ def _depthwise(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
 
 def _suits_winograd(conv: IntegerConv, selection: Selection) -> bool:
     window, inputs = conv.window, conv.source.shape[5]
-    _, depth, height, width, groups, _ = map(sizes.high, conv.output.shape)
+    _, depth, height, width, groups, _ = map(sizes.typical, conv.output.shape)
     if (
         (window.kernel, window.strides, window.dilations) != ((1, 3, 3), (1, 1, 1), (1, 1, 1))
         or (depth, conv.source.shape[1], groups) != (1, 1, 1)
@@ -136,7 +138,12 @@ def _wide_panels(b: View, zeros: View, selection: Selection) -> tuple[View, list
 
 
 def _call(
-    conv: IntegerConv, kernel: str, name: str, weights: View, tuning: Struct, scratch_bytes: int
+    conv: IntegerConv,
+    kernel: str,
+    name: str,
+    weights: View,
+    tuning: Struct,
+    scratch_bytes: sizes.Size,
 ) -> KernelCall:
     groups, k, n = conv.weights.shape
     label = f"int8 {name} {gemm_label(groups, sizes.product(conv.output.shape[:4]), k, n)}"

@@ -49,7 +49,7 @@ def matmul_calls(product: MatMul, selection: Selection) -> list[KernelCall]:
         f"matmul {gemm_label(outer * inner, m, k, n)}",
         flops,
         policy.is_parallel(flops),
-        scratch_bytes=4 * mc * sizes.high(k),
+        scratch_bytes=4 * mc * k,
         overwrites=overwritable_residual(product.epilogue, product.output, product.left),
     )
     return [*packing, call]

@@ -42,14 +42,14 @@ def packed_rows(m: Size, k: Size) -> int:
 
     They should stay in the cache, yet be enough to pay for each pass over the weights.
     """
-    fitting = (1 << 13) // max(sizes.high(k), 1) // 60 * 60
+    fitting = (1 << 13) // max(sizes.typical(k), 1) // 60 * 60
     return max(min(max(fitting, 60), sizes.high(m)), 1)
 
 
 def winograd_tile(conv: Conv, target: Target) -> int | None:
     """The side of the output tile that is cheapest for a layer, or None for the direct kernel."""
     _, outputs, _, taps, wide, channels = map(sizes.high, conv.weights.shape)
-    height, width = map(sizes.high, conv.output.shape[2:4])
+    height, width = map(sizes.typical, conv.output.shape[2:4])
     _, stride, across = conv.window.strides
     side, inputs = -(-taps // stride), channels * stride**2
     square = conv.is_flat and (taps, stride) == (wide, across) and max(conv.window.dilations) == 1

@@ -31,7 +31,7 @@ class Budget:
         self._nodes += 1
         limits.check_nodes(self._nodes)
         for result in results:
-            limits.check_shape("its result", [sizes.high(extent) for extent in result.shape])
+            limits.check_shape("its result", sizes.bounds_of(result.shape))
         self.charge_constants(results)
 
     def charge_constants(self, views: Sequence[View]) -> None:

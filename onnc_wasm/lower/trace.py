@@ -6,11 +6,11 @@ Each buffer and each symbol knows the `Builder` of its program, so `a + b` needs
 from __future__ import annotations
 
 import itertools
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
@@ -23,6 +23,7 @@ from onnc_wasm.ir.primitives import (
     SetSize,
     Step,
     StoreSizes,
+    Subject,
 )
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.ir.view import Buffer, Misfit, View
@@ -58,28 +59,53 @@ class Builder:
         self.budget = Budget()
         self.inputs: dict[str, View] = {}
         self.writers: dict[Buffer, list[Primitive]] = defaultdict(list)
-        self.observer: Callable[[Any, Sequence[View]], None] | None = (
-            None  # Of each node's results.
-        )
+        self.observer: Callable[[Any, Sequence[View]], None] | None = None  # Sees nodes' results.
+        self.subject: Subject | None = None  # Of the checks that are emitted now.
+        # Whether a run that fails a check can start again in a version that assumes nothing, and
+        # whether anything has been assumed for speed.
+        self.speculates, self.has_speculated = True, False
+        self._known: ChainMap[Hashable, Any] = ChainMap()
         self._adopter = self
         self._numbers = itertools.count()
         self._fixpoint: _Fixpoint | None = None
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:
-        outer, self.block = self.block, block
+        outer = self.block, self._known
+        self.block, self._known = block, self._known.new_child()
         try:
             yield
         finally:
-            self.block = outer
+            self.block, self._known = outer
+
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """What `make` emits serves the rest of the block, and the blocks within it."""
+        if key not in self._known:
+            self._known[key] = make()
+        return cast(_T, self._known[key])
+
+    def low(self, size: Size) -> int:
+        """The least that a size can be here, given the checks so far."""
+        varying, offset = sizes.split_constant(size)
+        return max(int(self._known.get(varying, sizes.low(varying))) + offset, sizes.low(size))
+
+    def learn(self, size: Size, low: int) -> None:
+        varying, offset = sizes.split_constant(size)
+        self._known[varying] = max(self.low(size), low) - offset
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its inputs already call for memory that grows."""
+        return any(sizes.is_open(n) for view in self.inputs.values() for n in view.shape)
 
     @contextmanager
-    def on_behalf_of(self, *origins: Origin) -> Iterator[None]:
-        outer, self.origins = self.origins, tuple(dict.fromkeys(origins))
+    def on_behalf_of(self, *origins: Origin, subject: Subject | None = None) -> Iterator[None]:
+        outer = self.origins, self.subject
+        self.origins, self.subject = tuple(dict.fromkeys(origins)), subject or self.subject
         try:
             yield
         finally:
-            self.origins = outer
+            self.origins, self.subject = outer
 
     def note(self, text: str) -> None:
         """Tells the user of something assumed about the node at hand."""
@@ -109,9 +135,12 @@ class Builder:
             self._adopt(view.buffer.builder or self)
             view.buffer.builder = self
 
-    def new_symbol(self, low: int, high: int) -> Symbol:
+    def new_symbol(self, low: int, high: Size) -> Symbol:
         """A size that the run will find. The `#` keeps its name apart from the model's own."""
-        return Symbol(f"#{next(self._numbers)}", low, high, given=False, builder=self)
+        name, low = f"#{next(self._numbers)}", max(low, -sizes.LARGEST)
+        if sizes.is_open(high):
+            return Symbol(name, low, sizes.LARGEST, False, self, sizes.typical(high))
+        return Symbol(name, low, min(sizes.high(high), sizes.LARGEST), False, self)
 
     def inputs_behind(self, view: View) -> list[str]:
         """The model's inputs from whose values those of `view` are computed."""
@@ -196,11 +225,11 @@ def emit(primitive: Primitive) -> None:
     builder_of(*primitive.reads, *primitive.writes).emit(primitive)
 
 
-def found_size(value: Size | View, low: int, high: int) -> Size:
-    """A size that holds `value` from here on; the run ends if that is out of `low..high`."""
+def found_size(value: Size | View, least: int, most: Size = sizes.LARGEST) -> Size:
+    """A size that holds `value` from here on; the run ends if that is out of its bounds."""
     builder = builder_of(value)
-    symbol = builder.new_symbol(low, high)
-    builder.emit(SetSize(symbol, value))
+    symbol = builder.new_symbol(least, most)
+    builder.emit(SetSize(symbol, value, builder.subject))
     return symbol.size
 
 
@@ -210,8 +239,26 @@ def require(
     """Checks `least <= size <= most`: now if it can never hold, at run time if it may not."""
     if sizes.at_most(size + 1, least) or sizes.at_most(most + 1, size):
         raise Misfit(complaint)
-    if not (sizes.at_most(least, size) and sizes.at_most(size, most)):
-        builder_of(least, size, most).emit(Require(least, size, most, fault))
+    if low(size - least) < 0 or not sizes.at_most(size, most):
+        builder, check = builder_of(least, size, most), Require(least, size, most, fault)
+        builder.once(check, lambda: builder.emit(replace(check, subject=builder.subject)))
+        builder.learn(size - least, 0)
+
+
+def low(size: Size) -> int:
+    return size if isinstance(size, int) else builder_of(size).low(size)
+
+
+def speculate(least: int, size: Size, most: int = sizes.LARGEST) -> bool:
+    """Whether to go on as if `least <= size <= most`, which for an open size is only likely."""
+    if least <= low(size) and sizes.high(size) <= most:
+        return True
+    builder = builder_of(size)
+    if not (builder.speculates and sizes.is_open(size) and sizes.low(size) <= most):
+        return False
+    builder.has_speculated = True
+    require(least, size, most, "")
+    return True
 
 
 def require_equal(a: Size, b: Size, complaint: str) -> None:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.primitives import Origin
+from onnc_wasm.ir.primitives import Origin, Subject, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Misfit, View
-from onnc_wasm.lower import ops
+from onnc_wasm.lower import ops, trace
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
 from onnc_wasm.lower.nodes import definitions, halves, labels, registry, schema
 from onnc_wasm.lower.options import Options
@@ -32,15 +33,29 @@ def translate(model: OnnxModel, options: Options, observer: Observer | None = No
     """`observer` sees the results of each node."""
     builder = Builder(options)
     builder.observer = observer
-    inputs = {name: _input(builder, port) for name, port in model.inputs.items()}
-    builder.inputs.update(inputs)
+    graph = _version(builder, model)
+    if graph.is_open and builder.has_speculated:
+        general = Builder(options)
+        general.speculates = False
+        try:
+            graph.fallback = _version(general, model)
+            graph.fallback.is_open = True
+        except Error as error:
+            graph.notes += (f"sizes that meet must be equal, and none may broadcast: {error}",)
+    return graph
+
+
+def _version(builder: Builder, model: OnnxModel) -> Graph:
+    inputs = {name: _input(builder, name, port) for name, port in model.inputs.items()}
     results = lower_graph(builder, model.graph, list(inputs.values()), {})
-    graph = Graph(dict(inputs), {}, builder.steps)
+    graph = Graph(builder.inputs, {}, builder.steps)
     for name, result in zip(model.graph.outputs, results, strict=True):
         if (strings := labels.as_labelled(result)) is not None:
             result, graph.labels[name] = strings, strings.labels
         graph.outputs[name] = _output(builder, name, result)
     graph.reproducible, graph.notes = builder.reproducible, builder.all_notes()
+    written = (view for step in walk(graph.steps) for view in step.primitive.writes)
+    graph.is_open = builder.is_open or any(sizes.is_open(view.buffer.size) for view in written)
     builder.writers.clear()  # Or every constant that a step once read would outlive its use.
     return graph
 
@@ -102,7 +117,8 @@ def _lower_node(
         lower = functools.partial(lowering, builder, _in_scope(builder, node, values))
         lower = functools.partial(halves.in_float32, node, lower=lower)
         lower = functools.partial(labels.as_indices, node, lower=lower)
-        with builder.on_behalf_of(Origin(node.operator, node.name)):
+        subject = Subject(str(node), tuple(x.shape for x in outlines if x is not None and x.rank))
+        with builder.on_behalf_of(Origin(node.operator, node.name), subject=subject):
             named = zip(node.outputs, rules.lower_node(builder, node, inputs, lower), strict=False)
             results = [rules.pass_on(builder, value, readers[name]) for name, value in named]
             tensors = [outline(result) for result in results]
@@ -110,6 +126,7 @@ def _lower_node(
                 builder.budget.credit(tensors)
             builder.budget.charge(tensors)
             builder.own(*tensors)
+            _check_sizes(tensors)
             return [map_tensor(functools.partial(_settled, builder), x) for x in results]
     except NotKnown as error:
         wanted = error.tensor.buffer
@@ -165,11 +182,35 @@ def _settled(builder: Builder, tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _input(builder: Builder, port: Input) -> Tensor:
-    def extent(size: Size) -> Size:
+def _check_sizes(tensors: Sequence[View]) -> None:
+    """What the budget could not hold against its limits before the run."""
+    for tensor in (tensor for tensor in tensors if tensor.symbols):
+        for size in dict.fromkeys((*tensor.shape, tensor.size)):
+            least = sizes.low(size) if size not in tensor.shape else 0
+            complaint = f"its result cannot have the shape {list(tensor.shape)}"
+            trace.require(least, size, limits.MAX_ELEMENTS, complaint, "size_out_of_range")
+
+
+def _input(builder: Builder, name: str, port: Input) -> Tensor:
+    """Axes of one name are taken to be equal for as long as the builder speculates."""
+
+    def owned(size: Size) -> Size:
         return next((replace(s, builder=builder).size for s in sizes.symbols(size)), size)
 
-    return Tensor.empty(port.dtype, map(extent, port.shape))
+    def assumed(size: Size) -> Size:
+        symbol = next(sizes.symbols(size), None)
+        if symbol is None or symbol.like is None or not builder.speculates:
+            return size
+        first = next(s for x in builder.inputs.values() for s in x.symbols if s.name == symbol.like)
+        builder.has_speculated = True
+        trace.require_equal(first.size, size, "")
+        return first.size
+
+    builder.inputs[name] = whole = Tensor.empty(port.dtype, map(owned, port.shape))
+    with builder.on_behalf_of(subject=Subject(f"input {name!r}", (whole.shape,))):
+        tensor = replace(Tensor.empty(port.dtype, map(assumed, whole.shape)), buffer=whole.buffer)
+        _check_sizes([tensor])
+    return tensor
 
 
 def _output(builder: Builder, name: str, result: Tensor) -> Tensor:

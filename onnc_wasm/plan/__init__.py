@@ -1,52 +1,79 @@
-"""Gives every buffer a fixed place in one block of memory."""
+"""Gives every buffer its place: a fixed one, or where sizes are open, a region."""
 
+import heapq
 from collections.abc import Iterable
 
 from onnc_wasm import limits
 from onnc_wasm.artifact.weight_file import HEADER_BYTES
+from onnc_wasm.errors import Error
+from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Block, walk
-from onnc_wasm.ir.program import Graph, Placement, Program
+from onnc_wasm.ir.program import Graph, Placement, Program, calls_in, region_spans
 from onnc_wasm.ir.view import Buffer
+from onnc_wasm.plan import regions
 from onnc_wasm.plan.lifetimes import Timeline
 from onnc_wasm.plan.placement import Slot, aligned, first_gap, peak, place
 
+LARGEST_SHOWN = 5
+
 
 def plan_memory(graph: Graph, setup: Block) -> Program:
-    timeline = Timeline(graph)
     made_at_load = {view.buffer for step in setup for view in step.primitive.writes}
-    lasting = [b for b in timeline.lifetimes if b.data is not None or b in made_at_load]
-    slots = _arena_slots(timeline, graph.ports, set(lasting))
-    distinct = list(dict.fromkeys(slots.values()))
-    arena_bytes = place(distinct)
-    arena = {
-        buffer: Placement(slot.offset or 0, life.first, life.last)
-        for buffer, slot in slots.items()
-        for life in [timeline.lifetimes[buffer]]
-    }
-
+    main, *others = (_Arena(version, made_at_load) for version in graph.versions)
+    lasting = list(dict.fromkeys(buffer for arena in (main, *others) for buffer in arena.lasting))
     weights, expanded, weight_bytes = _load_slots(setup, lasting)
-    survivors = [slot for slot in (*weights.values(), *expanded.values()) if slot.last > len(setup)]
-    arena_offset = first_gap(arena_bytes, [Slot(HEADER_BYTES, 0, 0, 0), *survivors])
-    ends = ((slot.offset or 0) + slot.size for slot in expanded.values())
-    memory_bytes = max(weight_bytes, arena_offset + arena_bytes, *ends)
-    _check_limits([*arena, *lasting], memory_bytes)
-    calls = (step.primitive for step in walk([*setup, *graph.steps]))
+    ends = [weight_bytes, *((slot.offset or 0) + slot.size for slot in expanded.values())]
+    arena_offset = max(ends)
+    if not graph.is_open:
+        kept = [slot for slot in (*weights.values(), *expanded.values()) if slot.last > len(setup)]
+        arena_offset = first_gap(main.bytes, [Slot(HEADER_BYTES, 0, 0, 0), *kept])
+        ends.append(arena_offset + main.bytes)
+    _check_limits(graph, setup, lasting if graph.is_open else [*main.places, *lasting], max(ends))
+    calls = calls_in([*setup, *(step for version in graph.versions for step in version.steps)])
+    scratch = (sizes.high(call.scratch_bytes) for _, call in calls if call.scratch is None)
     return Program(
         graph=graph,
         setup=setup,
         weights={buffer: slot.offset or 0 for buffer, slot in weights.items()},
         expanded={buffer: slot.offset or 0 for buffer, slot in expanded.items()},
-        arena=arena,
+        arena=main.places,
         weight_bytes=weight_bytes,
         arena_offset=arena_offset,
-        arena_bytes=arena_bytes,
-        peak_live_bytes=peak(distinct),
-        memory_bytes=memory_bytes,
-        scratch_bytes=aligned(
-            max((c.scratch_bytes for c in calls if isinstance(c, KernelCall)), default=0)
-        ),
+        arena_bytes=main.bytes,
+        peak_live_bytes=main.peak_live_bytes,
+        memory_bytes=max(ends),
+        scratch_bytes=aligned(max(scratch, default=0)),
+        input_regions=main.input_regions,
+        fallback_arena=others[0].places if others else {},
     )
+
+
+class _Arena:
+    """The buffers of one version of a model."""
+
+    def __init__(self, graph: Graph, made_at_load: set[Buffer]) -> None:
+        regions.move_open_scratch_to_the_arena(graph)
+        timeline = Timeline(graph)
+        self.lasting = [b for b in timeline.lifetimes if b.data is not None or b in made_at_load]
+        slots = _arena_slots(timeline, graph.ports, set(self.lasting))
+        distinct = list(dict.fromkeys(slots.values()))
+        self.peak_live_bytes = peak(distinct)
+        self.input_regions = tuple(regions.input_regions(graph) if graph.is_open else ())
+        numbers: dict[Buffer, int] = {}
+        if graph.is_open:
+            numbers = regions.stack(graph, timeline, slots)
+            spans = region_spans(self.input_regions, graph.steps, {})
+            self.bytes = max((end for _, end in spans.values()), default=0)
+            for buffer, slot in slots.items():
+                slot.offset = spans.get(numbers[buffer], (0, 0))[0]
+        else:
+            self.bytes = place(distinct)
+        self.places = {
+            buffer: Placement(slot.offset or 0, life.first, life.last, numbers.get(buffer))
+            for buffer, slot in slots.items()
+            for life in [timeline.lifetimes[buffer]]
+        }
 
 
 def _arena_slots(
@@ -59,7 +86,9 @@ def _arena_slots(
         for buffer, life in lives.items()
         if buffer not in lasting
     }
-    for now, call in timeline.calls:
+    for now, call in timeline.primitives.items():
+        if not isinstance(call, KernelCall):
+            continue
         spent = [
             b for b in call.overwrites if b in slots and b not in ports and lives[b].last == now
         ]
@@ -101,7 +130,16 @@ def _load_slots(
     return weights, expanded, end
 
 
-def _check_limits(buffers: Iterable[Buffer], memory_bytes: int) -> None:
-    limits.check_memory("the model", memory_bytes)
-    for buffer in buffers:
-        limits.check_shape("a tensor", [buffer.capacity // buffer.dtype.itemsize])
+def _check_limits(graph: Graph, setup: Block, buffers: list[Buffer], memory_bytes: int) -> None:
+    try:
+        limits.check_memory("the model", memory_bytes)
+        for buffer in buffers:
+            limits.check_shape("a tensor", [buffer.capacity // buffer.dtype.itemsize])
+    except Error as error:
+        owners = {view.buffer: f"input {name!r}" for name, view in graph.inputs.items()}
+        for step in walk([*setup, *graph.steps]):
+            for view in (*step.primitive.writes, *step.primitive.reads):
+                owners.setdefault(view.buffer, str(step.origins[-1]) if step.origins else "")
+        largest = heapq.nlargest(LARGEST_SHOWN, buffers, key=lambda buffer: buffer.capacity)
+        lines = (f"  {b.capacity / 2**30:,.2f} GiB for {owners.get(b, 'weights')}" for b in largest)
+        raise Error("\n".join([f"{error}. Its largest tensors take", *lines])) from None

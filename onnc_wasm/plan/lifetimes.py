@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from onnc_wasm.ir.call import KernelCall
-from onnc_wasm.ir.primitives import Block, Loop
+from onnc_wasm.ir.primitives import Block, Loop, Primitive
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.view import Buffer
+
+# Where a step stands: its index, after that of each step around it and the number of its block.
+Path: TypeAlias = tuple[int, ...]
 
 
 @dataclass
@@ -21,14 +24,17 @@ class Lifetime:
 class Timeline:
     def __init__(self, graph: Graph) -> None:
         self.lifetimes: dict[Buffer, Lifetime] = {}
-        self.calls: list[tuple[int, KernelCall]] = []
+        self.primitives: dict[int, Primitive] = {}
+        self.paths: dict[int, Path] = {0: (0,)}
+        self.moments: dict[Path, int] = {}
         self._now = 0
         self._loops: list[tuple[Lifetime, set[Buffer]]] = []
         for view in graph.inputs.values():
             self._touch(view.buffer)
-        self._visit(graph.steps)
+        self._visit(graph.steps, ())
         # A caller may use an input again, and reads the outputs afterwards.
         self._now += 1
+        self.paths[self._now] = (len(graph.steps),)
         for view in (*graph.inputs.values(), *graph.outputs.values()):
             self._touch(view.buffer)
         self._stretch_over_loops()
@@ -36,19 +42,21 @@ class Timeline:
     def _touch(self, buffer: Buffer) -> None:
         self.lifetimes.setdefault(buffer, Lifetime(self._now, self._now)).last = self._now
 
-    def _visit(self, block: Block) -> set[Buffer]:
+    def _visit(self, block: Block, path: Path) -> set[Buffer]:
         touched: set[Buffer] = set()
-        for step in block:
+        for index, step in enumerate(block):
             self._now += 1
             start, primitive = self._now, step.primitive
             own = [view.buffer for view in (*primitive.reads, *primitive.writes)]
             for buffer in own:
                 self._touch(buffer)
-            if isinstance(primitive, KernelCall):
-                self.calls.append((start, primitive))
-            within = set(own).union(*map(self._visit, primitive.blocks))
+            here = (*path, index)
+            self.primitives[start], self.paths[start], self.moments[here] = primitive, here, start
+            blocks = enumerate(primitive.blocks)
+            within = set(own).union(*(self._visit(inner, (*here, n)) for n, inner in blocks))
             if isinstance(primitive, Loop):
                 self._now += 1
+                self.paths[self._now] = here
                 self._loops.append((Lifetime(start, self._now), within))
             touched |= within
         return touched

@@ -3,6 +3,9 @@
 import heapq
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
+
+from onnc_wasm.ir.sizes import Size
 
 ALIGNMENT = 64
 
@@ -15,7 +18,10 @@ class Slot:
     offset: int | None = None
 
 
-def aligned(size: int) -> int:
+_Size = TypeVar("_Size", int, Size)
+
+
+def aligned(size: _Size) -> _Size:
     return size + -size % ALIGNMENT
 
 
@@ -33,13 +39,13 @@ def place(slots: Sequence[Slot]) -> int:
 
     Each goes into the first gap among those alive at the same time, in the order that works best.
     """
-    neighbours, least = _neighbours(slots), peak(slots)
+    others, least = neighbours(slots), peak(slots)
 
     def place_by(priority: Callable[[Slot], tuple[int, ...]]) -> int:
         for slot in slots:
             slot.offset = None
         for slot in sorted(slots, key=priority):
-            slot.offset = first_gap(slot.size, neighbours[slot])
+            slot.offset = first_gap(slot.size, others[slot])
         return max(((slot.offset or 0) + slot.size for slot in slots), default=0)
 
     needs = {}
@@ -48,6 +54,13 @@ def place(slots: Sequence[Slot]) -> int:
         if needs[priority] == least:
             return least
     return place_by(min(needs, key=needs.__getitem__))
+
+
+def stacking(slots: Sequence[Slot]) -> dict[Slot, list[Slot]]:
+    """For slots that are placed, from the lowest up: those alive with each that lie below it."""
+    others = neighbours(slots)
+    ranks = {slot: rank for rank, slot in enumerate(sorted(slots, key=lambda s: s.offset or 0))}
+    return {slot: [s for s in others[slot] if ranks[s] < rank] for slot, rank in ranks.items()}
 
 
 def first_gap(size: int, others: Iterable[Slot]) -> int:
@@ -69,14 +82,15 @@ def peak(slots: Sequence[Slot]) -> int:
     return largest
 
 
-def _neighbours(slots: Sequence[Slot]) -> dict[Slot, list[Slot]]:
-    neighbours: dict[Slot, list[Slot]] = {}
+def neighbours(slots: Sequence[Slot]) -> dict[Slot, list[Slot]]:
+    """Those alive at the same time as each."""
+    found: dict[Slot, list[Slot]] = {}
     alive: list[tuple[int, int, Slot]] = []
     for index, slot in enumerate(sorted(slots, key=lambda slot: slot.first)):
         while alive and alive[0][0] < slot.first:
             heapq.heappop(alive)
-        neighbours[slot] = [other for _, _, other in alive]
-        for other in neighbours[slot]:
-            neighbours[other].append(slot)
+        found[slot] = [other for _, _, other in alive]
+        for other in found[slot]:
+            found[other].append(slot)
         heapq.heappush(alive, (slot.last, index, slot))
-    return neighbours
+    return found

@@ -16,7 +16,7 @@ from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.reader.model import Input
 from onnc_wasm.reader.tensors import dtype_of
 
-Extent: TypeAlias = int | tuple[int, int]
+Extent: TypeAlias = int | tuple[int, int | None]  # With no upper bound, a size is open.
 
 _MAX_INITIALIZER_NOTES = 3
 
@@ -30,15 +30,7 @@ class Bindings:
     consts: Mapping[str, ArrayLike] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     loop_limit: int = limits.LOOP_LIMIT  # The tools pass it on to `build` with the others.
-
-
-class Unbound(Error):
-    def __init__(self, names: Sequence[str]) -> None:
-        flags = " ".join(hint("--dim", f"{name}=N") for name in names)
-        super().__init__(
-            f"the model has sizes to bind: give {flags} (LOW..HIGH for a size that varies)"
-        )
-        self.names = tuple(names)
+    opens_batch: bool = False  # Even where only leading sizes are unbound, which are else 1.
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
@@ -113,27 +105,46 @@ def bind_inputs(
     """The inputs, and a note for each size that was assumed."""
     extents = dict(bindings.dims)
     shapes = {value.name: _named_shape(value, bindings, extents) for value in declared}
-
-    notes = []
-    for shape in shapes.values():
-        if shape and isinstance(lead := shape[0], str) and lead not in extents:
-            if any(lead in other[1:] for other in shapes.values()):
-                continue
-            extents[lead] = 1
-            flag = hint("--dim", f"{lead}=N")
-            notes.append(f"size {lead!r} is taken as 1; {flag} changes that (N may be LOW..HIGH)")
-
     axes = dict.fromkeys(axis for shape in shapes.values() for axis in shape)
-    if unbound := [axis for axis in axes if isinstance(axis, str) and axis not in extents]:
-        raise Unbound(unbound)
+    unbound = [axis for axis in axes if isinstance(axis, str) and axis not in extents]
+    inner = {axis for shape in shapes.values() for axis in shape[1:]}
+    is_open = bindings.opens_batch or not inner.isdisjoint(unbound)
+    extents |= dict.fromkeys(unbound, (0, None) if is_open else 1)
+    notes = [
+        f"size {name!r} is taken as 1; {hint('--dim', f'{name}=N')} changes that"
+        " (N may be LOW..HIGH, or LOW.. for any size)"
+        for name in unbound
+        if not is_open
+    ]
+    named: set[str] = set()
 
-    def size(axis: int | str) -> Size:
-        return axis if isinstance(axis, int) else _size(axis, extents[axis])
+    def size(axis: int | str, nominal: int) -> Size:
+        if isinstance(axis, int):
+            return axis
+        low, high = _bounds(axis, extents[axis])
+        name = axis
+        while high == sizes.LARGEST and (name in named or (name != axis and name in axes)):
+            name += "'"  # onnxruntime lets two axes of one name differ.
+        named.add(name)
+        like = axis if name != axis else None
+        symbol = Symbol(name, low, high, nominal=max(nominal, low), like=like)
+        return low if low == high else symbol.size
 
-    inputs = {v.name: Input(input_dtype(v), tuple(map(size, shapes[v.name]))) for v in declared}
-    for name, port in inputs.items():
-        limits.check_shape(f"input {name!r}", [sizes.high(extent) for extent in port.shape])
+    inputs = {}
+    for value in declared:
+        dtype, shape = input_dtype(value), shapes[value.name]
+        inputs[value.name] = Input(dtype, tuple(map(size, shape, _nominal(dtype, shape))))
+        limits.check_shape(f"input {value.name!r}", sizes.bounds_of(inputs[value.name].shape))
     return inputs, notes
+
+
+def _nominal(dtype: DType, shape: Sequence[int | str]) -> list[int]:
+    """A guess at the usual sizes, which only tunes a build: an image, some sound or a sentence."""
+    is_sound = (
+        dtype in FLOATS and len(shape) < 4 and all(isinstance(n, str) or n < 3 for n in shape)
+    )
+    usual = 224 if len(shape) >= 4 else 16_000 if is_sound and len(shape) > 1 else 128
+    return [1 if axis == 0 and len(shape) > 1 else usual for axis in range(len(shape))]
 
 
 def _named_shape(
@@ -167,13 +178,13 @@ def _check_fit(name: str, declared: Sequence[int | str], given: Sequence[Extent]
         raise Error(f"input {name!r} has the shape {list(declared)}, not {list(given)}")
 
 
-def _size(name: str, extent: Extent) -> Size:
-    ends = tuple(extent) if isinstance(extent, tuple | list) else (extent, extent)
-    whole = len(ends) == 2 and all(isinstance(end, int | np.integer) for end in ends)
-    if not whole or not 0 <= ends[0] <= ends[1] < 2**31:
+def _bounds(name: str, extent: Extent) -> tuple[int, int]:
+    ends = list(extent) if isinstance(extent, tuple | list) else [extent, extent]
+    ends[1:] = (sizes.LARGEST if end is None else end for end in ends[1:])
+    whole = [int(end) for end in ends if isinstance(end, int | np.integer)]
+    if not len(whole) == len(ends) == 2 or not 0 <= whole[0] <= whole[1] <= sizes.LARGEST:
         raise Error(f"size {name!r} must be a whole number or a range of them, not {extent!r}")
-    low, high = map(int, ends)
-    return low if low == high else Symbol(name, low, high).size
+    return whole[0], whole[1]
 
 
 def input_dtype(value: onnx.ValueInfoProto) -> DType:

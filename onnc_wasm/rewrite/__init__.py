@@ -2,10 +2,10 @@
 
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.rewrite import epilogues, groups, maps, prologues
-from onnc_wasm.rewrite.cleanup import check_early, prune
+from onnc_wasm.rewrite.cleanup import clean_up
 from onnc_wasm.rewrite.engine import Dataflow, Pass
 
-__all__ = ["PASSES", "fused_kernels", "optimize", "prune"]
+__all__ = ["PASSES", "clean_up", "fused_kernels", "optimize"]
 
 fused_kernels = Pass()  # For a module of kernels/ that brings its own pattern.
 
@@ -23,7 +23,6 @@ PASSES = (
 
 
 def optimize(graph: Graph) -> None:
-    check_early(graph.steps)
     flow = Dataflow(graph)
     for patterns in PASSES:
         patterns.apply(flow)

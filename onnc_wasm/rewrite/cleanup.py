@@ -1,15 +1,14 @@
 """Readies the steps for patterns: none is dead, and each check of sizes comes early."""
 
-from onnc_wasm.ir import sizes
 from onnc_wasm.ir.primitives import Block, Loop, Require, SetSize, Step, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import Buffer
 
 
-def prune(graph: Graph) -> None:
-    """Drops the steps whose results nothing reads."""
+def clean_up(graph: Graph) -> None:
     _prune(graph.steps, {view.buffer for view in graph.outputs.values()})
+    _check_early(graph.steps)
 
 
 def _prune(block: Block, needed: set[Buffer]) -> None:
@@ -29,15 +28,14 @@ def _prune(block: Block, needed: set[Buffer]) -> None:
     block[:] = reversed(kept)
 
 
-def check_early(block: Block) -> None:
-    """A value may come to be written straight to a place whose sizes a later node checks."""
+def _check_early(block: Block) -> None:
+    """Memory is planned by sizes, and values are written at them, before their node comes."""
     known_after: dict[Symbol, int] = {}
     places: dict[Step, tuple[int, bool]] = {}
     for place, step in enumerate(block):
         primitive = step.primitive
         if isinstance(primitive, Require):
-            parts = primitive.least, primitive.size, primitive.most
-            needed = (known_after.get(s, -1) for part in parts for s in sizes.symbols(part))
+            needed = (known_after.get(symbol, -1) for symbol in primitive.symbols)
             places[step] = max(needed, default=-1), True
             continue
         places[step] = place, False
@@ -45,5 +43,5 @@ def check_early(block: Block) -> None:
             if isinstance(inner, SetSize | Loop):
                 known_after[inner.symbol if isinstance(inner, SetSize) else inner.index] = place
         for inner_block in primitive.blocks:
-            check_early(inner_block)
+            _check_early(inner_block)
     block.sort(key=places.__getitem__)

@@ -31,7 +31,7 @@ def average_first(product: MatMul, pool: Pool) -> tuple[Pool, MatMul] | None:
         or product.output.shape[:2] != (1, 1)
         or pool.source.shape[4] != product.output.shape[3]
         or pool.source.try_reshape(product.output.shape) != product.output
-        or sizes.high(rows) >= sizes.high(product.output.shape[2])
+        or sizes.typical(rows) >= sizes.typical(product.output.shape[2])
     ):
         return None
     image = product.left.try_reshape((*pool.source.shape[:4], k))

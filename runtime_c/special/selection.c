@@ -1,5 +1,11 @@
 #include "special/selection.h"
 
+ONNC_INTERNAL void onnc_iota(const onnc_iota_args *args, const onnc_task *task) {
+  const onnc_range range = onnc_range_of(task, args->count);
+  int32_t *const output = args->output;
+  for (int32_t i = range.begin; i < range.end; i++) output[i] = i;
+}
+
 ONNC_INTERNAL void onnc_places(const onnc_places_args *args, const onnc_task *task) {
   (void)task;
   const onnc_places_args a = *args;

@@ -3,6 +3,14 @@
 
 #include "onnc.h"
 
+/* 0, 1, 2 and so on. */
+typedef struct {
+  int32_t *output;
+  int32_t count;
+} onnc_iota_args;
+
+ONNC_INTERNAL void onnc_iota(const onnc_iota_args *args, const onnc_task *task);
+
 /* The places of the true flags, in order, and how many there are. */
 typedef struct {
   int64_t *places;

@@ -73,7 +73,7 @@ def encoder(g):
 def test_patterns_do_not_lean_on_the_order_of_steps_either(seed):
     g = Graph()
     graph = translate(read(g.model(encoder(g), encoder(g)), Bindings()), Options())
-    rewrite.prune(graph)
+    rewrite.clean_up(graph)
     writes = [{view.buffer for view in step.primitive.writes} for step in graph.steps]
     sources = {
         index: [i for i in range(index) if any(v.buffer in writes[i] for v in step.primitive.reads)]

@@ -1,7 +1,8 @@
 """Broadcasting along one axis, where a size that varies may turn out to be 1.
 
-Two sizes that both come from the inputs' shapes are only ever required to be equal. Exporters often
-give one size several names, and allowing for a 1 there would cost such models all their fusion.
+Exporters give one size several names, and allowing for a 1 there would cost most models all their
+fusion. So two sizes that are open, or that both come from the inputs' shapes, are first taken to be
+equal. An open build has a second version of the model for the runs in which they are not.
 """
 
 from onnc_wasm.ir import sizes
@@ -12,35 +13,40 @@ from onnc_wasm.lower import trace
 def common_extent(a: Size, b: Size, complaint: str) -> Size:
     if a == b or 1 in (a, b):
         return b if a == 1 else a
-    if _may_stretch(a, b) and _may_stretch(b, a):
-        most = max(sizes.high(a), sizes.high(b))
-        # This is `a` if that is above 1. Else it is `a * b`, which is `b` or 0.
-        common = trace.found_size(a + (1 - _moves(a)) * a * (b - 1), 0, most)
-    else:
-        common = b if _may_stretch(a, b) or isinstance(b, int) else a
+    firm = [extent for extent, other in ((a, b), (b, a)) if not _stretches(extent, other)]
+    common = min(firm, key=_complexity) if firm else sizes.broadcast(a, b)
+    if any(map(_may_be_one, firm)):
+        trace.builder_of(a, b).has_speculated = True
     for extent in (a, b):
         require_stretches(extent, common, complaint)
     return common
 
 
 def require_stretches(have: Size, want: Size, complaint: str) -> None:
-    if _may_stretch(have, want):
-        trace.require_equal(0, (have - 1) * (have - want), complaint)
-    elif have != 1:
-        trace.require_equal(have, want, complaint)
+    if _stretches(have, want):
+        # Where it is 1, it stands for what is wanted.
+        trace.require_equal(want, sizes.broadcast(have, want, ordered=True), complaint)
+    elif have not in (1, want):
+        trace.builder_of(have, want).has_speculated |= _may_be_one(have)
+        trace.require_equal(want, have, complaint)
 
 
 def stretched_stride(stride: Size, have: Size, want: Size) -> Size:
-    return stride * _moves(have) if _may_stretch(have, want) else stride
+    return stride * sizes.clamp(have - 1, 0, 1) if _stretches(have, want) else stride
 
 
-def _may_stretch(have: Size, want: Size) -> bool:
-    if isinstance(have, int) or have == want or not sizes.low(have) <= 1 <= sizes.high(have):
+def _stretches(have: Size, want: Size) -> bool:
+    if have == want or not _may_be_one(have):
         return False
-    symbols = [*sizes.symbols(have), *sizes.symbols(want)]
-    return isinstance(want, int) or not all(symbol.given for symbol in symbols)
+    if isinstance(want, int) or sizes.high(have) == 1 or not trace.builder_of(have).speculates:
+        return True
+    given = all(symbol.given for size in (have, want) for symbol in sizes.symbols(size))
+    return not (given or sizes.is_open(have) or sizes.is_open(want))
 
 
-def _moves(extent: Size) -> Size:
-    """1 if an axis has more than one place, else 0."""
-    return sizes.clamp(extent - 1, 0, 1)
+def _may_be_one(extent: Size) -> bool:
+    return not isinstance(extent, int) and sizes.low(extent) <= 1 <= sizes.high(extent)
+
+
+def _complexity(extent: Size) -> int:
+    return 0 if isinstance(extent, int) else len(str(extent))

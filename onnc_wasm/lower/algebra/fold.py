@@ -10,6 +10,7 @@ import numpy as np
 from onnc_wasm.ir import scalar, sizes
 from onnc_wasm.ir.dtypes import INT32, INT64, Array, DType
 from onnc_wasm.ir.sizes import Size, Varying
+from onnc_wasm.lower import trace
 
 # A result may outgrow its operands by this many elements. Beyond that, computing it at run time
 # is cheaper than downloading it.
@@ -50,7 +51,7 @@ def settle(array: Array, dtype: DType) -> Array:
 
 
 def _less(a: Size, b: Size) -> bool | None:
-    return True if sizes.at_most(a + 1, b) else False if sizes.at_most(b, a) else None
+    return True if trace.low(b - a) >= 1 else False if trace.low(a - b) >= 0 else None
 
 
 def _equal(a: Size, b: Size) -> bool | None:
@@ -59,12 +60,26 @@ def _equal(a: Size, b: Size) -> bool | None:
 
 def _product(a: Size, b: Size) -> Size | None:
     factors = sum(len(size.terms[0][0]) for size in (a, b) if isinstance(size, Varying))
-    return a * b if factors <= MAX_FACTORS else None
+    if factors > MAX_FACTORS:
+        return None
+    if isinstance(product := a * b, Varying) and min(lows := (trace.low(a), trace.low(b))) >= 0:
+        trace.builder_of(product).learn(product, math.prod(lows))
+    return product
 
 
-def _if_counts(operation: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size | None]:
+def _on_counts(operation: Callable[[Size, Size], Size]) -> Callable[[Size, Size], Size | None]:
     """Truncating and flooring agree where nothing is negative."""
-    return lambda a, b: operation(a, b) if sizes.low(a) >= 0 and sizes.low(b) > 0 else None
+
+    def compute(a: Size, b: Size) -> Size | None:
+        return operation(a, b) if trace.low(a) >= 0 and _is_divisor(b) else None
+
+    return compute
+
+
+def _is_divisor(size: Size) -> bool:
+    if trace.low(size) == 0 < sizes.high(size):
+        trace.require(1, size, sizes.high(size), "", "division_by_zero")
+    return trace.low(size) > 0
 
 
 _ON_SIZES: dict[str, Callable[..., Any]] = {
@@ -73,9 +88,9 @@ _ON_SIZES: dict[str, Callable[..., Any]] = {
     "mul": _product,
     "neg": operator.neg,
     "abs": lambda a: sizes.maximum(a, -a),
-    "div": _if_counts(operator.floordiv),
-    "fmod": _if_counts(operator.mod),
-    "mod": lambda a, b: a % b if sizes.low(b) > 0 else None,
+    "div": _on_counts(operator.floordiv),
+    "fmod": _on_counts(operator.mod),
+    "mod": lambda a, b: a % b if _is_divisor(b) else None,
     "min": sizes.minimum,
     "max": sizes.maximum,
     "at_most": sizes.minimum,

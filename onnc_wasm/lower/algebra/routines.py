@@ -20,7 +20,7 @@ def routine(name: str) -> Routine:
 
 
 def call_special(
-    name: str, output: Tensor, scratch_bytes: int = 0, **arguments: Argument
+    name: str, output: Tensor, scratch_bytes: Size = 0, **arguments: Argument
 ) -> Tensor:
     """A kernel of runtime_c/special/, which fills `output`."""
     header = "regions" if name.startswith("roi_") else name
@@ -44,7 +44,7 @@ def true_places(flags: Tensor) -> Tensor:
     trace.emit(
         KernelCall(routine("places"), {"places": places, "count": count}, arguments, "places")
     )
-    return places.narrow(0, 0, trace.found_size(count, 0, sizes.high(flags.size)))
+    return places.narrow(0, 0, trace.found_size(count, 0, flags.size))
 
 
 def sort_keys(x: Tensor) -> Tensor:

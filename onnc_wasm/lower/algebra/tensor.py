@@ -11,11 +11,12 @@ import numpy as np
 
 from onnc_wasm import limits
 from onnc_wasm.errors import Error
-from onnc_wasm.ir import scalar
-from onnc_wasm.ir.dtypes import BOOL, INT64, NOT_A_TENSOR, SMALL_TYPES, STORABLE, DType
+from onnc_wasm.ir import scalar, sizes
+from onnc_wasm.ir.call import KernelCall, Routine
+from onnc_wasm.ir.dtypes import BOOL, INT32, INT64, NOT_A_TENSOR, SMALL_TYPES, STORABLE, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.primitives import Map
-from onnc_wasm.ir.sizes import Shape, Size, Varying
+from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.ir.view import View, leading_order
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import fold
@@ -108,8 +109,13 @@ def constant(values: object, dtype: DType) -> Tensor:
 
 
 def arange(count: Size, dtype: DType = INT64) -> Tensor:
-    """A constant, unless it is so long that the run had better compute it, from two short ones."""
-    highest = count.bounds[1] if isinstance(count, Varying) else count
+    """A constant, unless it is open, or so long that the run had better add up two short ones."""
+    if sizes.is_open(count):
+        counted = Tensor.empty(INT32, [count])
+        iota = Routine("iota", "special/selection.h")
+        trace.emit(KernelCall(iota, {"output": counted}, {"count": count}, "range"))
+        return counted.cast(dtype)
+    highest = sizes.high(count)
     if highest <= LONGEST_CONSTANT_RANGE:
         return Tensor.of(np.arange(highest, dtype=dtype)).narrow(0, 0, count)
     limits.check_shape("a range", [highest])

@@ -35,7 +35,7 @@ def fail_if(builder: Builder, conditions: Tensor, fault: Fault) -> None:
     any_holds = reduce("max", conditions, range(conditions.rank))
     choice = If(flag(any_holds))
     with builder.inside(choice.then):
-        builder.emit(Require(0, 1, 0, fault))
+        builder.emit(Require(0, 1, 0, fault, builder.subject))
     builder.emit(choice)
 
 
@@ -55,7 +55,7 @@ def choose(builder: Builder, condition: Tensor, then: Branch, otherwise: Branch)
                 if block is choice.otherwise and not possible:
                     raise
                 block.clear()
-                builder.emit(Require(0, 1, 0, "size_mismatch"))
+                builder.emit(Require(0, 1, 0, "size_mismatch", builder.subject))
                 which = "then" if block is choice.then else "else"
                 builder.note(f"a run that takes the {which} branch will fail, at {misfit}")
     blocks, outcomes = zip(*possible, strict=True)
@@ -98,7 +98,7 @@ def _join_sizes(
         return None
     columns = list(zip(*(value.array.ravel().tolist() for value in values), strict=True))
     if not all(
-        sizes.low(size) >= 0 and sizes.high(size) <= sizes.LARGEST
+        sizes.is_open(size) or (sizes.low(size) >= 0 and sizes.high(size) <= sizes.LARGEST)
         for column in columns
         if len(set(column)) > 1
         for size in column
@@ -111,7 +111,7 @@ def _join_sizes(
 def _either(builder: Builder, blocks: Sequence[Block], choices: Sequence[Size]) -> Size:
     if len(set(choices)) == 1:
         return choices[0]
-    symbol = builder.new_symbol(min(map(sizes.low, choices)), max(map(sizes.high, choices)))
+    symbol = builder.new_symbol(min(map(sizes.low, choices)), max(choices, key=sizes.high))
     for block, size in zip(blocks, choices, strict=True):
         with builder.inside(block):
             builder.emit(SetSize(symbol, size))

@@ -89,6 +89,8 @@ class Carried:
         }
 
     def _widened(self, axis: int, old: Size, new: Size, iterations: int) -> Room:
+        if self._builder.is_open or sizes.is_open(new):
+            return Room(0, sizes.LARGEST)
         if (room := self.rooms.get(axis)) is None:
             return Room(max(min(sizes.low(old), sizes.low(new)), 0))
         (low, high), step = room.bounds(self._start[axis]), new - old

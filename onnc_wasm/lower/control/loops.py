@@ -49,13 +49,16 @@ def repeat(
     if count == 1 and _always(starts):
         once = body(0, initial)
         return list(once.state), [row.unsqueeze([0]) for row in once.rows]
-    is_bounded = sizes.high(count) < sizes.LARGEST
+    # Where memory grows with the inputs, it grows with the iterations too.
+    is_endless = sizes.high(count) == sizes.LARGEST
+    is_open = builder.is_open if is_endless else sizes.is_open(count)
+    is_bounded = is_open or not is_endless
 
     def attempt(assumed: _Assumption, revise: Callable[[_Assumption], None]) -> Results:
         # The user's limit serves where memory needs a bound and the count has none.
         limit = sizes.LARGEST - 1 if assumed.needs_memory is False else builder.options.loop_limit
         limit = sizes.high(count) if is_bounded else limit
-        index = builder.new_symbol(0, max(limit - 1, 0))
+        index = builder.new_symbol(0, count if is_open else max(limit - 1, 0))
         state = [Carried(builder, x, assumed.rooms.get(i, {})) for i, x in enumerate(initial)]
         block: Block = []
         with builder.inside(block):
@@ -114,7 +117,8 @@ def _finish(
         following.append(_or_true(iteration.goes_on))
         loop, may_stop = replace(loop, condition=state[-1].read()), True
 
-    room = loop.index.high + 1 if may_stop else loop.count
+    so_far = loop.index.size + 1  # Room for an open number of rows is made as they come.
+    room = (so_far if sizes.is_open(so_far) else loop.index.high + 1) if may_stop else loop.count
     stacks = [_stack(builder, loop, row, room) for row in iteration.rows]
     with builder.inside(loop.body):
         # All of the next state is worked out from this one before any of this one changes.
@@ -124,8 +128,8 @@ def _finish(
             carried.write(value)
     builder.emit(loop)
     if may_stop and stacks:
-        taken = trace.found_size(loop.index.size, 0, sizes.high(room))
-        stacks = [stack.narrow(0, 0, taken) for stack in stacks]
+        taken = trace.found_size(loop.index.size, 0, room)
+        stacks = [replace(stack, shape=(taken, *stack.shape[1:])) for stack in stacks]
     return stacks
 
 
@@ -138,10 +142,14 @@ def _stack(builder: Builder, loop: Loop, row: Tensor, room: Size) -> Tensor:
         if local.isdisjoint(sizes.symbols(extent)):
             return extent
         # The first iteration decides this size, and the later ones must agree.
-        symbol = builder.new_symbol(0, sizes.high(extent))
+        symbol = builder.new_symbol(0, extent)
         builder.emit(SetSize(symbol, 0))
         with builder.inside(loop.body):
-            builder.emit(Require(0, loop.index.size * (symbol.size - extent), 0, "size_mismatch"))
+            builder.emit(
+                Require(
+                    0, loop.index.size * (symbol.size - extent), 0, "size_mismatch", builder.subject
+                )
+            )
             builder.emit(SetSize(symbol, extent))
         return symbol.size
 

@@ -8,10 +8,12 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, Array
+from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange
+from onnc_wasm.lower.control.branches import fail_if
 from onnc_wasm.lower.nodes.registry import operator
-from onnc_wasm.lower.static.known import known_array, known_ints, known_sizes
+from onnc_wasm.lower.static.known import known_shape, known_sizes
 
 
 @operator("Constant")
@@ -40,18 +42,17 @@ def constant(
 
 @operator("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
-    extents = known_sizes(shape)
-    if any(sizes.high(extent) < 0 for extent in extents):
-        raise Error(f"the shape {list(extents)} has a negative size")
     filler = Tensor.of(np.zeros((), FLOAT32) if value is None else value)
-    return reshape(filler, ()).expand(extents)
+    return reshape(filler, ()).expand(known_shape(shape))
 
 
 @operator("Range")
-def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+def range_(
+    start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, builder: trace.Builder
+) -> Tensor:
     """Halves are always stepped in float32, whatever `stash_type` allows."""
     start, limit, delta = (reshape(bound, ()) for bound in (start, limit, delta))
-    if known_array(delta) == 0:
+    if delta.is_constant and delta.array == 0:
         raise Error("its input 'delta' is 0")
     count: sizes.Size
     if start.dtype in FLOATS:
@@ -59,10 +60,15 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         steps = (limit.cast(FLOAT64) - start.cast(FLOAT64)) / delta.cast(FLOAT64)
         if steps.is_constant and not math.isfinite(steps.array):
             raise Error("the range is not finite")
-        (count,) = known_sizes(apply("ceil", steps).cast(INT64))
+        if not delta.is_constant:
+            fail_if(builder, delta.equal(0), "division_by_zero")
+        (count,) = known_sizes(apply("max", apply("ceil", steps), 0).cast(INT64))
     else:
-        (first,), (last,), (step,) = known_sizes(start), known_sizes(limit), known_ints(delta)
-        count = -((first - last) // step)
-    if sizes.high(count) > sizes.LARGEST:
+        (first,), (last,), (step,) = map(known_sizes, (start, limit, delta))
+        sign = 1 if trace.low(step) >= 0 else sizes.clamp(step, -1, 1)
+        trace.require(1, step * sign, 2**63, "its input 'delta' is 0", "division_by_zero")
+        count = sizes.ceil_div((last - first) * sign, step * sign)
+    if sizes.bounds_of([count])[0] > sizes.LARGEST:
         raise Error(f"the range may have {sizes.high(count)} elements, which is too many")
-    return arange(sizes.maximum(count, 0)).cast(start.dtype) * delta + start
+    count = count if trace.low(count) >= 0 else sizes.maximum(count, 0)
+    return arange(count).cast(start.dtype) * delta + start

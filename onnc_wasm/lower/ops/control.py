@@ -111,7 +111,7 @@ def scan_in_batches(
     def one_sample(index: Size, _: Sequence[Tensor]) -> Iteration:
         length = longest
         if lengths is not None:
-            length = trace.found_size(lengths.pick(0, index), 0, sizes.high(longest))
+            length = trace.found_size(lengths.pick(0, index), 0, longest)
             trace.require(0, length, longest, "a length is too great", "size_out_of_range")
         sample = [x.pick(0, index) for x in inputs]
         sample[carried:] = (x.narrow(0, 0, length) for x in sample[carried:])

@@ -1,7 +1,6 @@
 """Matrix products and determinants."""
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64, INTEGERS
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import products, routines
@@ -53,7 +52,7 @@ def det(x: Tensor) -> Tensor:
     return routines.call_special(
         "determinant",
         result,
-        scratch_bytes=8 * sizes.high(order) ** 2,
+        scratch_bytes=8 * order * order,
         matrices=contiguous(x.cast(FLOAT64)),
         count=result.size,
         order=order,

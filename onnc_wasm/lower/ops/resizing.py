@@ -1,4 +1,4 @@
-"""Resize and Upsample: what size each axis gets. `algebra.resampling` finds the values."""
+"""Resize and Upsample: what size each axis gets. `spatial.resampling` finds the values."""
 
 import math
 from collections.abc import Sequence
@@ -12,11 +12,12 @@ from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT64
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import reshape
-from onnc_wasm.lower.algebra.tensor import Tensor, constant
+from onnc_wasm.lower.algebra.reductions import reduce
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.slicing import distinct_axes
 from onnc_wasm.lower.spatial.resampling import Method, Scaling, resample
-from onnc_wasm.lower.static.known import known_array, known_sizes
+from onnc_wasm.lower.static.known import known_numbers, known_shape, known_sizes
 
 
 @operator("Upsample", since=7)
@@ -81,23 +82,26 @@ def resize(
 def _by_scales(
     x: Tensor, axes: Sequence[int], scales: Tensor | Sequence[float]
 ) -> dict[int, Scaling]:
-    factors = np.ravel(known_array(scales) if isinstance(scales, Tensor) else scales).tolist()
-    if len(factors) != len(axes) or not all(0 < factor < 2**31 for factor in factors):
-        raise Error(f"'scales' must hold {len(axes)} positive numbers, not {factors}")
+    factors = known_numbers(scales) if isinstance(scales, Tensor) else scales
+    if len(factors) != len(axes) or not all(
+        isinstance(f, Tensor) or 0 < f < 2**31 for f in factors
+    ):
+        shown = ["?" if isinstance(factor, Tensor) else factor for factor in factors]
+        raise Error(f"'scales' must hold {len(axes)} positive numbers, not {shown}")
     return {axis: _scaled(x.shape[axis], f) for axis, f in zip(axes, factors, strict=True)}
 
 
-def _scaled(extent: Size, factor: float) -> Scaling:
+def _scaled(extent: Size, factor: float | Tensor) -> Scaling:
     """ONNX's shape inference rounds the product to float32, and then down."""
+
+    def rounded() -> Size:
+        return known_shape((constant([extent], FLOAT32) * factor).cast(INT64))[0]
+
+    if isinstance(factor, Tensor):
+        return Scaling(extent, rounded(), factor, 1)
     numerator, denominator = _simplest_fraction(factor).as_integer_ratio()
-    length = extent * numerator // denominator
-    if denominator & (denominator - 1):
-        extents = np.arange(max(sizes.low(extent), 0), sizes.high(extent) + 1)
-        lengths = (extents.astype(FLOAT32) * np.float32(factor)).astype(INT64)
-        if not np.array_equal(lengths, extents * numerator // denominator):
-            least, most = int(lengths[0]), int(lengths[-1])
-            rounded = (constant(extent, FLOAT32) * factor).cast(INT64)
-            length = least if least == most else trace.found_size(rounded, least, most)
+    is_exact = denominator & (denominator - 1) == 0
+    length = extent * numerator // denominator if is_exact else rounded()
     return Scaling(extent, length, numerator, denominator)
 
 
@@ -113,13 +117,23 @@ def _by_lengths(
     if len(lengths) != len(axes) or min(map(sizes.high, lengths)) < 0:
         raise Error(f"'sizes' must hold {len(axes)} sizes, not {list(lengths)}")
     pairs = [(x.shape[axis], length) for axis, length in zip(axes, lengths, strict=True)]
+    for extent, length in pairs:
+        complaint = f"an axis cannot go from {extent} to {length}"
+        trace.require(
+            0, length, sizes.LARGEST * sizes.minimum(extent, 1), complaint, "size_out_of_range"
+        )
     if policy == "stretch":
         return {axis: Scaling(n, m, m, n) for axis, (n, m) in zip(axes, pairs, strict=True)}
     if policy not in ("not_larger", "not_smaller"):
         raise Error(f"attribute 'keep_aspect_ratio_policy' cannot be {policy!r}")
     fixed = [(n, m) for n, m in pairs if isinstance(n, int) and isinstance(m, int) and n]
     if len(fixed) != len(pairs):
-        raise Error("attribute 'keep_aspect_ratio_policy' needs sizes that are fixed and not 0")
+        extents, wanted = (constant(side, FLOAT32) for side in zip(*pairs, strict=True))
+        ratio = reduce("min" if policy == "not_larger" else "max", wanted / extents, [0])
+        found = known_shape(apply("floor", ratio * extents + 0.5).cast(INT64))
+        return {
+            a: Scaling(x.shape[a], n, ratio.pick(0, 0), 1) for a, n in zip(axes, found, strict=True)
+        }
     scale = (min if policy == "not_larger" else max)(Fraction(m, n) for n, m in fixed)
     return {
         axis: Scaling(n, math.floor(n * scale + Fraction(1, 2)), *scale.as_integer_ratio())

@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT64
+from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import arrange
+from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import (
     Tensor,
+    apply,
     broadcast_shape,
     constant,
     normalize_axis,
     stretch,
+    where,
 )
 from onnc_wasm.lower.nodes.registry import operator
-from onnc_wasm.lower.static.known import known_ints, known_sizes
+from onnc_wasm.lower.static.known import known_ints, known_shape, known_sizes
 
 
 @operator("Identity")
@@ -39,6 +43,8 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     complaint = f"the shape {list(x.shape)} cannot become {wanted}"
     if wanted.count(-1) > 1 or (not allowzero and 0 in wanted[x.rank :]):
         raise Error(complaint)
+    if not all(trace.speculate(1, n) for n in wanted if _may_be_a_code(n)):
+        return arrange.reshape(x, _decoded(x, wanted, allowzero))
     if not allowzero:
         wanted = [x.shape[axis] if n == 0 else n for axis, n in enumerate(wanted)]
     if -1 in wanted:
@@ -47,6 +53,25 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
             raise Error(complaint)
         wanted[wanted.index(-1)] = x.size // others
     return arrange.reshape(x, wanted)
+
+
+def _may_be_a_code(size: Size) -> bool:
+    """Whether it comes from data, which may hold Reshape's 0 or -1."""
+    return trace.low(size) < 1 and any(symbol.low < 0 for symbol in sizes.symbols(size))
+
+
+def _decoded(x: Tensor, wanted: Sequence[Size], allowzero: int) -> list[Size]:
+    extents = constant(wanted, INT64)
+    if not allowzero:
+        extents = where(
+            extents.equal(0), constant([*x.shape, *wanted][: len(wanted)], INT64), extents
+        )
+    others = apply("max", -reduce("mul", extents, [0]), 1)
+    extents = where(extents.equal(-1), constant(x.size, INT64) / others, extents)
+    return [
+        n if isinstance(n, int) and n > 0 else trace.found_size(extents.pick(0, axis), 0)
+        for axis, n in enumerate(wanted)
+    ]
 
 
 @operator("Flatten")
@@ -77,9 +102,7 @@ def squeeze(x: Tensor, axes: Tensor | Sequence[int] | None = None) -> Tensor:
 
 @operator("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    wanted = known_sizes(shape)
-    if any(sizes.high(extent) < 0 for extent in wanted):
-        raise Error(f"the shape {list(wanted)} has a negative size")
+    wanted = known_shape(shape)
     return stretch(x, broadcast_shape([wanted, x.shape]))
 
 
@@ -88,7 +111,7 @@ def tile(x: Tensor, repeats: Tensor) -> Tensor:
     counts = known_sizes(repeats)
     if len(counts) != x.rank or any(sizes.high(count) < 0 for count in counts):
         raise Error(f"'repeats' must hold {x.rank} counts, not {list(counts)}")
-    return arrange.repeat(x, counts, each=False)
+    return arrange.repeat(x, known_shape(repeats), each=False)
 
 
 @operator("Transpose")

@@ -133,7 +133,7 @@ def _transform(signal: Tensor, length: Size, *, inverse: bool) -> Tensor:
     spectrum = routines.call_special(
         "fourier",
         Tensor.empty(FLOAT64, source.shape),
-        scratch_bytes=16 * sizes.high(length),
+        scratch_bytes=16 * length,
         source=source,
         roots=contiguous(concat([apply("cos", angles), apply("sin", angles)], 1)),
         rows=sizes.product(source.shape[:-2]),

@@ -30,7 +30,7 @@ def slice_(
     reach = max(map(sizes.high, x.shape), default=0) + 1
     firsts, lasts = (clamped_sizes(places, -reach, reach) for places in (starts, ends))
     chosen = distinct_axes(x, range(len(firsts)) if axes is None else axes)
-    strides = (1,) * len(firsts) if steps is None else known_ints(steps)
+    strides = (1,) * len(firsts) if steps is None else known_sizes(steps)
     if not len(firsts) == len(lasts) == len(chosen) == len(strides):
         raise Error("'starts', 'ends', 'axes' and 'steps' must be of one length")
     for axis, start, end, step in zip(chosen, firsts, lasts, strides, strict=True):
@@ -38,26 +38,30 @@ def slice_(
     return x
 
 
-def _slice_along(x: Tensor, axis: int, start: Size, end: Size, step: int) -> Tensor:
-    if step == 0:
-        raise Error("a step cannot be 0")
-    extent = x.shape[axis]
-    start, end = _from_start(start, extent), _from_start(end, extent)
-    if step > 0:
-        start, end = sizes.clamp(start, 0, extent), sizes.clamp(end, 0, extent)
-        distance = end - start
-    else:
-        start, end = sizes.clamp(start, 0, extent - 1), sizes.clamp(end, -1, extent - 1)
-        distance = start - end
+def _slice_along(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Tensor:
+    extent, backwards = x.shape[axis], sizes.clamp(-step, 0, 1)
+    sign = 1 - 2 * backwards
+    trace.require(1, step * sign, 2**63, "a step cannot be 0", "size_out_of_range")
+    start = _clamp(_from_start(start, extent), 0, extent - backwards)
+    end = _clamp(_from_start(end, extent), -backwards, extent - backwards)
     # A longer step takes one element just the same, and would not fit a stride.
-    length = min(abs(step), max(sizes.high(extent), 1))
-    count = sizes.ceil_div(sizes.maximum(distance, 0), length)
-    return x.narrow(axis, 0 if count == 0 else start, count, length if step > 0 else -length)
+    length = sizes.minimum(step * sign, sizes.clamp(sizes.high(extent), 1, sizes.LARGEST))
+    distance = (end - start) * sign
+    count = sizes.ceil_div(_clamp(distance, 0, max(sizes.high(distance), 0)), length)
+    return x.narrow(axis, 0 if count == 0 else start, count, length * sign)
+
+
+def _clamp(place: Size, first: Size, last: Size) -> Size:
+    """`sizes.clamp`, with what the checks so far have shown."""
+    place = place if trace.low(place - first) >= 0 else sizes.maximum(place, first)
+    return place if trace.low(last - place) >= 0 else sizes.minimum(place, last)
 
 
 def _from_start(place: Size, extent: Size) -> Size:
     """A negative place counts from the end."""
-    is_negative = sizes.clamp(-place, 0, 1)
+    if isinstance(place, int) and abs(place) >= sizes.LARGEST - 1:
+        return extent if place > 0 else -1  # No axis is that long, even one with no known bound.
+    is_negative = 0 if trace.low(place) >= 0 else sizes.clamp(-place, 0, 1)
     return place + is_negative * extent
 
 

@@ -29,7 +29,10 @@ def non_max_suppression(
     boxes = fitted("'boxes'", boxes, (images, count, 4))
     most: sizes.Size = 0
     if most_per_class is not None:
-        (most,) = clamped_sizes(reshape(most_per_class, ()), 0, sizes.high(count))
+        (most,) = clamped_sizes(
+            reshape(most_per_class, ()), 0, min(sizes.high(count), sizes.LARGEST)
+        )
+        most = sizes.minimum(most, count) if sizes.is_open(count) else most
     if iou_threshold is None:
         iou_threshold = constant(0, FLOAT32)
     room = images * classes * most
@@ -45,9 +48,9 @@ def non_max_suppression(
         "score_threshold": None if score_threshold is None else _scalar(score_threshold),
     }
     outputs: dict[str, Argument] = {"selected": selected, "count": found}
-    kernel, scratch_bytes = routines.routine("suppress"), 8 * sizes.high(count)
+    kernel, scratch_bytes = routines.routine("suppress"), 8 * count
     trace.emit(KernelCall(kernel, outputs, arguments, "suppress", scratch_bytes=scratch_bytes))
-    return selected.narrow(0, 0, trace.found_size(found, 0, sizes.high(room)))
+    return selected.narrow(0, 0, trace.found_size(found, 0, room))
 
 
 def _corners(boxes: Tensor, center_point_box: int) -> Tensor:

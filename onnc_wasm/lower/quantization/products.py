@@ -135,7 +135,7 @@ def weight_only_matmul(left: Tensor, weights: QuantizedTensor, block: int) -> Te
 
 def global_average(image: QuantizedTensor) -> Accumulator:
     own, count = image.parameters, sizes.product(image.shape[2:])
-    bound = _MAX_BYTE * sizes.high(count)
+    bound = _sum_bound(_MAX_BYTE, count)
     dtype = INT32 if bound <= MAX_SUM else INT64
     sums = reduce("add", image.values.cast(dtype), range(2, image.values.rank))
     return Accumulator(sums - own.zero.cast(dtype) * count, sums.shape, own.scale / count, bound)
@@ -192,9 +192,19 @@ def _bound(weights: QuantizedTensor, summed: Sequence[int]) -> Array | int:
     """Of the sums of any bytes times these weights."""
     values, zero = weights.values, weights.parameters.zero
     if not (values.is_constant and zero.is_constant and values.rank - len(summed) == 1):
-        return _MAX_BYTE**2 * sizes.high(sizes.product(values.shape[axis] for axis in summed))
+        return _sum_bound(_MAX_BYTE**2, sizes.product(values.shape[axis] for axis in summed))
     magnitudes = np.abs(values.array - zero.array.astype(INT16))
     return np.asarray(_MAX_BYTE * magnitudes.sum(tuple(summed), INT64))
+
+
+def _sum_bound(term: int, count: sizes.Size) -> int:
+    """An open count is taken to leave the sum half of its 32 bits, and a bias the rest."""
+    fitting = MAX_SUM // 2 // term
+    return term * (
+        fitting
+        if sizes.is_open(count) and trace.speculate(0, count, fitting)
+        else sizes.high(count)
+    )
 
 
 def _sum_type(operand: Tensor, bound: Array | int, wraps: bool) -> DType:

@@ -64,7 +64,7 @@ def _fill_at_load(
     widened: dict[Buffer, Buffer] = {}
     new_setup: Block = []
     at_load = set(setup)
-    for step in walk([*setup, *graph.steps]):
+    for step in walk([*setup, *(step for version in graph.versions for step in version.steps)]):
         for buffer in (view.buffer for view in step.primitive.reads):
             if buffer not in widened and (filling := widening(buffer, step)):
                 new_setup.append(Step(map_call(filling, graph.target), step.origins))

@@ -17,6 +17,7 @@ from onnc_wasm.lower.algebra.arrange import repeat
 from onnc_wasm.lower.algebra.indexing import take
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, where
+from onnc_wasm.lower.static.known import known_shape
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,14 @@ class Scaling:
 
     extent: Size
     length: Size
-    numerator: Size
+    numerator: Size | Tensor  # A float32 tensor where only the run knows the scale.
     denominator: Size
 
     @property
     def shrinks(self) -> bool:
         """Whether it may."""
-        return not sizes.at_most(self.denominator, self.numerator)
+        up = self.numerator
+        return isinstance(up, Tensor) or not sizes.at_most(self.denominator, up)
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def resample(x: Tensor, scalings: Mapping[int, Scaling], method: Method) -> Tens
         if count := _repeats(scaling, method, axis):
             repeats[axis] = count
             continue
-        places = _places(scaling, method, axis)
+        places = _places(scaling, method, axis).cast(FLOAT64)
         if method.mode == "nearest":
             x = take(x, _nearest(places, scaling, method), axis)
         else:
@@ -91,6 +93,8 @@ def cubic(distance: Tensor, a: float) -> Tensor:
 
 def _repeats(scaling: Scaling, method: Method, axis: int) -> int | None:
     """How often each element comes, if the axis is only repeated. That needs no gather."""
+    if isinstance(scaling.numerator, Tensor):
+        return None
     count = sizes.exact_quotient(scaling.numerator, scaling.denominator)
     if not isinstance(count, int) or count < 1 or axis in method.regions:
         return None
@@ -113,15 +117,17 @@ def _places(scaling: Scaling, method: Method, axis: int) -> Tensor:
         scaling.numerator,
         scaling.denominator,
     )
-    output = arange(length).cast(FLOAT64)
-    several = constant(length, FLOAT64) > 1
+    # A scale that the run computes has no exact value. Its ties fall as float32 has them.
+    dtype = up.dtype if isinstance(up, Tensor) else FLOAT64
+    output = arange(length).cast(dtype)
+    several = constant(length, dtype) > 1
     match method.transformation:
         case "asymmetric":
             return output * down / up
         case "half_pixel":
-            return ((2 * output + 1) * down - up) / (2 * up)
+            return (output + 0.5) * down / up - 0.5
         case "pytorch_half_pixel":
-            return where(several, ((2 * output + 1) * down - up) / (2 * up), 0)
+            return where(several, (output + 0.5) * down / up - 0.5, 0)
         case "half_pixel_symmetric":
             return ((2 * output + (1 - length)) * down + (extent - 1) * up) / (2 * up)
         case "tf_half_pixel_for_nn":
@@ -129,13 +135,17 @@ def _places(scaling: Scaling, method: Method, axis: int) -> Tensor:
         case "align_corners":
             return where(several, output * (extent - 1) / (length - 1), 0)
         case "tf_crop_and_resize":
-            start, end = (method.regions[axis].pick(0, side) * (extent - 1) for side in (0, 1))
+            start, end = (
+                method.regions[axis].pick(0, i).cast(dtype) * (extent - 1) for i in (0, 1)
+            )
             return where(several, start + output * (end - start) / (length - 1), (start + end) / 2)
     raise Error(f"attribute 'coordinate_transformation_mode' cannot be {method.transformation!r}")
 
 
 def _nearest(places: Tensor, scaling: Scaling, method: Method) -> Tensor:
     match method.rounding or ("ceil" if scaling.shrinks else "floor"):
+        case "ceil" if not method.rounding and isinstance(scale := scaling.numerator, Tensor):
+            whole = where(scale < 1, apply("ceil", places), apply("floor", places))
         case "floor" | "ceil" as direction:
             whole = apply(direction, places)
         case "round_prefer_floor":
@@ -153,10 +163,14 @@ def _interpolate(x: Tensor, axis: int, places: Tensor, scaling: Scaling, method:
     sharpness = constant(1, FLOAT64)
     if method.antialias and scaling.shrinks:
         # The kernel widens as the axis shrinks.
-        reach = sizes.maximum(
-            sizes.ceil_div(radius * scaling.denominator, scaling.numerator), reach
-        )
-        sharpness = apply("at_most", sharpness * scaling.numerator / scaling.denominator, 1)
+        up, down = scaling.numerator, scaling.denominator
+        if isinstance(up, Tensor):
+            up = up.cast(FLOAT64)
+            (widened,) = known_shape(apply("ceil", radius / up.unsqueeze([0])).cast(INT32))
+        else:
+            widened = sizes.ceil_div(radius * down, up)
+        reach = sizes.maximum(widened, reach)
+        sharpness = apply("at_most", sharpness * up / down, 1)
     places = places.unsqueeze([1])
     taps = apply("floor", places) + (arange(2 * reach) + (1 - reach)).cast(FLOAT64)
     distance = apply("abs", taps - places) * sharpness

@@ -2,13 +2,15 @@
 
 Such arithmetic has been emitted as steps. Working those out for every value that their sizes can
 take gives a table, with the very roundings that a run would make. Either a formula fits the
-table exactly, or the table bounds a size that the run will find.
+table exactly, or the table bounds a size that the run will find. What comes from data, or from
+sizes with too many values, is found by the run as an open size.
 """
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,38 +29,50 @@ MAX_OPERATIONS = 200
 MAX_TABLE_ENTRIES = 1 << 22
 MAX_DIVISOR = 256
 
+_KEEP_SIGN = {"add", "mul", "div", "mod", "min", "max", "sqrt", "floor", "ceil", "round", "cast"}
+
 
 @dataclass(frozen=True)
 class _Term:
-    """One element: a size or a number, or an operation on other terms."""
+    """One element: a size, a number, an element of data, or an operation on other terms."""
 
     dtype: DType
-    value: Varying | Literal | str
+    value: Varying | Literal | View | str
     arguments: tuple["_Term", ...] = ()
 
     @property
-    def sources(self) -> list[Varying]:
-        own = [self.value] if isinstance(self.value, Varying) else []
-        return list(dict.fromkeys([*own, *(s for term in self.arguments for s in term.sources)]))
-
-
-class _Opaque(Exception):
-    """The element depends on more than sizes and constants."""
+    def leaves(self) -> list[Varying | View]:
+        own = [self.value] if isinstance(self.value, Varying | View) else []
+        return list(dict.fromkeys([*own, *(s for term in self.arguments for s in term.leaves)]))
 
 
 Index: TypeAlias = tuple[int, ...]
 
 
-def sizes_behind(tensor: View) -> tuple[Size, ...] | None:
-    """The elements of an integer tensor, if they are computed from sizes and constants alone."""
-    try:
-        terms = {index: _Reader().element(tensor, index) for index in _indices(tensor)}
-        return tuple(
-            _found(term, _at(tensor, index)) if (size := _as_size(term)) is None else size
-            for index, term in terms.items()
-        )
-    except _Opaque:
-        return None
+def number_behind(element: View) -> float | None:
+    """The value of a tensor of rank 0, if that is computed from constants alone."""
+    term = _Reader().element(element, ())
+    return None if term.leaves else float(_evaluate(term, {}).item())
+
+
+def formula_behind(element: View) -> Size | None:
+    """The value of an integer of rank 0, if it is a formula of sizes."""
+    return _as_size(_Reader().element(element, ()))
+
+
+def size_behind(element: View, low: int = -sizes.LARGEST, high: int = sizes.LARGEST) -> Size:
+    """The value of an integer of rank 0. The same arithmetic gives the same size each time."""
+    term = _Reader().element(element, ())
+    if (size := _as_size(term)) is not None:
+        return size
+
+    def find() -> Size:
+        if (table := _table(term)) is not None:
+            return trace.found_size(element, int(table.min()), int(table.max()))
+        return trace.found_size(element, 0 if _is_a_count(term) else low, high)
+
+    changes = any(isinstance(leaf, View) and leaf.buffer.mutable for leaf in term.leaves)
+    return find() if changes else trace.builder_of(element).once((term, low, high), find)
 
 
 class _Reader:
@@ -69,40 +83,34 @@ class _Reader:
 
     def element(self, formula: Formula, index: Index) -> _Term:
         self._budget -= 1
-        if self._budget < 0:
-            raise _Opaque
         if isinstance(formula, Literal):
             return _Term(formula.dtype, formula)
         if isinstance(formula, Apply):
             arguments = tuple(self.element(argument, index) for argument in formula.arguments)
             return _Term(formula.dtype, formula.operation, arguments)
-        if not isinstance(formula, View) or formula.symbols or formula.buffer.mutable:
-            raise _Opaque
-        place = sizes.high(_at(formula, index).offset)
-        if (data := formula.buffer.data) is not None:
-            return _given(data[place], formula.dtype)
-        writes = [
-            (writer, at)
-            for writer in trace.builder_of(formula).writers[formula.buffer]
-            for at in _indices(writer.writes[0])
-            if _at(writer.writes[0], at).offset == place
-        ]
-        match writes:
-            case [(StoreSizes(values=values), _)]:
-                return _given(values[place], formula.dtype)
-            case [(Map(formula=written), at)]:
-                return self.element(written, at)
-        raise _Opaque
+        assert isinstance(formula, View)
+        buffer, place = formula.buffer, _at(formula, index).offset
+        if self._budget > 0 and isinstance(place, int) and not buffer.mutable:
+            if buffer.data is not None:
+                return _given(buffer.data[place], formula.dtype)
+            writers = trace.builder_of(formula).writers[buffer]
+            written = [view for writer in writers for view in writer.writes]
+            if all(not v.symbols and sizes.high(v.size) <= MAX_ELEMENTS for v in written):
+                match [(w, at) for w in writers for at in _indices_of(w.writes[0], place)]:
+                    case [(StoreSizes(values=values), _)]:
+                        return _given(values[place], formula.dtype)
+                    case [(Map(formula=source), at)]:
+                        return self.element(source, at)
+        return _Term(formula.dtype, View(buffer, (), (), place))
 
 
 def _given(value: object, dtype: DType) -> _Term:
     return _Term(dtype, value if isinstance(value, Varying) else Literal.of(value, dtype))
 
 
-def _indices(view: View) -> list[Index]:
-    if view.symbols or sizes.high(view.size) > MAX_ELEMENTS:
-        raise _Opaque
-    return list(itertools.product(*(range(sizes.high(extent)) for extent in view.shape)))
+def _indices_of(view: View, place: int) -> list[Index]:
+    indices = itertools.product(*(range(sizes.high(extent)) for extent in view.shape))
+    return [index for index in indices if _at(view, index).offset == place]
 
 
 def _at(view: View, index: Index) -> View:
@@ -118,40 +126,46 @@ def _as_size(term: _Term) -> Size | None:
         left, right = map(_as_size, term.arguments)
         if left is not None and right is not None:
             return {"add": left + right, "sub": left - right, "mul": left * right}[str(term.value)]
-    table, sources = _table(term), term.sources
+    if (table := _table(term)) is None:
+        return None
     if table.min() == table.max():
         return int(table.min())
-    return _fit(table, sources[0]) if len(sources) == 1 else None
+    source, *others = term.leaves
+    return _fit(table, source) if isinstance(source, Varying) and not others else None
 
 
-def _found(term: _Term, element: View) -> Size:
-    table = _table(term)
-    return trace.found_size(element, int(table.min()), int(table.max()))
-
-
-def _table(term: _Term) -> Array:
-    """The term's value, with an axis for each of its sources."""
-    spans = [range(sizes.low(source), sizes.high(source) + 1) for source in term.sources]
-    if math.prod(span.stop - span.start for span in spans) > MAX_TABLE_ENTRIES:
-        raise _Opaque
+def _table(term: _Term) -> Array | None:
+    """The term's value, with an axis for each size that it is computed from."""
+    sources = [leaf for leaf in term.leaves if isinstance(leaf, Varying)]
+    spans = [range(sizes.low(source), sizes.high(source) + 1) for source in sources]
+    if sources != term.leaves or math.prod(s.stop - s.start for s in spans) > MAX_TABLE_ENTRIES:
+        return None
     axes = np.meshgrid(*(np.arange(s.start, s.stop) for s in spans), indexing="ij", copy=False)
-    grid = dict(zip(term.sources, axes, strict=True))
-
-    def evaluate(part: _Term) -> Array:
-        if isinstance(part.value, str):
-            operands = [np.atleast_1d(evaluate(argument)) for argument in part.arguments]
-            return fold.compute(part.value, operands, part.dtype)
-        if isinstance(part.value, Literal):
-            return np.asarray(part.value.value)
-        return np.asarray(grid[part.value], part.dtype)
-
     try:
-        table = evaluate(term).astype(INT64)
+        table = _evaluate(term, dict(zip(sources, axes, strict=True))).astype(INT64)
     except Error:
-        raise _Opaque from None  # Some combination of sizes divides by zero.
-    if table.min() != table.max() and max(-int(table.min()), table.max()) > sizes.LARGEST:
-        raise _Opaque
-    return table
+        return None  # Some combination of sizes divides by zero.
+    fits = table.min() == table.max() or max(-int(table.min()), table.max()) <= sizes.LARGEST
+    return table if fits else None
+
+
+def _is_a_count(term: _Term) -> bool:
+    """Whether it comes from sizes by operations that give nothing below 0."""
+    if isinstance(term.value, str):
+        keeps_sign = term.value in _KEEP_SIGN and all(map(_is_a_count, term.arguments))
+        return keeps_sign or (term.value == "max" and any(map(_is_a_count, term.arguments)))
+    if isinstance(term.value, Literal):
+        return bool(term.value.value >= 0)
+    return isinstance(term.value, Varying) and sizes.low(term.value) >= 0
+
+
+def _evaluate(term: _Term, values: Mapping[Any, Array]) -> Array:
+    if isinstance(term.value, str):
+        operands = [np.atleast_1d(_evaluate(argument, values)) for argument in term.arguments]
+        return fold.compute(term.value, operands, term.dtype)
+    if isinstance(term.value, Literal):
+        return np.asarray(term.value.value)
+    return np.asarray(values[term.value], term.dtype)
 
 
 def _fit(table: Array, source: Varying) -> Size | None:

@@ -23,8 +23,8 @@ def describe(program: Program, nodes: Sequence[Node]) -> Plan:
         Call(
             label=made.label,
             nodes=finder.find(step.origins),
-            flops=sizes.high(made.flops),
-            scratch_bytes=made.scratch_bytes,
+            flops=sizes.typical(made.flops),
+            scratch_bytes=sizes.typical(made.scratch_bytes),
             reads=in_arena(view for part in made.parts for view in part.reads),
             writes=in_arena(made.writes),
         )
@@ -45,12 +45,14 @@ def describe(program: Program, nodes: Sequence[Node]) -> Plan:
 def _buffers(program: Program) -> tuple[Buffer, ...]:
     """The planner's moments count every step; a report's, only calls."""
     graph = program.graph
-    moments = [moment for moment, _ in Timeline(graph).calls]
+    timeline = Timeline(graph)
+    moments = [now for now, step in timeline.primitives.items() if isinstance(step, KernelCall)]
     ports = {view.buffer: name for name, view in (*graph.outputs.items(), *graph.inputs.items())}
     buffers = []
     for buffer, place in program.arena.items():
-        last = max(bisect.bisect_right(moments, place.last) - 1, 0)
-        first = min(bisect.bisect_left(moments, place.first), last)
+        life = timeline.lifetimes[buffer]
+        last = max(bisect.bisect_right(moments, life.last) - 1, 0)
+        first = min(bisect.bisect_left(moments, life.first), last)
         buffers.append(
             Buffer(buffer.dtype.name, place.offset, buffer.capacity, first, last, ports.get(buffer))
         )

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 from onnc_wasm.compiler import name_of, program_of
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.program import Program
+from onnc_wasm.ir.sizes import LARGEST
 from onnc_wasm.ir.view import View
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.translate import Observer, refuse_unsupported
 from onnc_wasm.reader import Bindings, ModelSource, read_proto
-from onnc_wasm.reader.bindings import Extent, Unbound
+from onnc_wasm.reader.bindings import Extent
 from onnc_wasm.reader.convert import bind, main_graph
 from onnc_wasm.reader.files import naming
 from onnc_wasm.reader.model import OnnxGraph, domain_of
@@ -100,12 +101,12 @@ class _Attempt:
                 view = View.empty(port.dtype, port.shape)
                 self.inputs[name] = of_tensor(name, view)
                 self.ranges |= {s.name: (s.low, s.high) for s in sorted(view.symbols, key=str)}
+            self.unbound = tuple(n for n, (_, high) in self.ranges.items() if high == LARGEST)
             if not self.problems:
                 self.program = program_of(model, options, self.observer)
                 self.notes += self.program.graph.notes
         except Error as error:
             self.problems.append(str(error))
-            self.unbound = error.names if isinstance(error, Unbound) else ()
 
 
 def _operators(nodes: Sequence[Node]) -> tuple[Operator, ...]:

@@ -104,7 +104,7 @@ def _folded_by_compiler(chain: list[ir.Node], opset: int) -> dict[str, Array] | 
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
     lowered = translate(read(model, Bindings()), Options())
-    rewrite.prune(lowered)
+    rewrite.clean_up(lowered)
     rewrite.optimize(lowered)
     product, *others = (step.primitive for step in lowered.steps)
     if others or not isinstance(product, MatMul) or product.epilogue.residual is not None:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Routine
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from onnc_wasm.lower.algebra.arrange import concat
@@ -86,7 +85,7 @@ def transformed(scores: Tensor, post_transform: str) -> Tensor:
             powers = apply("exp", scores - reduce("max", scores, [1]))
             powers = where(apply("abs", scores) > 1e-7, powers, 0)
             total = reduce("add", powers, [1])
-            return where(total > 0, powers / total, 1 / sizes.high(scores.shape[1]))
+            return where(total > 0, powers / total, 1 / constant(scores.shape[1], FLOAT32))
         case "PROBIT":
             return _inverse_erf(scores * 2 - 1) * math.sqrt(2)
     raise Error(f"attribute 'post_transform' cannot be {post_transform!r}")
