@@ -24,6 +24,7 @@ def run_command(
     *,
     engine: str = "wasmtime",
     seed: int | None = None,
+    max_memory: int | None = None,
 ) -> None:
     """Runs a build of the `wasi` target on a .tensor file, wherever the files lie.
 
@@ -43,7 +44,7 @@ def run_command(
         line += ["--dir", f"/folder{number}:{folder}"]
     inside = [f"/folder{folders.index(path.parent)}/{path.name}" for path in paths]
     line += [os.fspath(Path(module).absolute()), *inside[:-1], "-o", inside[-1]]
-    if said := _complaint([*line, *_flags(dims, seed)]):
+    if said := _complaint([*line, *_flags(dims, seed, max_memory)]):
         names = dict(zip(inside, map(str, paths), strict=True))
         raise Error(re.sub(r"^/folder\d/.*?(?=: )", lambda at: names.get(at[0], at[0]), said))
 
@@ -56,16 +57,18 @@ def run_executable(
     dims: Mapping[str, int] | None = None,
     *,
     seed: int | None = None,
+    max_memory: int | None = None,
 ) -> None:
     """The same for a build of the `native` target."""
     files = [str(path.resolve()) for path in (program, tensors, weights, result)]
-    if said := _complaint([*files[:-1], "-o", files[-1], *_flags(dims, seed)]):
+    if said := _complaint([*files[:-1], "-o", files[-1], *_flags(dims, seed, max_memory)]):
         raise Error(said)
 
 
-def _flags(dims: Mapping[str, int] | None, seed: int | None) -> list[str]:
-    sizes = [word for name, size in (dims or {}).items() for word in ("--dim", f"{name}={size}")]
-    return sizes if seed is None else [*sizes, "--seed", str(seed)]
+def _flags(dims: Mapping[str, int] | None, seed: int | None, max_memory: int | None) -> list[str]:
+    sizes = [("--dim", f"{name}={size}") for name, size in (dims or {}).items()]
+    flags = [*sizes, ("--seed", seed), ("--max-memory", max_memory)]
+    return [word for flag, value in flags if value is not None for word in (flag, str(value))]
 
 
 def _runtime(engine: str) -> list[str]:

@@ -63,14 +63,13 @@ def package(
         "manifest": manifest,
         "places": places,
         "arrays": arrays,
-        "given_sizes": [size.name for size in manifest.dimensions if size.name in given],
+        "given_sizes": [size for size in manifest.dimensions if size.name in given],
         "max_threads": abi.MAX_THREADS,
         "threads": options.threads,
         "embed": options.embed,
     }
-    modules = (
-        ["load", "files", "model"] + ["workers"] * options.threads + ["base64"] * options.embed
-    )
+    optional = {"open": manifest.is_open, "workers": options.threads, "base64": options.embed}
+    modules = ["load", "files", "model", *(name for name, needed in optional.items() if needed)]
     declarations = _IMPORT.sub("", (_LOADER / "api.d.mts").read_text("utf-8")).lstrip()
     return {
         f"{name}.mjs": render("loader.mjs", shared_code=_joined(modules), **values).encode(),

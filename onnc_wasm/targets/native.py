@@ -18,7 +18,7 @@ _MAX_MEMORY = (1 << 31) - (1 << 23)
 def files(source: Source, options: Packaging) -> dict[str, bytes]:
     if sys.platform == "win32":
         raise Error("the native target needs Linux or macOS: the wasi target runs anywhere")
-    needed = source.memory_bytes + source.scratch_bytes + options.embed * len(source.weights)
+    needed = packaging.static_bytes(source, embed=options.embed)
     if needed > _MAX_MEMORY:
         raise Error(
             f"the model needs {needed / 2**30:.2f} GiB of memory, and a native build has just"

@@ -44,7 +44,13 @@ def runtime_files(source: Source, *, threads: bool = False) -> list[str]:
 
 
 def command_description(source: Source, *, embed: bool) -> str:
-    return render("command.c", manifest=source.manifest, embed=embed)
+    held = static_bytes(source, embed=embed)
+    return render("command.c", manifest=source.manifest, embed=embed, static_bytes=held)
+
+
+def static_bytes(source: Source, *, embed: bool) -> int:
+    """What a model takes on one thread, apart from an arena that grows."""
+    return source.memory_bytes + source.scratch_bytes + embed * len(source.weights)
 
 
 def kept_c(generated: dict[str, str], runtime: Iterable[str], target: Target) -> dict[str, bytes]:

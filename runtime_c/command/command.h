@@ -12,6 +12,12 @@ extern const char *const command_size_names[];  /* As in the table of sizes. */
 extern const char *const command_size_hints[];  /* The flag that states each, quoted. */
 extern const char *const command_input_names[]; /* Each followed by its type and shape. */
 extern const bool command_input_is_bool[];
+extern const int32_t
+    command_size_likes[]; /* The first size of the same name in the model's file. */
+extern const uint64_t command_static_bytes;
+/* These do nothing in a fixed build. */
+int32_t command_prepare(void);
+void command_limit_memory(size_t bytes);
 
 /* Returns the exit code. */
 int command_main(int argument_count, char **arguments);
@@ -19,6 +25,9 @@ int command_main(int argument_count, char **arguments);
 /* Both write a line to standard error, and know `%s` and, for a uint64_t, `%u`. */
 void command_say(const char *format, ...);
 _Noreturn void command_refuse(const char *format, ...);
+
+/* Refuses any status but ONNC_OK. */
+void command_check(int32_t status, const char *culprit);
 
 /* A size that the user has not stated. */
 #define COMMAND_UNKNOWN (-1)

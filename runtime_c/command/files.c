@@ -56,8 +56,10 @@ static const char *draft_path(const char *path) {
 uint64_t file_port_bytes(const onnc_port *port) {
   const int32_t *sizes = ONNC_PUBLIC(sizes)();
   uint64_t bytes = (uint64_t)port->element_bytes;
-  for (const onnc_axis *axis = port->axes; axis != port->axes + port->rank; axis++)
-    bytes *= (uint64_t)(axis->size == ONNC_FIXED ? axis->fixed : sizes[axis->size]);
+  for (const onnc_axis *axis = port->axes; axis != port->axes + port->rank; axis++) {
+    const uint64_t size = (uint64_t)(axis->size == ONNC_FIXED ? axis->fixed : sizes[axis->size]);
+    bytes = (double)bytes * (double)size > 0x1p63 ? UINT64_MAX : bytes * size;
+  }
   return bytes;
 }
 

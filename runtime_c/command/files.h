@@ -15,7 +15,7 @@ void file_read(const input_file *file, uint64_t offset, void *bytes, size_t coun
 /* Whether the file starts with these eight bytes. */
 bool file_has_magic(const input_file *file, const void *magic);
 
-/* How many bytes a port holds, at the sizes in the model's table. */
+/* How many bytes a port holds, at the sizes in the model's table, or UINT64_MAX past 2^63. */
 uint64_t file_port_bytes(const onnc_port *port);
 
 /* Replaces the file with the bytes of the ports, one after another, or leaves it as it was. */

@@ -1,4 +1,4 @@
-/* NAME IN.tensor NAME.weight [-o OUT] [--dim NAME=N]... [--seed N] */
+/* NAME IN.tensor NAME.weight [-o OUT] [--dim NAME=N]... [--max-memory BYTES] [--seed N] */
 #include "files.h"
 #include "system.h"
 
@@ -8,8 +8,9 @@ typedef struct {
 
 static _Noreturn void usage(int exit_code) {
   const onnc_model *model = ONNC_PUBLIC(layout)();
-  command_say("usage: %s IN.tensor%s [-o OUT] [--dim NAME=N]...%s", command_name,
-              command_holds_weights ? "" : " NAME.weight", model->generator ? " [--seed N]" : "");
+  command_say("usage: %s IN.tensor%s [-o OUT] [--dim NAME=N]... [--max-memory BYTES]%s",
+              command_name, command_holds_weights ? "" : " NAME.weight",
+              model->generator ? " [--seed N]" : "");
   command_say("Writes the bytes of the outputs to OUT, by default result.numpy. The inputs are:");
   for (int32_t i = 0; i < model->input_count; i++) command_say("  %s", command_input_names[i]);
   system_exit(exit_code);
@@ -27,13 +28,13 @@ static bool equal(const char *one, const char *other) {
   return rest && !*rest;
 }
 
-/* Negative if the text is not a number. One too large for any size comes back as INT32_MAX + 1. */
+/* Negative if the text is not a number. One too large for any use comes back as 2^40. */
 static int64_t number_in(const char *text) {
   int64_t number = *text ? 0 : -1;
   for (; *text; text++) {
     if (*text < '0' || *text > '9') return -1;
     number = number * 10 + (*text - '0');
-    if (number > INT32_MAX) number = (int64_t)INT32_MAX + 1;
+    if (number > (int64_t)1 << 40) number = (int64_t)1 << 40;
   }
   return number;
 }
@@ -63,6 +64,14 @@ static void state_seed(const char *text) {
   ONNC_PUBLIC(seed)(seed);
 }
 
+static void limit_memory(int64_t cap) {
+  if (cap < 1) usage(2);
+  if (command_static_bytes > (uint64_t)cap)
+    command_refuse("%s: the model needs at least %u bytes, and the cap is %u",
+                   command_messages[ONNC_OUT_OF_MEMORY], command_static_bytes, (uint64_t)cap);
+  command_limit_memory(cap > UINT32_MAX ? SIZE_MAX : (size_t)cap);
+}
+
 static command_paths parse(const onnc_model *model, int count, char **arguments) {
   const char *positional[2] = {NULL, NULL}, *result = "result.numpy";
   int found = 0;
@@ -79,6 +88,8 @@ static command_paths parse(const onnc_model *model, int count, char **arguments)
       state_size(model, arguments[++i]);
     else if (equal(arguments[i], "--seed") && i + 1 < count)
       state_seed(arguments[++i]);
+    else if (equal(arguments[i], "--max-memory") && i + 1 < count)
+      limit_memory(number_in(arguments[++i]));
     else if (arguments[i][0] != '-' && found < 2)
       positional[found++] = arguments[i];
     else
@@ -101,8 +112,10 @@ static void read_weights(const onnc_model *model, const char *path) {
   file_read(&file, 0, model->weights, model->weight_bytes);
 }
 
-static void check(int32_t status, const char *culprit) {
-  if (status != ONNC_OK) command_refuse("%s: %s", culprit, command_messages[status]);
+void command_check(int32_t status, const char *culprit) {
+  if (status == ONNC_OK) return;
+  const char *detail = ONNC_PUBLIC(detail)();
+  command_refuse("%s: %s%s%s", culprit, command_messages[status], *detail ? ": " : "", detail);
 }
 
 int command_main(int argument_count, char **arguments) {
@@ -110,9 +123,9 @@ int command_main(int argument_count, char **arguments) {
   if (model->generator) ONNC_PUBLIC(entropy)(system_unique());
   command_paths paths = parse(model, argument_count, arguments);
   if (!command_holds_weights) read_weights(model, paths.weights);
-  check(ONNC_PUBLIC(init)(), command_holds_weights ? command_name : paths.weights);
+  command_check(ONNC_PUBLIC(init)(), command_holds_weights ? command_name : paths.weights);
   command_read_inputs(paths.inputs);
-  check(ONNC_PUBLIC(run)(), paths.inputs);
+  command_check(ONNC_PUBLIC(run)(), paths.inputs);
   file_write_ports(paths.result, model->outputs, model->output_count);
   return 0;
 }

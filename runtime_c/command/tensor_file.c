@@ -71,10 +71,24 @@ static bool infer_size(const onnc_model *model, const input_file *file, int32_t 
   return true;
 }
 
+/* Takes sizes that share a name in the model's file as equal, and tells whether that set any. */
+static bool assume_alike(const onnc_model *model) {
+  int32_t *sizes = model->sizes;
+  bool progress = false;
+  for (int32_t i = 0; i < model->given_size_count; i++) {
+    int32_t *own = &sizes[i], *first = &sizes[command_size_likes[i]];
+    if ((*own == COMMAND_UNKNOWN) == (*first == COMMAND_UNKNOWN)) continue;
+    *own = *first = onnc_max(*own, *first);
+    progress = true;
+  }
+  return progress;
+}
+
 static void infer_sizes(const onnc_model *model, const input_file *file) {
   for (bool progress = true; progress;) {
     progress = false;
     for (int32_t i = 0; i < model->input_count; i++) progress |= infer_size(model, file, i);
+    if (!progress) progress = assume_alike(model);
   }
   for (int32_t i = 0; i < model->given_size_count; i++)
     if (model->sizes[i] == COMMAND_UNKNOWN)
@@ -82,14 +96,20 @@ static void infer_sizes(const onnc_model *model, const input_file *file) {
                      command_size_names[i], command_size_hints[i]);
 }
 
-static void read_input(const onnc_model *model, const input_file *file, int32_t input) {
+static void check_length(const onnc_model *model, const input_file *file, int32_t input) {
   const onnc_port *port = &model->inputs[input];
   table_entry entry = read_entry(file, input, model->input_count);
   if (entry.size != file_port_bytes(port))
     command_refuse("%s: input %s takes %u bytes, not %u", file->path, command_input_names[input],
                    file_port_bytes(port), entry.size);
-  file_read(file, entry.offset, port->data, (size_t)entry.size);
-  for (size_t i = 0; command_input_is_bool[input] && i < entry.size; i++)
+}
+
+static void read_input(const onnc_model *model, const input_file *file, int32_t input) {
+  const onnc_port *port = &model->inputs[input];
+  table_entry entry = read_entry(file, input, model->input_count);
+  const size_t bytes = (size_t)file_port_bytes(port);
+  file_read(file, entry.offset, port->data, bytes);
+  for (size_t i = 0; command_input_is_bool[input] && i < bytes; i++)
     if (((uint8_t *)port->data)[i] > 1)
       command_refuse("%s: input %s takes only 0 and 1", file->path, command_input_names[input]);
 }
@@ -99,5 +119,7 @@ void command_read_inputs(const char *path) {
   input_file file = file_open(path);
   check_header(&file, model->input_count);
   infer_sizes(model, &file);
+  for (int32_t i = 0; i < model->input_count; i++) check_length(model, &file, i);
+  command_check(command_prepare(), path);
   for (int32_t i = 0; i < model->input_count; i++) read_input(model, &file, i);
 }

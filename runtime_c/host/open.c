@@ -57,7 +57,7 @@ static bool grow_to(uint64_t bytes) {
   return true;
 }
 
-/* For a program that unloads the library. At exit another thread may still be in a run. */
+/* For a program that unloads the library. Not a destructor: at exit a thread may be in a run. */
 ONNC_EXPORT(void, release)(void) {
   if (mapping.start) munmap(mapping.start, mapping.reserved);
   mapping.start = NULL;

@@ -54,40 +54,11 @@ def test_a_production_bundle_needs_no_configuration(tmp_path, package, script, a
 @pytest.mark.parametrize("flags", ["", '"nodejs_compat"'])
 def test_workerd(threaded, tmp_path, flags):
     shutil.copytree(threaded, tmp_path, dirs_exist_ok=True)
-    (tmp_path / "worker.mjs").write_text("""
-        import { load } from "./scaler.mjs";
-        import wasm from "./scaler.wasm";
-        import weights from "./scaler.weight";
-        export default {
-          async test() {
-            const model = await load({ wasm, weights });
-            const { y } = model.run({ x: new Float32Array(16).fill(1), row: Int32Array.of(0) });
-            console.log(`result: ${y.data.join(" ")}`);
-          },
-        };
-    """)
-    (tmp_path / "config.capnp").write_text(f"""
-        using Workerd = import "/workerd/workerd.capnp";
-        const config :Workerd.Config = (services = [(name = "main", worker = (
-          compatibilityDate = "2025-10-01",
-          compatibilityFlags = [{flags}],
-          modules = [
-            (name = "worker.mjs", esModule = embed "worker.mjs"),
-            (name = "scaler.mjs", esModule = embed "scaler.mjs"),
-            (name = "scaler.wasm", wasm = embed "scaler.wasm"),
-            (name = "scaler.weight", data = embed "scaler.weight"),
-          ],
-        ))]);
-    """)
-    program = node.evaluate(
-        'return (await import("node:module")).createRequire(main)(main).default;',
-        main=web.package("workerd") / "lib" / "main.js",
-    )
-    line = [program, "test", "config.capnp"]
-    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, timeout=100)
-    assert done.returncode == 0, done.stderr
-    (values,) = re.findall(r"result: (.*)", done.stdout + done.stderr)
-    assert list(map(float, values.split())) == SCALES
+    script = """
+        const model = await load({ wasm, weights });
+        return [...model.run({ x: new Float32Array(16).fill(1), row: Int32Array.of(0) }).y.data];
+    """
+    assert web.in_workerd(tmp_path, "scaler", script, flags) == SCALES
 
 
 def test_typescript_knows_the_models_names_and_types(scaler, tmp_path):

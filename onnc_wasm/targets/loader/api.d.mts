@@ -9,8 +9,9 @@ export type Copy<Data extends { slice(): unknown }> = ReturnType<Data["slice"]>;
 
 /** Arrays in the module's own memory: write the inputs, call `run`, read the outputs. */
 export interface Views {
+  /** With open sizes, replaced when the memory grows: keep the views, and not their arrays. */
   readonly inputs: InputViews;
-  /** Replaced, like `shapes`, by a run that changes an output's size. */
+  /** Replaced, like `shapes`, by a run that changes an output's size or place. */
   readonly outputs: OutputViews;
   readonly shapes: { readonly [Name in keyof Outputs]: Outputs[Name]["shape"] };
   /** Copies and allocates nothing. */
@@ -23,12 +24,22 @@ export interface Port<Name> {
   /** A string names one of the model's `dimensions`. */
   readonly shape: readonly (number | string)[];
   readonly labels: readonly string[] | null;
+  /** A dimension that says how many of the last axes an output has in each run. */
+  readonly rank?: string | null;
+}
+
+export interface Dimension {
+  readonly name: string;
+  readonly low: number;
+  readonly high: number;
+  /** The dimension that this one equals, unless a shape or a length says otherwise. */
+  readonly like?: string | null;
 }
 
 export interface Model {
   readonly inputs: readonly Port<keyof Inputs>[];
   readonly outputs: readonly Port<keyof Outputs>[];
-  readonly dimensions: readonly { name: string; low: number; high: number }[];
+  readonly dimensions: readonly Dimension[];
   /** How many threads share a run. */
   readonly threads: number;
   /** Checks the inputs, runs the model and returns copies of its outputs. */
@@ -54,6 +65,8 @@ export interface Options {
   threads?: number;
   /** Fixes the random numbers that the model draws. Without it, each load draws others. */
   seed?: number | bigint;
+  /** The most bytes that the model may hold, its weights included. A run that needs more throws. */
+  maxMemory?: number;
   /** Called as the weights arrive, with counts of bytes. */
   onProgress?: (progress: { loaded: number; total: number }) => void;
 }

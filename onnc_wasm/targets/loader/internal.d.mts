@@ -22,6 +22,7 @@ export interface Build {
   files: Record<string, () => api.Source>;
   arrays: Record<string, Float32ArrayConstructor>;
   messages: string[];
+  open?: typeof import("./open.mjs");
   threading?: { maxThreads: number } & typeof import("./workers.mjs");
 }
 
@@ -37,7 +38,7 @@ export type Exports = Record<string, (...numbers: number[]) => number> & {
 };
 
 export type Pool = { threads: number; stop(): void };
-export type Instance = { exports: Exports; buffer: ArrayBuffer; pool?: Pool };
+export type Instance = { exports: Exports; memory: WebAssembly.Memory; pool?: Pool };
 export type OpenFile = { name: string; close?(): unknown } & (
   | { bytes: Uint8Array<ArrayBuffer> }
   | { response: Response }

@@ -3,11 +3,16 @@
 /** @import { Options } from "./api.mjs" */
 /** @import { Build, Exports } from "./internal.mjs" */
 import { compile, fail, open, readWeights } from "./files.mjs";
-import { createModel } from "./model.mjs";
+import { createModel, explain } from "./model.mjs";
 
 /** @param {Build} build @param {Options} options */
-export async function loadBuild(build, { wasm, weights, onProgress, seed, threads = 1 } = {}) {
+export async function loadBuild(
+  build,
+  { wasm, weights, onProgress, seed, threads = 1, maxMemory = Infinity } = {},
+) {
   const { files, messages, threading } = build;
+  if (typeof maxMemory !== "number" || !(maxMemory >= 1))
+    fail("maxMemory must be a positive number of bytes");
   if (threading) {
     if (!Number.isInteger(threads) || threads < 1) fail("threads must be a positive integer");
     if (threads > 1 && threading.canShareMemory()) {
@@ -24,19 +29,27 @@ export async function loadBuild(build, { wasm, weights, onProgress, seed, thread
     const { module, manifest } = await compile(await wasm, build);
     const pages = manifest.shared_pages;
     const shared =
-      pages && new WebAssembly.Memory({ initial: pages, maximum: pages, shared: true });
+      pages &&
+      (build.open?.growingMemory(pages, maxMemory) ??
+        new WebAssembly.Memory({ initial: pages, maximum: pages, shared: true }));
     const instance = await WebAssembly.instantiate(module, { env: { memory: shared } });
     const exports = /** @type {Exports} */ (instance.exports);
-    const { buffer } = shared || exports.memory;
+    const memory = shared || exports.memory;
+    const { buffer } = memory;
+    if (buffer.byteLength > maxMemory)
+      fail(
+        `${messages[10]}: the model needs at least ${buffer.byteLength} bytes, and the cap is ${maxMemory}`,
+      );
+    exports.onnc_set_max_memory?.(Math.min(maxMemory, 2 ** 32 - 1));
     if (shared) starting = threading?.startPool(module, shared, exports, threads);
     const file = await opening;
     const room = new Uint8Array(buffer, exports.onnc_weights() >>> 0, manifest.weight_bytes);
     await readWeights(file, room, messages, onProgress);
-    const pool = await starting;
+    const started = { exports, memory, pool: await starting };
     const status = exports.onnc_init();
-    if (status) fail(`${file.name}: ${messages[status]}`);
+    if (status) fail(`${file.name}: ${explain(build, started, status)}`);
     if (manifest.is_random) seedModule(exports, seed);
-    return createModel(build, manifest, { exports, buffer, pool });
+    return createModel(build, manifest, started);
   } catch (error) {
     (await starting)?.stop();
     throw error;

@@ -9,6 +9,19 @@ const product = (shape) => shape.reduce((/** @type {number} */ a, b) => a * Numb
 const byName = (ports, make) =>
   Object.fromEntries(ports.map((port, i) => [port.name, make(port, i)]));
 
+// A worklet has no `TextDecoder`, but any engine can read UTF-8 in a URL.
+/** @param {Build} build @param {Instance} instance @param {number} status */
+export function explain({ messages }, { memory, exports }, status) {
+  let detail = "";
+  for (const byte of exports.onnc_detail
+    ? new Uint8Array(memory.buffer, exports.onnc_detail() >>> 0)
+    : []) {
+    if (!byte) break;
+    detail += `%${byte.toString(16).padStart(2, "0")}`;
+  }
+  return messages[status] + (detail && `: ${decodeURIComponent(detail)}`);
+}
+
 // Gives each input as { data, shape }, after checking all but the sizes.
 /** @type {(ports: readonly Port[], feeds: any, arrays: Build["arrays"]) => Tensor[]} */
 function checkFeeds(ports, feeds, arrays) {
@@ -37,8 +50,11 @@ function checkFeeds(ports, feeds, arrays) {
 }
 
 // The sizes that shapes state, then those that the length of a bare array leaves no doubt about.
-/** @type {(ports: readonly Port[], tensors: Tensor[]) => Map<string, number>} */
-function findSizes(ports, tensors) {
+/**
+ * @param {readonly Port[]} ports @param {Tensor[]} tensors
+ * @param {(sizes: Map<string, number>) => void} assume Adds what it can once the lengths tell no more.
+ */
+function findSizes(ports, tensors, assume) {
   const sizes = new Map();
   ports.forEach((port, i) => {
     port.shape.forEach((axis, k) => {
@@ -57,6 +73,7 @@ function findSizes(ports, tensors) {
         tensors[i].data.length / product(shape.filter((axis) => !unknown.includes(axis)));
       if (unknown.length === 1 && Number.isInteger(size)) sizes.set(unknown[0], size);
     });
+    if (known === sizes.size) assume(sizes);
   }
   ports.forEach((port, i) => {
     const { data, shape } = tensors[i];
@@ -72,35 +89,54 @@ function findSizes(ports, tensors) {
 }
 
 /** @param {Build} build @param {Manifest} manifest @param {Instance} [instance] @returns {Model} */
-export function createModel({ arrays, messages }, { inputs, outputs, dimensions }, instance) {
+export function createModel(build, { inputs, outputs, dimensions }, instance) {
+  const { arrays, open } = build;
   const given = dimensions.filter(({ name }) => inputs.some((port) => port.shape.includes(name)));
   const names = dimensions.map(({ name }) => name);
   const live = () => instance ?? fail("the model is closed");
-  let table = new Int32Array(live().buffer, live().exports.onnc_sizes() >>> 0, names.length);
+  let table = new Int32Array();
+  let isPrepared = false;
 
-  /** @param {Port} port */
-  const shapeOf = (port) =>
-    port.shape.map((axis) => (typeof axis === "string" ? table[names.indexOf(axis)] : axis));
-  /** @type {(address: string) => (port: Port, i: number) => Values} */
-  const viewAt = (address) => (port, i) => {
-    const { buffer, exports } = live();
-    return new arrays[port.dtype](buffer, exports[address](i) >>> 0, product(shapeOf(port)));
+  // The memory has a new buffer each time that it grows.
+  const refresh = () => {
+    const { memory, exports } = live();
+    if (table.buffer !== memory.buffer)
+      table = new Int32Array(memory.buffer, exports.onnc_sizes() >>> 0, names.length);
   };
+  /** @param {number} [status] */
+  const check = (status) => {
+    refresh();
+    if (status) fail(explain(build, live(), status));
+  };
+  /** @param {number | string} axis */
+  const sizeOf = (axis) => (typeof axis === "string" ? table[names.indexOf(axis)] : axis);
+  /** @param {Port} port */
+  const shapeOf = ({ shape, rank }) =>
+    shape.map(sizeOf).slice(rank == null ? 0 : shape.length - sizeOf(rank));
+  /** @type {(address: string) => (port: Port, i: number) => Values} */
+  const viewAt = (address) => (port, i) =>
+    new arrays[port.dtype](table.buffer, live().exports[address](i) >>> 0, product(shapeOf(port)));
   const inputView = viewAt("onnc_input");
   const outputView = viewAt("onnc_output");
-  /** @param {Map<string, any>} sizes */
-  const setSizes = (sizes) => {
-    const checked = given.map(({ name, low, high }) => {
+  /** @param {Map<string, any>} sizes @returns {number[]} */
+  const checkSizes = (sizes) =>
+    given.map(({ name, low, high }) => {
       const size = sizes.get(name);
       if (Number.isInteger(size) && size >= low && size <= high) return size;
       return fail(`size "${name}" is ${size}, but the model was built for ${low}..${high}`);
     });
-    table.set(checked);
+  /** @param {number[]} sizes */
+  const prepare = (sizes) => {
+    refresh();
+    for (let i = 0; i < sizes.length; i++) isPrepared &&= table[i] === sizes[i];
+    if (isPrepared) return;
+    table.set(sizes);
+    check(live().exports.onnc_prepare?.());
+    isPrepared = true;
   };
-  const execute = () => {
-    const status = live().exports.onnc_run();
-    if (status) fail(messages[status]);
-  };
+  const execute = () => check(live().exports.onnc_run());
+  /** @param {Map<string, any>} sizes */
+  const assume = (sizes) => open?.assumeAlike(dimensions, sizes);
 
   return {
     inputs,
@@ -109,11 +145,14 @@ export function createModel({ arrays, messages }, { inputs, outputs, dimensions 
     threads: live().pool?.threads ?? 1,
 
     run(feeds = {}) {
-      const { buffer } = live();
+      refresh();
       const tensors = checkFeeds(inputs, feeds ?? {}, arrays);
-      setSizes(findSizes(inputs, tensors));
-      // A view of the module's own memory could be overwritten before its turn came.
-      const sources = tensors.map(({ data }) => (data.buffer === buffer ? data.slice() : data));
+      // A view of the module's own memory could be overwritten before its turn came. Once a shared
+      // memory has grown, its older buffers are other objects over the same bytes.
+      const sources = tensors.map(({ data }) =>
+        data.buffer === table.buffer || !(data.buffer instanceof ArrayBuffer) ? data.slice() : data,
+      );
+      prepare(checkSizes(findSizes(inputs, tensors, assume)));
       for (const [i, port] of inputs.entries()) inputView(port, i).set(sources[i]);
       execute();
       return byName(outputs, (port, i) => {
@@ -124,24 +163,34 @@ export function createModel({ arrays, messages }, { inputs, outputs, dimensions 
       });
     },
 
-    views(sizes = {}) {
-      live();
-      setSizes(new Map(Object.entries(sizes)));
-      const seen = table.slice();
-      const views = {
-        inputs: byName(inputs, inputView),
+    views(named = {}) {
+      const stated = new Map(Object.entries(named));
+      assume(stated);
+      const sizes = checkSizes(stated);
+      const ready = () => prepare(sizes);
+      const readInputs = () => byName(inputs, inputView);
+      const readOutputs = () => ({
         outputs: byName(outputs, outputView),
         shapes: byName(outputs, shapeOf),
-        run() {
-          for (let i = 0; i < given.length; i++) table[i] = seen[i];
-          execute();
-          for (let i = given.length; i < seen.length; i++) if (table[i] !== seen[i]) resize();
-        },
-      };
-      const resize = () => {
+      });
+      ready();
+      const seen = table.slice();
+      // Tells whether it changed the outputs' sizes.
+      const run = () => {
+        ready();
+        execute();
+        let resized = false;
+        for (let i = given.length; i < seen.length; i++) resized ||= table[i] !== seen[i];
         seen.set(table);
-        views.outputs = byName(outputs, outputView);
-        views.shapes = byName(outputs, shapeOf);
+        return resized;
+      };
+      if (open) return open.movingViews(outputs, { live, ready, run, readInputs, readOutputs });
+      const views = {
+        inputs: readInputs(),
+        ...readOutputs(),
+        run() {
+          if (run()) Object.assign(views, readOutputs());
+        },
       };
       return views;
     },

@@ -65,7 +65,9 @@ export async function startPool(module, memory, exports, threads) {
       startWorker({ module, memory, thread: i + 1 }, () => exports.onnc_abandon()),
     ),
   );
-  const workers = started.filter(Boolean);
+  // Threads are numbered without gaps, so those after one that failed are of no use.
+  const workers = started.splice(0, [...started, undefined].indexOf(undefined));
+  for (const worker of started) worker?.terminate();
   if (workers.length) exports.onnc_set_threads(workers.length + 1, Number(canSleep()));
   const stop = () => {
     if (workers.length) exports.onnc_stop();
