@@ -2,19 +2,16 @@
 
 _Static_assert(sizeof(onnc_panel_epilogue) <= ONNC_PANEL_EPILOGUE_BYTES, "too little scratch");
 
-/* An operand's 32-bit value for each column of a panel. It may have one for all. */
-ONNC_INLINE void epilogue_load(void *vectors, const onnc_matrices *operand, onnc_index at,
-                               int32_t columns, onnc_vi32 absent) {
-  const int32_t *from = onnc_element(operand, at);
-  const bool varies = from && operand->column_stride;
-  onnc_vi32 *to = vectors;
-  if (varies && columns >= ONNC_INT8_PANEL) {
-    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) to[v] = ((const onnc_vi32 *)from)[v];
-    return;
-  }
-  ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) to[v] =
-      from ? onnc_splat_i32(*from) : absent;
-  if (varies) onnc_copy_short_row(to, from, columns);
+/* Loads an operand's 32-bit value for each column of a panel. Returns where those lie, or NULL if
+   it has one for all. */
+ONNC_NOINLINE const int32_t *epilogue_load(void *to, const onnc_matrices *operand,
+                                           const onnc_index *at, int32_t columns, float absent) {
+  const int32_t *from = onnc_element(operand, *at);
+  const onnc_vi32 first = from ? onnc_splat_i32(*from) : (onnc_vi32)onnc_splat(absent);
+  ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++)((onnc_vi32 *)to)[v] = first;
+  if (!from || !operand->column_stride) return NULL;
+  onnc_load_columns(to, from, columns);
+  return from;
 }
 
 ONNC_INTERNAL void onnc_prepare_panel(onnc_panel_epilogue *panel, const onnc_matrices *output,
@@ -24,22 +21,26 @@ ONNC_INTERNAL void onnc_prepare_panel(onnc_panel_epilogue *panel, const onnc_mat
   panel->data = (uint8_t *)output->data + (size_t)onnc_offset_of(output, *at) * size;
   panel->row_bytes = output->row_stride * size;
   panel->columns = columns;
-  epilogue_load(panel->offset, &epilogue->offset, *at, columns, onnc_splat_i32(0));
-  epilogue_load(panel->scale, &epilogue->scale, *at, columns, (onnc_vi32)onnc_splat(1));
-  if (epilogue->type == ONNC_FLOAT32) {
+  panel->element_bytes = size;
+  panel->residual = onnc_element(&epilogue->residual, *at);
+  panel->residual_stride = epilogue->residual.row_stride;
+  panel->biases = NULL;
+  panel->offsets = epilogue_load(panel->offset, &epilogue->offset, at, columns, 0);
+  panel->scales = epilogue_load(panel->scale, &epilogue->scale, at, columns, 1);
+  if (epilogue->type == ONNC_FLOAT32 || epilogue->output_scale) {
     /* Adding -0 changes no float. */
-    epilogue_load(panel->floats.bias, &epilogue->bias, *at, columns, (onnc_vi32)onnc_splat(-0.0f));
-    panel->residual = onnc_element(&epilogue->residual, *at);
-    panel->residual_stride = epilogue->residual.row_stride;
+    panel->biases = epilogue_load(panel->floats.bias, &epilogue->bias, at, columns, -0.0f);
     panel->floats.low = onnc_splat(epilogue->low);
     panel->floats.high = onnc_splat(epilogue->high);
-  } else if (epilogue->type != ONNC_INT32) {
+    panel->floats.output_scale = onnc_splat(epilogue->output_scale);
+  }
+  if (size == 1) {
     const uint8_t flip = onnc_sign_flip(epilogue->type == ONNC_INT8);
     const int32_t zero_point = epilogue->zero_point + flip;
     panel->bytes.rounder = onnc_splat(ONNC_ROUNDER);
-    panel->bytes.low = onnc_splat_i32(ONNC_ROUNDER_BITS + (int32_t)epilogue->low);
+    panel->bytes.min = onnc_splat_i32(ONNC_ROUNDER_BITS + epilogue->min);
     panel->bytes.excess = onnc_splat_i32(ONNC_ROUNDER_BITS - zero_point);
-    panel->bytes.high = onnc_splat_u8((int32_t)epilogue->high + zero_point);
+    panel->bytes.max = onnc_splat_u8(epilogue->max + zero_point);
     panel->bytes.flip = onnc_splat_u8(flip);
   }
 }

@@ -30,24 +30,22 @@ ONNC_INLINE const float *onnc_advance(const float *data, int32_t offset) {
 
 typedef enum { ONNC_FLOAT32, ONNC_INT32, ONNC_INT8, ONNC_UINT8 } onnc_type;
 
-/* An integer kernel has an inner loop for each of these, and its call names the one that it needs.
-   Bytes of either sign take the same. */
-#define ONNC_FOR_EACH_OUTPUT(X) X(float32, ONNC_FLOAT32) X(int32, ONNC_INT32) X(bytes, ONNC_UINT8)
-
 typedef void onnc_activation(float *values, int32_t rows, int32_t row_stride, int32_t columns);
 
 /* The `Epilogue` of onnc_wasm/ir/primitives.py, which says what stages each `type` of output has:
 
-     round(activation(clamp((sum + offset) * scale + bias + residual, low, high))) + zero_point
+     y = activation(clamp((sum + offset) * scale + bias + residual, low, high))
+     round(y / output_scale) + zero_point
 
-   The residual may be the output itself. For an 8-bit output the bounds are whole numbers that
-   keep it in range. */
+   The residual may be the output itself. An absent `output_scale` is 0. An 8-bit output saturates
+   to `min..max`, which count from its zero point. */
 typedef struct {
   onnc_matrices offset, scale, bias, residual;
   float low, high;
   onnc_activation *activation;
   onnc_type type;
-  int32_t zero_point;
+  float output_scale;
+  int32_t zero_point, min, max;
 } onnc_epilogue;
 
 /* ---- Float results ---- */
@@ -86,6 +84,18 @@ ONNC_INLINE void onnc_activate(onnc_results block, int32_t rows, int32_t columns
 /* 8-bit kernels take this many columns at a time: one vector of bytes, or several of sums. */
 enum { ONNC_INT8_PANEL = ONNC_VECTOR_BYTES };
 
+/* An integer kernel has an inner loop for each way to store sums, and its call names the one that
+   it needs. Bytes come by way of floats where there is an `output_scale`. */
+typedef enum {
+  ONNC_TO_INT32,
+  ONNC_TO_FLOAT32,
+  ONNC_TO_BYTES,
+  ONNC_TO_BYTES_VIA_FLOATS
+} onnc_store_kind;
+#define ONNC_FOR_EACH_STORE(X)                                                                     \
+  X(int32, ONNC_TO_INT32)                                                                          \
+  X(float32, ONNC_TO_FLOAT32) X(bytes, ONNC_TO_BYTES) X(bytes_via_floats, ONNC_TO_BYTES_VIA_FLOATS)
+
 /* The last place of a float from 2^23 up is worth 1. So adding this rounds to the nearest integer,
    ties to even, and leaves that integer in the low bits. */
 #define ONNC_ROUNDER 0x1.8p23f
@@ -93,21 +103,20 @@ enum { ONNC_INT8_PANEL = ONNC_VECTOR_BYTES };
 
 /* The epilogue of one panel, as vectors. Kernels start their sums from `offset`. */
 typedef struct {
+  uint8_t *data;
+  int32_t row_bytes, columns, element_bytes, residual_stride;
+  const float *residual;
+  const int32_t *offsets, *scales, *biases; /* Of those that vary by column. */
   onnc_vi32 offset[ONNC_WIDENED];
   onnc_vf32 scale[ONNC_WIDENED];
-  union {
-    struct {
-      onnc_vf32 bias[ONNC_WIDENED], low, high;
-    } floats;
-    struct {
-      onnc_vf32 rounder;
-      onnc_vi32 low, excess;
-      onnc_vu8 high, flip;
-    } bytes;
-  };
-  uint8_t *data;
-  const float *residual;
-  int32_t row_bytes, residual_stride, columns;
+  struct {
+    onnc_vf32 rounder;
+    onnc_vi32 min, excess;
+    onnc_vu8 max, flip;
+  } bytes;
+  struct {
+    onnc_vf32 bias[ONNC_WIDENED], low, high, output_scale;
+  } floats;
 } onnc_panel_epilogue;
 
 /* For the panel that starts `at`, with `columns` left in its matrix. */
@@ -115,16 +124,15 @@ ONNC_INTERNAL void onnc_prepare_panel(onnc_panel_epilogue *panel, const onnc_mat
                                       const onnc_epilogue *epilogue, const onnc_index *at,
                                       int32_t columns);
 
-/* The product is rounded before it is added to, never fused. A result too large to round is still
-   on the right side of the bounds, as floats order like ints. */
-ONNC_INLINE onnc_vu8 onnc_requantize(const onnc_panel_epilogue *panel, const onnc_vi32 *sums) {
+/* The last stage. A value too large to round is still on the right side of the bounds, as floats
+   order like ints. */
+ONNC_INLINE onnc_vu8 onnc_round_to_bytes(const onnc_panel_epilogue *panel, const onnc_vf32 *x) {
   onnc_vi32 values[ONNC_WIDENED];
   ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
-    const onnc_vf32 scaled = onnc_to_f32(sums[v]) * panel->scale[v];
-    const onnc_vi32 rounded = (onnc_vi32)(scaled + panel->bytes.rounder);
-    values[v] = ONNC_LANE_MAX(rounded, panel->bytes.low) - panel->bytes.excess;
+    const onnc_vi32 rounded = (onnc_vi32)(x[v] + panel->bytes.rounder);
+    values[v] = ONNC_LANE_MAX(rounded, panel->bytes.min) - panel->bytes.excess;
   }
-  return ONNC_LANE_MIN(onnc_narrow(values), panel->bytes.high) ^ panel->bytes.flip;
+  return ONNC_LANE_MIN(onnc_narrow(values), panel->bytes.max) ^ panel->bytes.flip;
 }
 
 /* Copies the 32-bit values of a row that is shorter than a panel. */
@@ -135,8 +143,28 @@ ONNC_INLINE void onnc_copy_short_row(void *to, const void *from, int32_t columns
   }
 }
 
-/* Turns sums into the bits of floats. Each stage rounds, so every engine gives the same. */
-ONNC_INLINE void onnc_dequantize(const onnc_panel_epilogue *panel, int32_t row, onnc_vi32 *sums) {
+ONNC_INLINE void onnc_load_columns(void *to, const int32_t *from, int32_t columns) {
+  if (columns < ONNC_INT8_PANEL) {
+    onnc_copy_short_row(to, from, columns);
+    return;
+  }
+  ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+    ((onnc_vi32 *)to)[v] = ((const onnc_vi32 *)from)[v];
+  }
+}
+
+/* Moves on to the panel at the right. With few rows, preparing each anew would show. */
+ONNC_INLINE void onnc_next_panel(onnc_panel_epilogue *panel) {
+  const int32_t columns = panel->columns -= ONNC_INT8_PANEL;
+  panel->data += ONNC_INT8_PANEL * panel->element_bytes;
+  panel->residual = onnc_advance(panel->residual, ONNC_INT8_PANEL);
+  if (panel->offsets) onnc_load_columns(panel->offset, panel->offsets += ONNC_INT8_PANEL, columns);
+  if (panel->scales) onnc_load_columns(panel->scale, panel->scales += ONNC_INT8_PANEL, columns);
+  if (panel->biases)
+    onnc_load_columns(panel->floats.bias, panel->biases += ONNC_INT8_PANEL, columns);
+}
+
+ONNC_INLINE void onnc_add_and_clamp(const onnc_panel_epilogue *panel, int32_t row, onnc_vf32 *x) {
   const float *residual = onnc_advance(panel->residual, row * panel->residual_stride);
   onnc_vf32 short_row[ONNC_WIDENED];
   if (residual && panel->columns < ONNC_INT8_PANEL) {
@@ -145,25 +173,33 @@ ONNC_INLINE void onnc_dequantize(const onnc_panel_epilogue *panel, int32_t row, 
     residual = (const float *)short_row;
   }
   ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
-    onnc_vf32 x = onnc_to_f32(sums[v]) * panel->scale[v] + panel->floats.bias[v];
-    if (residual) x += onnc_load(residual + v * ONNC_LANES);
-    sums[v] = (onnc_vi32)onnc_clamp(x, panel->floats.low, panel->floats.high);
+    x[v] += panel->floats.bias[v];
+    if (residual) x[v] += onnc_load(residual + v * ONNC_LANES);
+    x[v] = onnc_clamp(x[v], panel->floats.low, panel->floats.high);
   }
 }
 
-/* Every stage but the activation, for a `row` of a panel, whose address is `to`. */
+/* Every stage but the activation, for a `row` of a panel, whose address is `to`. Each stage
+   rounds, and none is fused with the next, so every engine gives the same bits. */
 ONNC_INLINE void onnc_store_sums(const onnc_panel_epilogue *panel, uint8_t *to, int32_t row,
-                                 onnc_vi32 *sums, const onnc_type type) {
-  if (type == ONNC_UINT8) {
-    onnc_store_u8(to, onnc_requantize(panel, sums), panel->columns);
-    return;
+                                 const onnc_vi32 *sums, const onnc_store_kind kind) {
+  onnc_vf32 x[ONNC_WIDENED];
+  ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+    x[v] = kind == ONNC_TO_INT32 ? (onnc_vf32)sums[v] : onnc_to_f32(sums[v]) * panel->scale[v];
   }
-  if (type == ONNC_FLOAT32) onnc_dequantize(panel, row, sums);
-  if (panel->columns >= ONNC_INT8_PANEL) {
-    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++)((onnc_vi32 *)to)[v] = sums[v];
+  if (kind == ONNC_TO_FLOAT32 || kind == ONNC_TO_BYTES_VIA_FLOATS)
+    onnc_add_and_clamp(panel, row, x);
+  ONNC_UNROLLED for (int v = 0; kind == ONNC_TO_BYTES_VIA_FLOATS && v < ONNC_WIDENED; v++) {
+    /* With the bound first, NaN gives the least value, whatever sign the engine gave it. */
+    x[v] = onnc_at_least(-panel->bytes.rounder, x[v] / panel->floats.output_scale);
+  }
+  if (kind >= ONNC_TO_BYTES) {
+    onnc_store_u8(to, onnc_round_to_bytes(panel, x), panel->columns);
+  } else if (panel->columns >= ONNC_INT8_PANEL) {
+    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++)
+        onnc_store((float *)to + v * ONNC_LANES, x[v]);
   } else {
-    onnc_vi32 short_row[ONNC_WIDENED];
-    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) short_row[v] = sums[v];
+    const onnc_vf32 short_row[ONNC_WIDENED] = {x[0], x[1], x[2], x[3]};
     onnc_copy_short_row(to, short_row, panel->columns);
   }
 }

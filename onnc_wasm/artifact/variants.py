@@ -55,7 +55,7 @@ class Target:
     @property
     def panel_epilogue_bytes(self) -> int:
         """Room for an `onnc_panel_epilogue`. The C compiler checks that it is enough."""
-        return 16 * self.vector_bytes
+        return 20 * self.vector_bytes + 64
 
     @property
     def products_per_cycle(self) -> float:

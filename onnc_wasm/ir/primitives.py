@@ -142,16 +142,17 @@ class Scatter(Primitive):
 class Epilogue(HoldsViews):
     """What a product or a convolution does to each sum before it stores it:
 
-        round(activation(clamp((sum + offset) * scale + bias + residual, low, high))) + zero_point
+        y = activation(clamp((sum + offset) * scale + bias + residual, low, high))
+        saturate(round(y / output_scale) + zero_point)  # For an 8-bit output.
 
-    | sums    | output  | stages                                      |
-    | float32 | float32 | from `bias` to `activation`                 |
-    | int32   | int32   | `offset`                                    |
-    | int32   | float32 | up to `activation`, each rounded to float32 |
-    | int32   | 8-bit   | `offset`, `scale`, the clamp, and rounding  |
+    | sums    | output  | stages                                                              |
+    | float32 | float32 | from `bias` to `activation`                                         |
+    | int32   | int32   | `offset`                                                            |
+    | int32   | float32 | up to `activation`, each rounded to float32                         |
+    | int32   | 8-bit   | all but `activation`; `bias` and `residual` need an `output_scale`  |
 
-    The last is requantisation: it rounds ties to even, and saturates. All views have the output's
-    shape, and all but `residual` vary only along its channels.
+    Ties round to even. All views have the output's shape, and all but `residual` vary only along
+    its channels.
     """
 
     offset: View | None = None
@@ -161,6 +162,7 @@ class Epilogue(HoldsViews):
     low: float = -math.inf
     high: float = math.inf
     activation: Formula | None = None  # Of Operand 0.
+    output_scale: float | None = None
     zero_point: int = 0
 
     @property

@@ -13,6 +13,10 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, INTEGERS, Array, DType
 
+# The last place of a float32 from 2^23 up is worth 1. So adding this rounds to the nearest integer,
+# ties to even, and leaves that integer in the low bits.
+ROUNDER = 1.5 * 2**23
+
 _REALS = frozenset({FLOAT32, FLOAT64})
 _NUMBERS = _REALS | INTEGERS
 _BITS = INTEGERS | {BOOL}

@@ -30,22 +30,24 @@ def matrices(view: View | None) -> Argument:
 
 def epilogue(stages: Epilogue, output: View) -> Struct:
     """An `onnc_epilogue`."""
-    low, high = stages.low, stages.high
+    rounding: Struct = {}
     if output.dtype.itemsize == 1:
-        # Rounding keeps order, so one clamp to whole numbers also does the saturation.
-        limits = np.iinfo(output.dtype)
-        room = limits.min - stages.zero_point, limits.max - stages.zero_point
-        low, high = map(float, np.clip(np.rint([low, high]), *room))
+        limits, zero_point = np.iinfo(output.dtype), stages.zero_point
+        bounds = limits.min - zero_point, limits.max - zero_point
+        if stages.output_scale is None:  # Rounding keeps order, so saturation can do the clamp.
+            bounds = np.clip(np.rint([stages.low, stages.high]), *bounds).astype(int).tolist()
+        rounding = {"zero_point": zero_point, "min": bounds[0], "max": bounds[1]}
     return {
         "offset": matrices(stages.offset),
         "scale": matrices(stages.scale),
         "bias": matrices(stages.bias),
         "residual": matrices(stages.residual),
-        "low": low,
-        "high": high,
+        "low": stages.low,
+        "high": stages.high,
         "activation": None if stages.activation is None else Activation(stages.activation),
         "type": f"ONNC_{output.dtype.name.upper()}",
-        "zero_point": stages.zero_point or None,
+        "output_scale": stages.output_scale,
+        **rounding,
     }
 
 

@@ -145,8 +145,9 @@ def _call(
 
 
 def _inner_loop(name: str, conv: IntegerConv) -> str:
-    dtype = conv.output.dtype
-    return f"onnc_{name}_to_{'bytes' if dtype.itemsize == 1 else dtype.name}"
+    if conv.output.dtype.itemsize != 1:
+        return f"onnc_{name}_to_{conv.output.dtype.name}"
+    return f"onnc_{name}_to_bytes{'' if conv.epilogue.output_scale is None else '_via_floats'}"
 
 
 def _round_up(count: int, unit: int) -> int:

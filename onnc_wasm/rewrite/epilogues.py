@@ -1,21 +1,29 @@
-"""Patterns that move the elementwise steps after a product or convolution into it."""
+"""Patterns that move the elementwise steps after a product or convolution into it.
+
+An 8-bit product takes only steps that come in the order of its epilogue, and rounds after each as
+they would. So it gives the same bits fused or not.
+"""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from onnc_wasm.ir import formula as formulas
-from onnc_wasm.ir.dtypes import FLOAT32, Array
+from onnc_wasm.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal
-from onnc_wasm.ir.primitives import Conv, Map, MatMul
+from onnc_wasm.ir.integer import IntegerConv, PackedMatMul
+from onnc_wasm.ir.primitives import Conv, Epilogue, Map, MatMul
 from onnc_wasm.ir.rebase import rebase
+from onnc_wasm.ir.scalar import ROUNDER
 from onnc_wasm.ir.view import View
 from onnc_wasm.rewrite.engine import Pass
 
-Product: TypeAlias = Conv | MatMul
+FloatProduct: TypeAlias = Conv | MatMul | PackedMatMul
+Product: TypeAlias = FloatProduct | IntegerConv
+_P = TypeVar("_P", bound=Product)
 
 # A folded shift is added in another order, or scaled apart from the value that it should cancel.
 # Either rounds off up to 2^-24 of the shift, so it may be only this many times an input's share.
@@ -45,8 +53,8 @@ def absorb_clamp(product: Product, after: Map) -> Product | None:
     return None
 
 
-@operations.fusion(Product, Map)
-def fold_constant(product: Product, after: Map) -> Product | None:
+@operations.fusion(FloatProduct, Map)
+def fold_constant(product: FloatProduct, after: Map) -> FloatProduct | None:
     """A shift goes into the bias and a factor into the weights, so BatchNormalization vanishes."""
     epilogue, found = product.epilogue, _operation_on(product, after)
     if found is None or not epilogue.is_linear:
@@ -66,8 +74,8 @@ def fold_constant(product: Product, after: Map) -> Product | None:
         return _with_bias(scaled, bias * factors) if scaled and epilogue.bias else scaled
 
 
-@operations.fusion(Product, Map)
-def absorb_addend(product: Product, after: Map) -> Product | None:
+@operations.fusion(FloatProduct, Map)
+def absorb_addend(product: FloatProduct, after: Map) -> FloatProduct | None:
     """A sum can start from a bias or a residual as well as from zero."""
     epilogue = product.epilogue
     match _operation_on(product, after):
@@ -80,14 +88,94 @@ def absorb_addend(product: Product, after: Map) -> Product | None:
     return None
 
 
+@operations.fusion(IntegerConv, Map)
+def absorb_offset(product: IntegerConv, after: Map) -> IntegerConv | None:
+    """Integer sums can start from an integer bias. They wrap around just as the addition would."""
+    match _operation_on(product, after, INT32):
+        case (moved, "add", operand) if product.epilogue.offset is None:
+            offset = _channel_view(product, operand)
+            return _with_epilogue(moved, offset=offset) if offset else None
+    return None
+
+
+@operations.fusion(IntegerConv, Map)
+def absorb_cast(product: IntegerConv, after: Map) -> IntegerConv | None:
+    """Sums become floats in registers, which opens the rest of the epilogue to them."""
+    match _aligned(product, after):
+        case Map(output, Apply(dtype, "cast", (sums,))) if (sums.dtype, dtype) == (INT32, FLOAT32):
+            return _with_epilogue(replace(product, output=output))
+    return None
+
+
+@operations.fusion(IntegerConv, Map)
+def absorb_dequantization(product: IntegerConv, after: Map) -> IntegerConv | None:
+    """A scale, a bias and a residual, which a dynamically quantised model has only at run time."""
+    epilogue, found = product.epilogue, _operation_on(product, after)
+    if found is None or not epilogue.is_linear or epilogue.residual:
+        return None
+    moved, operation, operand = found
+    channels = _channel_view(product, operand)
+    if operation == "mul" and channels and epilogue == Epilogue(offset=epilogue.offset):
+        return _with_epilogue(moved, scale=channels)
+    if operation == "add" and channels and epilogue.bias is None:
+        return _with_epilogue(moved, bias=channels)
+    if operation == "add" and isinstance(operand, View):
+        return _with_epilogue(moved, residual=operand)
+    return None
+
+
 @activations.fusion(Product, Map)
 def absorb_activation(product: Product, after: Map) -> Product | None:
     """Any formula of the result alone, such as GELU, is applied while its tile is in the cache."""
     aligned = _aligned(product, after)
-    if aligned is None or formulas.views(aligned.formula) != [product.output]:
+    if aligned is None or not product.output.dtype == aligned.output.dtype == FLOAT32:
+        return None
+    if formulas.views(aligned.formula) != [product.output]:
         return None
     moved = replace(product, output=aligned.output)
     return _with_epilogue(moved, activation=formulas.abstract(aligned.formula))
+
+
+@activations.fusion(IntegerConv, Map)
+def absorb_quantization(product: IntegerConv, after: Map) -> IntegerConv | None:
+    """After a float bias or a residual, too, values can be rounded to 8 bits in registers."""
+    aligned, dtype = _aligned(product, after), after.output.dtype
+    if aligned is None or product.output.dtype != FLOAT32 or dtype not in (INT8, UINT8):
+        return None
+    rest, zero_point = _less_literal(_argument_of(aligned.formula, "cast"), "add", 0)
+    is_int32 = rest is not None and rest.dtype == INT32
+    rest, rounder = _less_literal(_argument_of(rest, "bitcast"), "add", 0)
+    rest, high = _less_literal(rest, "at_most", math.inf)
+    match rest:
+        case Apply(_, "at_least", (Literal() as low, quotient)) if is_int32 and rounder == ROUNDER:
+            result, scale = _less_literal(quotient, "div", 1)
+            limits = np.iinfo(dtype)
+            saturates = (low.value + zero_point, high + zero_point) == (limits.min, limits.max)
+            if (
+                saturates
+                and result == product.output
+                and 0 < scale < math.inf
+                and limits.min <= zero_point <= limits.max
+            ):
+                moved = replace(product, output=aligned.output)
+                return _with_epilogue(moved, output_scale=scale, zero_point=int(zero_point))
+    return None
+
+
+def _argument_of(formula: Formula | None, conversion: str) -> Formula | None:
+    if isinstance(formula, Apply) and formula.operation == conversion:
+        return formula.arguments[0]
+    return None
+
+
+def _less_literal(
+    formula: Formula | None, operation: str, identity: float
+) -> tuple[Formula | None, float]:
+    """`x` and `c` of `operation(x, c)`. Any other formula is that with the identity."""
+    match formula:
+        case Apply(_, name, (rest, Literal() as literal)) if name == operation:
+            return rest, float(literal.value)
+    return formula, identity
 
 
 def _aligned(product: Product, after: Map) -> Map | None:
@@ -96,16 +184,20 @@ def _aligned(product: Product, after: Map) -> Map | None:
     if others or not result.covers_buffer or product.epilogue.activation is not None:
         return None
     output = after.output
-    if output.buffer.mutable or output.dtype != FLOAT32 or not isinstance(after.formula, Apply):
+    if output.buffer.mutable or not isinstance(after.formula, Apply):
         return None
     moved = {view: rebase(product.output, result, view) for view in (output, *after.reads)}
     return None if None in moved.values() else after.replace_views(moved.__getitem__)
 
 
-def _operation_on(product: Product, after: Map) -> tuple[Product, str, Formula] | None:
+def _operation_on(
+    product: _P, after: Map, dtype: DType = FLOAT32
+) -> tuple[_P, str, Formula] | None:
     """The product as it writes in place of `after`, which is one operation, and its operand."""
     match _aligned(product, after):
-        case Map(output, Apply(_, operation, (first, second))):
+        case Map(output, Apply(_, operation, (first, second))) if (
+            output.dtype == first.dtype == dtype
+        ):
             if operation in ("add", "mul") and second == product.output:
                 first, second = second, first
             if first == product.output != second:
@@ -113,41 +205,54 @@ def _operation_on(product: Product, after: Map) -> tuple[Product, str, Formula] 
     return None
 
 
-def _with_epilogue(product: Product, **changes: Any) -> Product | None:
+def _with_epilogue(product: _P, **changes: Any) -> _P | None:
     fused = replace(product, epilogue=replace(product.epilogue, **changes))
     return fused if fused.has_valid_layout() else None
 
 
-def _with_scaled_weights(product: Product, factors: Array) -> Product | None:
-    weights = product.weights if isinstance(product, Conv) else product.right
+def _with_scaled_weights(product: FloatProduct, factors: Array) -> FloatProduct | None:
+    if isinstance(product, Conv):
+        name, factors = "weights", factors.transpose(4, 5, 0, 1, 2, 3)
+    else:
+        name = "right" if isinstance(product, MatMul) else "scales"
+    weights: View = getattr(product, name)
     if not (weights.unexpand().is_constant and product.has_valid_layout()):
         return None
-    if isinstance(product, Conv):
-        factors = factors.transpose(4, 5, 0, 1, 2, 3)
     values = weights.unexpand().array * factors
-    if not np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
+    # Packed weights are their scales times codes of up to 8 bits.
+    room = np.finfo(FLOAT32).max / (256 if isinstance(product, PackedMatMul) else 1)
+    if not -room <= values.min(initial=0) <= values.max(initial=0) <= room:
         return None
-    scaled = View.of(values).expand(weights.shape)
-    if isinstance(product, Conv):
-        return replace(product, weights=scaled)
-    return replace(product, right=scaled)
+    scaled: dict[str, Any] = {name: View.of(values).expand(weights.shape)}
+    return replace(product, **scaled)
 
 
-def _with_bias(product: Product, values: Array) -> Product | None:
+def _with_bias(product: FloatProduct, values: Array) -> FloatProduct | None:
     def gain() -> Array:
-        weights = (product.weights if isinstance(product, Conv) else product.right).unexpand()
-        if not weights.is_constant:
-            return np.ones(())
-        axes = (2, 3, 4, 5) if isinstance(product, Conv) else 2
-        return np.asarray(np.abs(weights.array).sum(axes, keepdims=isinstance(product, MatMul)))
+        match product:
+            case Conv(weights=weights) if weights.unexpand().is_constant:
+                return np.asarray(np.abs(weights.unexpand().array).sum((2, 3, 4, 5)))
+            case MatMul(right=weights) if weights.unexpand().is_constant:
+                return np.asarray(np.abs(weights.unexpand().array).sum(2, keepdims=True))
+        return np.ones(())
 
     if not keeps_digits(values, gain):
         return None
     return _with_epilogue(product, bias=View.of(values).expand(product.output.shape))
 
 
-def _row_axes(product: Product) -> tuple[int, ...]:
-    return (0, 1, 2, 3) if isinstance(product, Conv) else (2,)
+def _row_axes(product: Product) -> range:
+    """Those of the output. Its channels come after them."""
+    rank = product.output.rank
+    return range(4) if isinstance(product, Conv | IntegerConv) else range(rank - 2, rank - 1)
+
+
+def _channel_view(product: Product, operand: Formula) -> View | None:
+    if isinstance(operand, Literal):
+        return View.of(np.asarray(operand.value)).expand(product.output.shape)
+    if isinstance(operand, View) and _varies_only_by_channel(product, operand):
+        return operand
+    return None
 
 
 def _varies_only_by_channel(product: Product, view: View) -> bool:
@@ -156,17 +261,10 @@ def _varies_only_by_channel(product: Product, view: View) -> bool:
 
 def _per_channel(product: Product, operand: Formula) -> Array | None:
     """The operand's value for each channel, if it is a constant that depends on nothing else."""
-    shape = product.output.shape
-    channels = shape[4:] if isinstance(product, Conv) else shape[3:]
+    shape, view = product.output.shape, _channel_view(product, operand)
+    channels = shape[_row_axes(product).stop :]
     fixed = [extent for extent in channels if isinstance(extent, int)]
-    if isinstance(operand, Literal):
-        values = np.asarray(operand.value)
-    elif isinstance(operand, View) and _varies_only_by_channel(product, operand):
-        if not operand.unexpand().is_constant:
-            return None
-        values = operand.unexpand().array
-    else:
+    if view is None or not view.unexpand().is_constant or len(fixed) != len(channels):
         return None
-    if len(fixed) != len(channels):
-        return None
+    values = view.unexpand().array
     return np.asarray(values * np.ones([1] * (len(shape) - len(fixed)) + fixed, FLOAT32))

@@ -60,23 +60,23 @@ ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_ta
   const int32_t pixels = onnc_line_count(g) * g->output[ONNC_WIDTH];
   const onnc_partition part =
       onnc_partition_of(task, layer->groups, pixels, layer->outputs, ONNC_INT8_PANEL);
+  const int32_t n = part.columns.end - part.columns.begin;
+  if (n == 0) return;
   for (int32_t group = part.batch.begin; group < part.batch.end; group++) {
     for (int32_t row = part.rows.begin, m; row < part.rows.end; row += m) {
       m = onnc_int8_block(part.rows.end - row, args->mc);
       int8_conv_gather(layer, task->scratch, 2 * pairs, group, row, m);
       const onnc_index corner = {0, group, row, part.columns.begin};
-      for (onnc_index at = corner; at.column < part.columns.end; at.column += ONNC_INT8_PANEL) {
-        onnc_panel_epilogue epilogue;
-        onnc_prepare_panel(&epilogue, &args->output, &layer->epilogue, &at,
-                           layer->outputs - at.column);
-        const int32_t panel = group * panels + at.column / ONNC_INT8_PANEL;
-        const onnc_int8_gemm_args gemm = {
-            task->scratch, (const int8_t *)layer->weights + panel * panel_bytes, m, pairs};
-        args->gemm(&gemm, &epilogue);
+      onnc_panel_epilogue epilogue;
+      onnc_prepare_panel(&epilogue, &args->output, &layer->epilogue, &corner, n);
+      const int32_t first = group * panels + corner.column / ONNC_INT8_PANEL;
+      const int8_t *b = (const int8_t *)layer->weights + first * panel_bytes;
+      for (;; b += panel_bytes, onnc_next_panel(&epilogue)) {
+        args->gemm(&(onnc_int8_gemm_args){task->scratch, b, m, pairs}, &epilogue);
+        if (epilogue.columns <= ONNC_INT8_PANEL) break;
       }
       if (!layer->epilogue.activation) continue;
-      onnc_activate(onnc_results_at(&args->output, &layer->epilogue, corner), m,
-                    part.columns.end - part.columns.begin);
+      onnc_activate(onnc_results_at(&args->output, &layer->epilogue, corner), m, n);
     }
   }
 }

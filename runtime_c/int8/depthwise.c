@@ -31,7 +31,7 @@ ONNC_INLINE void taps_add_up(onnc_vi32 *sums, const taps_job *job, const onnc_vi
 }
 
 ONNC_INLINE void taps_pixel(const taps_job *job, intptr_t origin, const intptr_t *taps,
-                            int32_t pixel, const bool is_signed, const onnc_type type) {
+                            int32_t pixel, const bool is_signed, const onnc_store_kind kind) {
   const onnc_vi16 *weights = job->layer->weights;
   const onnc_panel_epilogue *panel = job->panels;
   ONNC_ROLLED for (int32_t remaining = job->layer->groups; remaining > 0;
@@ -44,7 +44,7 @@ ONNC_INLINE void taps_pixel(const taps_job *job, intptr_t origin, const intptr_t
     } else {
       taps_add_up(sums, job, weights, origin, taps, remaining, is_signed);
     }
-    onnc_store_sums(panel, panel->data + pixel * panel->row_bytes, pixel, sums, type);
+    onnc_store_sums(panel, panel->data + pixel * panel->row_bytes, pixel, sums, kind);
     weights += job->pairs * ONNC_WIDENED;
     origin += ONNC_INT8_PANEL;
   }
@@ -67,7 +67,7 @@ static void taps_at_edge(const taps_job *job, intptr_t origin, onnc_line line, o
 }
 
 ONNC_INLINE void taps_line(const taps_job *job, int32_t index, const bool is_signed,
-                           const onnc_type type) {
+                           const onnc_store_kind kind) {
   const onnc_geometry *g = &job->layer->geometry;
   const onnc_line line = onnc_line_at(g, index);
   const int32_t width = g->output[ONNC_WIDTH];
@@ -79,16 +79,16 @@ ONNC_INLINE void taps_line(const taps_job *job, int32_t index, const bool is_sig
     const bool whole = rows * (across.end - across.begin) == job->taps;
     if (!whole) taps_at_edge(job, origin, line, across);
     taps_pixel(job, origin, whole ? job->inner_taps : job->edge_taps, index * width + column,
-               is_signed, type);
+               is_signed, kind);
   }
 }
 
-#define TAPS_LINE(name, is_signed, type)                                                           \
-  ONNC_INTERNAL void name(const taps_job *job, int32_t i) { taps_line(job, i, is_signed, type); }
-#define TAPS_LINES(name, type)                                                                     \
-  TAPS_LINE(onnc_depthwise_int8_to_##name, true, type)                                             \
-  TAPS_LINE(onnc_depthwise_uint8_to_##name, false, type)
-ONNC_FOR_EACH_OUTPUT(TAPS_LINES)
+#define TAPS_LINE(name, is_signed, kind)                                                           \
+  ONNC_INTERNAL void name(const taps_job *job, int32_t i) { taps_line(job, i, is_signed, kind); }
+#define TAPS_LINES(name, kind)                                                                     \
+  TAPS_LINE(onnc_depthwise_int8_to_##name, true, kind)                                             \
+  TAPS_LINE(onnc_depthwise_uint8_to_##name, false, kind)
+ONNC_FOR_EACH_STORE(TAPS_LINES)
 
 static void taps_prepare(const taps_job *job, const onnc_int8_depthwise_args *args) {
   const onnc_layer *layer = job->layer;

@@ -5,10 +5,10 @@
 
 struct onnc_int8_depthwise_job;
 typedef void onnc_int8_depthwise_line(const struct onnc_int8_depthwise_job *job, int32_t line);
-#define ONNC_DECLARE_LINES(name, type)                                                             \
+#define ONNC_DECLARE_LINES(name, kind)                                                             \
   ONNC_INTERNAL onnc_int8_depthwise_line onnc_depthwise_int8_to_##name,                            \
       onnc_depthwise_uint8_to_##name;
-ONNC_FOR_EACH_OUTPUT(ONNC_DECLARE_LINES)
+ONNC_FOR_EACH_STORE(ONNC_DECLARE_LINES)
 
 /* The weights are wide panels of a tap x group matrix. The output and the epilogue's operands have
    a column for each group. */

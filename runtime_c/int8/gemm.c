@@ -5,7 +5,7 @@ enum { INT8_UNROLL = 4 };
 /* The micro-kernel: `mr` rows of a panel, from `row` on. */
 ONNC_INLINE void int8_tile(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue,
                            const int32_t *first, uint8_t *to, int32_t row, const int mr,
-                           const bool wide, const onnc_type type) {
+                           const bool wide, const onnc_store_kind kind) {
   onnc_vi32 sums[ONNC_INT8_MR][ONNC_WIDENED];
   const int32_t *a[ONNC_INT8_MR];
   const int8_t *b = args->panel;
@@ -39,32 +39,32 @@ ONNC_INLINE void int8_tile(const onnc_int8_gemm_args *args, const onnc_panel_epi
 
 summed:
   ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-    onnc_store_sums(epilogue, to + r * epilogue->row_bytes, row + r, sums[r], type);
+    onnc_store_sums(epilogue, to + r * epilogue->row_bytes, row + r, sums[r], kind);
   }
 }
 
 ONNC_INLINE void int8_tiles(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue,
-                            const bool wide, const onnc_type type) {
+                            const bool wide, const onnc_store_kind kind) {
   const int32_t *a = (const int32_t *)args->a, m = args->m;
   uint8_t *to = epilogue->data;
   int32_t row = 0;
   ONNC_ROLLED for (; row <= m - ONNC_INT8_MR; row += ONNC_INT8_MR) {
-    int8_tile(args, epilogue, a, to, row, ONNC_INT8_MR, wide, type);
+    int8_tile(args, epilogue, a, to, row, ONNC_INT8_MR, wide, kind);
     a += ONNC_INT8_MR * args->pairs;
     to += ONNC_INT8_MR * epilogue->row_bytes;
   }
   ONNC_ROLLED for (; row < m; row++, a += args->pairs, to += epilogue->row_bytes) {
-    int8_tile(args, epilogue, a, to, row, 1, wide, type);
+    int8_tile(args, epilogue, a, to, row, 1, wide, kind);
   }
 }
 
-#define INT8_GEMM(name, wide, type)                                                                \
+#define INT8_GEMM(name, wide, kind)                                                                \
   ONNC_INTERNAL void name(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue) {  \
-    int8_tiles(args, epilogue, wide, type);                                                        \
+    int8_tiles(args, epilogue, wide, kind);                                                        \
   }
-#define INT8_GEMMS(name, type)                                                                     \
-  INT8_GEMM(onnc_narrow_gemm_to_##name, false, type) INT8_GEMM(onnc_wide_gemm_to_##name, true, type)
-ONNC_FOR_EACH_OUTPUT(INT8_GEMMS)
+#define INT8_GEMMS(name, kind)                                                                     \
+  INT8_GEMM(onnc_narrow_gemm_to_##name, false, kind) INT8_GEMM(onnc_wide_gemm_to_##name, true, kind)
+ONNC_FOR_EACH_STORE(INT8_GEMMS)
 
 ONNC_NOINLINE void int8_pack_panel(const onnc_int8_pack_args *args, int16_t *panel, int32_t matrix,
                                    int32_t first) {

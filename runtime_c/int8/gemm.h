@@ -20,9 +20,9 @@ typedef struct {
 } onnc_int8_gemm_args;
 
 typedef void onnc_int8_gemm(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue);
-#define ONNC_DECLARE_GEMMS(name, type)                                                             \
+#define ONNC_DECLARE_GEMMS(name, kind)                                                             \
   ONNC_INTERNAL onnc_int8_gemm onnc_narrow_gemm_to_##name, onnc_wide_gemm_to_##name;
-ONNC_FOR_EACH_OUTPUT(ONNC_DECLARE_GEMMS)
+ONNC_FOR_EACH_STORE(ONNC_DECLARE_GEMMS)
 
 /* The next block of at most `max` rows. It and all blocks but the last are whole register tiles. */
 ONNC_INLINE int32_t onnc_int8_block(int32_t remaining, int32_t max) {

@@ -57,7 +57,8 @@ ONNC_INLINE void int8_pool_sum(const onnc_int8_pool_args *args, onnc_panel_epilo
       onnc_interleave(pairs, values, onnc_splat_u8(0));
       ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) sums[v] += (onnc_vi32)pairs[v];
     }
-    onnc_store_u8(output + c, onnc_requantize(epilogue, sums), channels - c);
+    epilogue->columns = channels - c;
+    onnc_store_sums(epilogue, output + c, 0, sums, ONNC_TO_BYTES);
   }
 }
 

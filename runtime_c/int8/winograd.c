@@ -109,26 +109,25 @@ ONNC_NOINLINE void exact_write_tile(const exact_job *job, int32_t index, const o
 }
 
 ONNC_INLINE void exact_store_tile(const onnc_panel_epilogue *epilogue, const onnc_vi32 *sums,
-                                  onnc_tile tile, int32_t image_width, const onnc_type type) {
+                                  onnc_tile tile, int32_t image_width, const onnc_store_kind kind) {
   ONNC_ROLLED for (int32_t y = 0; y < tile.height; y++) {
     const int32_t first = tile.pixel + y * image_width;
     uint8_t *to = epilogue->data + first * epilogue->row_bytes;
     ONNC_ROLLED for (int32_t x = 0; x < tile.width; x++, to += epilogue->row_bytes) {
       const onnc_vi32 *from = sums + (x * EXACT_TILE + y) * ONNC_WIDENED;
       ONNC_OPAQUE(from);
-      onnc_vi32 pixel[ONNC_WIDENED] = {from[0], from[1], from[2], from[3]};
-      onnc_store_sums(epilogue, to, first + x, pixel, type);
+      onnc_store_sums(epilogue, to, first + x, from, kind);
     }
   }
 }
 
-#define EXACT_STORE(name, type)                                                                    \
+#define EXACT_STORE(name, kind)                                                                    \
   ONNC_INTERNAL void onnc_store_tile_to_##name(const onnc_panel_epilogue *epilogue,                \
                                                const onnc_vi32 *sums, const onnc_tile *tile,       \
                                                int32_t image_width) {                              \
-    exact_store_tile(epilogue, sums, *tile, image_width, type);                                    \
+    exact_store_tile(epilogue, sums, *tile, image_width, kind);                                    \
   }
-ONNC_FOR_EACH_OUTPUT(EXACT_STORE)
+ONNC_FOR_EACH_STORE(EXACT_STORE)
 
 /* The weights lie by panel, and then by point. */
 static void exact_panel(const exact_job *job, onnc_range tiles, int32_t column) {

@@ -6,8 +6,8 @@
 /* Stores the sums of a tile, which lie by column, row and channel of one panel. */
 typedef void onnc_int8_tile_store(const onnc_panel_epilogue *epilogue, const onnc_vi32 *sums,
                                   const onnc_tile *tile, int32_t image_width);
-#define ONNC_DECLARE_STORE(name, type) ONNC_INTERNAL onnc_int8_tile_store onnc_store_tile_to_##name;
-ONNC_FOR_EACH_OUTPUT(ONNC_DECLARE_STORE)
+#define ONNC_DECLARE_STORE(name, kind) ONNC_INTERNAL onnc_int8_tile_store onnc_store_tile_to_##name;
+ONNC_FOR_EACH_STORE(ONNC_DECLARE_STORE)
 
 /* 3x3 at stride 1, with one group and inputs in whole vectors of int16. No sum may reach 2^25 in
    size. */

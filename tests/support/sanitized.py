@@ -137,5 +137,8 @@ class _Process:
             assert reply.readinto(array) == array.nbytes
         return int(status[0])
 
+    def interrupt(self):
+        """Ctrl-C reaches the process by itself."""
+
     def close(self):
         self._folder.cleanup()

@@ -11,15 +11,14 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, Array, DType
+from onnc_wasm.ir.scalar import ROUNDER
 from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch
 from onnc_wasm.lower.quantization.small_types import decode, encode, limits_of
 
 BYTES = (INT8, UINT8)
 
-# Adding this rounds a float to an integer, ties to even, and leaves that in the low 22 bits.
-_ROUNDER = 1.5 * 2**23
-_ROUNDER_BITS = int(np.float32(_ROUNDER).view(INT32))
+_ROUNDER_BITS = int(np.float32(ROUNDER).view(INT32))
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class QuantizationParameters:
         def compute(numbers: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
             if zero.dtype == INT32 and self.dtype != INT32:
                 # clang would convert narrow integers lane by lane, at a third of this speed.
-                return ((numbers + (_ROUNDER_BITS - zero)).bitcast(FLOAT32) - _ROUNDER) * scale
+                return ((numbers + (_ROUNDER_BITS - zero)).bitcast(FLOAT32) - ROUNDER) * scale
             if not is_zero(zero):
                 exact = FLOAT64 if self.dtype == INT32 else FLOAT32
                 numbers = numbers.cast(exact) - zero.cast(exact)
@@ -151,7 +150,7 @@ def nearest(steps: Tensor, zero: Tensor, dtype: DType) -> Tensor:
     limits, shift = limits_of(dtype), zero.cast(FLOAT32)
     steps = apply("at_least", int(limits.min) - shift, steps)
     steps = apply("at_most", steps, int(limits.max) - shift)
-    return encode((steps + _ROUNDER).bitcast(INT32) + zero, dtype)
+    return encode((steps + ROUNDER).bitcast(INT32) + zero, dtype)
 
 
 def symmetric_int8(weights: Array, axes: tuple[int, ...], min_scale: Any) -> tuple[Array, Array]:
