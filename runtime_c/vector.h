@@ -36,7 +36,9 @@ typedef ONNC_VECTOR_OF(double, 16) onnc_f64x2;
 /* Hides where a value came from. clang then folds `pointer + constant` into a load's offset,
    which it otherwise avoids in loops for fear of wrap-around. */
 #define ONNC_OPAQUE(value) __asm__("" : "+r"(value))
+#ifdef __wasm_relaxed_simd__
 #define ONNC_ISA_MADD __builtin_wasm_relaxed_madd_f32x4
+#endif
 #define ONNC_ISA_AT_LEAST __builtin_wasm_pmax_f32x4
 #define ONNC_ISA_AT_MOST __builtin_wasm_pmin_f32x4
 /* Relaxed SIMD's dot product of bytes is no faster on x86-64, and engines agree on it only while

@@ -20,6 +20,9 @@ class Target:
     dot_product: bool = True  # Of pairs of int16, in one instruction.
     engine: Literal["any", "v8", "cranelift", "native"] = "any"
     features: tuple[str, ...] = ()  # The compiler's flags for the instruction set.
+    # For the float kernels alone. Given relaxed SIMD, clang would also turn clamps into its minimum
+    # and maximum, on whose results for NaN and -0 engines differ.
+    fma_features: tuple[str, ...] = ()
     suffix: str | None = None  # In the file's name, for one of the modules of a wasm build.
 
     @property
@@ -95,9 +98,9 @@ class Target:
 TARGETS = {
     # An engine validates the whole module, and Node 20 and Safari reject relaxed SIMD.
     "simd": Target(suffix=""),
-    "relaxed": Target(fma=True, engine="v8", features=("-mrelaxed-simd",), suffix=".relaxed"),
+    "relaxed": Target(fma=True, engine="v8", fma_features=("-mrelaxed-simd",), suffix=".relaxed"),
     # Cranelift puts a register move around each fused multiply-add, so two operations are faster.
-    "cranelift": Target(engine="cranelift", features=("-mrelaxed-simd",), suffix=".cranelift"),
+    "cranelift": Target(engine="cranelift", suffix=".cranelift"),
     "wasi": Target(engine="cranelift"),
     "native": Target(engine="native"),
 }

@@ -79,14 +79,14 @@ def modules(source: Source, options: Packaging, kinds: Sequence[tuple[str, bool]
 def _recipe(source: Source, options: Packaging, variant: str, threads: bool) -> wasm.Recipe:
     max_threads = abi.MAX_THREADS if threads else 1
     target = replace(VARIANTS[variant], fma=False) if source.reproducible else VARIANTS[variant]
+    runtime = packaging.runtime_files(source, threads=threads)
+    float_kernels = (sources.including(file) for file in runtime if file.startswith("float/"))
     return wasm.Recipe(
-        units=(
-            source.code,
-            *map(sources.including, packaging.runtime_files(source, threads=threads)),
-        ),
+        units=(source.code, *map(sources.including, runtime)),
         flags=(*target.flags, f"-DONNC_THREADS={max_threads}", *options.define_flags),
         reserved_bytes=source.memory_bytes + max_threads * source.scratch_bytes,
         needs_libm=source.needs_libm,
         shared_memory=threads,
         keep_names=options.keep_c,
+        unit_flags=dict.fromkeys(float_kernels, target.fma_features),
     )

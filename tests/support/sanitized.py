@@ -38,7 +38,7 @@ def is_on():
 def instantiate(program, variant="cranelift", tasks=TASKS):
     """A `Model` whose every run is a new process. A sanitizer's report fails the test."""
     # The kernels get each module's own loops and tiles, though in portable C.
-    target = replace(VARIANTS[variant], features=(), vector_bits=program.graph.target.vector_bits)
+    target = replace(VARIANTS[variant], vector_bits=program.graph.target.vector_bits)
     return host.Model(_Process(_set_apart(program), target.flags, tasks))
 
 

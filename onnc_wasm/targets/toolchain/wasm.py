@@ -34,13 +34,14 @@ class Recipe:
     shared_memory: bool = False
     keep_names: bool = False  # Of functions, for profilers and debuggers.
     data: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)  # Embedded, by unit.
+    unit_flags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Beside `flags`.
 
 
 def modules(recipes: Sequence[Recipe]) -> list[bytes]:
     """Builds all the recipes at once."""
     clang = tools.wasm_clang()
     jobs = [
-        functools.partial(clang.compile, unit, _flags(recipe), recipe.data.get(unit))
+        functools.partial(clang.compile, unit, _flags(recipe, unit), recipe.data.get(unit))
         for recipe in recipes
         for unit in recipe.units
     ]
@@ -48,9 +49,10 @@ def modules(recipes: Sequence[Recipe]) -> list[bytes]:
     return [_link(recipe, [next(objects) for _ in recipe.units]) for recipe in recipes]
 
 
-def _flags(recipe: Recipe) -> list[str]:
+def _flags(recipe: Recipe, unit: str) -> list[str]:
     atomics = ["-matomics"] if recipe.shared_memory else []
-    return [*_C_FLAGS, f"-DONNC_MEMORY_ADDRESS={_STACK_BYTES}", *atomics, *recipe.flags]
+    own = [*atomics, *recipe.flags, *recipe.unit_flags.get(unit, ())]
+    return [*_C_FLAGS, f"-DONNC_MEMORY_ADDRESS={_STACK_BYTES}", *own]
 
 
 def _link(recipe: Recipe, objects: list[bytes]) -> bytes:
