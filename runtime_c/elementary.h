@@ -27,7 +27,7 @@ ONNC_INLINE float onnc_within(float x, float low, float high) {
 
 /* e^x = 2^n e^r with |r| <= ln(2)/2. Within 2e-7; a result below 2e-38 is 0. */
 ONNC_INLINE float exp_f32(float x) {
-  const float least = -86.9f, clamped = onnc_within(x, least, 89.0f);
+  const float min = -86.9f, clamped = onnc_within(x, min, 89.0f);
   /* Adding 1.5 * 2^23 rounds to a whole number, and leaves that in the low bits. The 126 on top
      makes those the exponent field of 2^(n-1), which is finite even where 2^n is not. */
   const float rounder = 12582912.0f + 126, shifted = clamped * 1.44269504f + rounder;
@@ -35,7 +35,7 @@ ONNC_INLINE float exp_f32(float x) {
   const float half_power = ONNC_BIT_CAST(float, ONNC_BIT_CAST(uint32_t, shifted) << 23);
   const float tail = (0.00138145604f * r + 0.00836873613f) * r + 0.041668389f;
   const float series = ((tail * r + 0.166665211f) * r + 0.49999994f) * (r * r) + r + 1;
-  return x < least ? 0 : (series + series) * half_power;
+  return x < min ? 0 : (series + series) * half_power;
 }
 
 /* x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). Within 3e-7. */

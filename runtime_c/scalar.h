@@ -108,12 +108,12 @@ ONNC_INLINE bool max_bool(bool a, bool b) { return a | b; }
 
 /* C leaves a float out of an integer's range undefined. wasm saturates, in one instruction. */
 #ifdef ONNC_ISA_TRUNCATE
-#define ONNC_TRUNCATE(T, t, F, f, builtin, least, greatest)                                        \
+#define ONNC_TRUNCATE(T, t, F, f, builtin, min, max)                                               \
   ONNC_INLINE T t##_of_##f(F x) { return ONNC_ISA_TRUNCATE(builtin, f)(x); }
 #else
-#define ONNC_TRUNCATE(T, t, F, f, builtin, least, greatest)                                        \
+#define ONNC_TRUNCATE(T, t, F, f, builtin, min, max)                                               \
   ONNC_INLINE T t##_of_##f(F x) {                                                                  \
-    return x != x ? 0 : x <= (F)least ? least : x >= (F)greatest ? greatest : (T)x;                \
+    return x != x ? 0 : x <= (F)min ? min : x >= (F)max ? max : (T)x;                              \
   }
 #endif
 #define ONNC_TRUNCATIONS(F, f)                                                                     \

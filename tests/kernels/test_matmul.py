@@ -10,8 +10,8 @@ from tests.support.graphs import Graph
 from tests.support.variants import check_every_variant
 
 
-def case(g, rows, depth, columns):
-    left, right = g.normal(rows, depth), g.normal(depth, columns, scale=depth**-0.5)
+def case(g, m, k, n):
+    left, right = g.normal(m, k), g.normal(k, n, scale=k**-0.5)
     product = g.MatMul(g.input(value=left), right)
     return with_random_epilogue(g, product, left.astype(np.float64) @ right, 1)
 
@@ -20,7 +20,7 @@ def case(g, rows, depth, columns):
 def test_every_remainder(heights):
     g = Graph(seed=heights[0])
     shapes = itertools.product(heights, [*range(1, 22), 37, 47])
-    cases = dict(case(g, rows, g.random.integers(1, 10), columns) for rows, columns in shapes)
+    cases = dict(case(g, m, g.random.integers(1, 10), n) for m, n in shapes)
     check_every_variant(g, cases)
 
 
@@ -41,9 +41,9 @@ def test_batches_of_transposed_and_repeated_operands():
     cases = {}
     for _ in range(24):
         batch = g.random.integers(1, 4, g.random.integers(0, 4))
-        rows, depth, columns = g.random.integers(1, 15, 3)
-        left, a = operand([*np.where(g.random.random(len(batch)) < 0.7, batch, 1), rows, depth])
-        right, b = operand([*np.where(g.random.random(len(batch)) < 0.7, batch, 1), depth, columns])
+        m, k, n = g.random.integers(1, 15, 3)
+        left, a = operand([*np.where(g.random.random(len(batch)) < 0.7, batch, 1), m, k])
+        right, b = operand([*np.where(g.random.random(len(batch)) < 0.7, batch, 1), k, n])
         cases[g.MatMul(left, right)] = a @ b
     check_every_variant(g, cases)
 
@@ -51,8 +51,8 @@ def test_batches_of_transposed_and_repeated_operands():
 def test_scale_shift_and_relu_on_the_way_in():
     g = Graph()
     cases = {}
-    for rows, depth in [(1, 2), (5, 7), (130, 16), (70, 201)]:
-        x, scale, shift, right = g.normal(rows, depth), *g.normal(2, depth), g.normal(depth, 10)
+    for m, k in [(1, 2), (5, 7), (130, 16), (70, 201)]:
+        x, scale, shift, right = g.normal(m, k), *g.normal(2, k), g.normal(k, 10)
         left = g.Relu(g.Add(g.Mul(g.input(value=x), scale), shift))
         cases[g.MatMul(left, right)] = np.maximum(x * scale + shift, 0).astype(np.float64) @ right
     assert all(label.startswith("matmul") for label in check_every_variant(g, cases))
