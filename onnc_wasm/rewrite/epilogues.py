@@ -15,11 +15,12 @@ from onnc_wasm.ir import formula as formulas
 from onnc_wasm.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.integer import IntegerConv, PackedMatMul
-from onnc_wasm.ir.primitives import Conv, Epilogue, Map, MatMul
+from onnc_wasm.ir.primitives import Conv, Epilogue, Map, MatMul, Step
 from onnc_wasm.ir.rebase import rebase
 from onnc_wasm.ir.scalar import ROUNDER
 from onnc_wasm.ir.view import View
-from onnc_wasm.rewrite.engine import Pass
+from onnc_wasm.rewrite.engine import Dataflow, Pass, Rewrite
+from onnc_wasm.rewrite.maps import inline_formula
 
 FloatProduct: TypeAlias = Conv | MatMul | PackedMatMul
 Product: TypeAlias = FloatProduct | IntegerConv
@@ -28,6 +29,8 @@ _P = TypeVar("_P", bound=Product)
 # A folded shift is added in another order, or scaled apart from the value that it should cancel.
 # Either rounds off up to 2^-24 of the shift, so it may be only this many times an input's share.
 MAX_SHIFT = 256
+# Divide, two bounds, round, take the bits, add the zero point, narrow.
+QUANTIZE_STEPS = 7
 
 operations = Pass()
 activations = Pass()
@@ -136,11 +139,24 @@ def absorb_activation(product: Product, after: Map) -> Product | None:
     return _with_epilogue(moved, activation=formulas.abstract(aligned.formula))
 
 
-@activations.fusion(IntegerConv, Map)
-def absorb_quantization(product: IntegerConv, after: Map) -> IntegerConv | None:
+@operations.around(Map)
+def absorb_quantization(flow: Dataflow, step: Step, last: Map) -> Rewrite | None:
     """After a float bias or a residual, too, values can be rounded to 8 bits in registers."""
+    for length in range(1, QUANTIZE_STEPS + 1) if last.output.dtype in (INT8, UINT8) else ():
+        for chain in flow.chains(step, [IntegerConv, *[Map] * length]):
+            primitives: list[Any] = [each.primitive for each in chain]
+            product, after, *rest = primitives
+            for later in rest:
+                after = after and inline_formula(after, later)
+            if after and (fused := _with_quantization(product, after)):
+                return Rewrite(chain, [fused])
+    return None
+
+
+def _with_quantization(product: IntegerConv, after: Map) -> IntegerConv | None:
+    """If `after` is just how QuantizeLinear is lowered, with a known scale and zero point."""
     aligned, dtype = _aligned(product, after), after.output.dtype
-    if aligned is None or product.output.dtype != FLOAT32 or dtype not in (INT8, UINT8):
+    if aligned is None or product.output.dtype != FLOAT32:
         return None
     rest, zero_point = _less_literal(_argument_of(aligned.formula, "cast"), "add", 0)
     is_int32 = rest is not None and rest.dtype == INT32

@@ -7,6 +7,7 @@ import pytest
 
 from onnc_wasm import compiler, rewrite
 from tests.support.graphs import Graph, assert_close, reference, run
+from tests.support.integers import steps
 
 F32 = np.float32
 PATTERNS = {name: each.patterns for each in rewrite.PASSES for name in each.patterns}
@@ -52,6 +53,16 @@ def normalized_convolution(g, inner):
 def residual(g, inner):
     x = image(g)
     return output(g, g.Add(x, inner(conv(g, x, pads=[1] * 4))))
+
+
+@case("absorb_offset", "absorb_cast", "absorb_dequantization", "absorb_quantization")
+def quantized_convolution(g, inner):
+    x = g.Transpose(g.input(value=steps(g.random, np.uint8, 2, 6, 6, 4)), perm=[0, 3, 1, 2])
+    sums = g.ConvInteger(x, steps(g.random, np.uint8, 4, 4, 1, 1), np.uint8(128), np.uint8(128))
+    sums = g.Add(sums, g.random.integers(-999, 999, (4, 1, 1), np.int32))
+    scaled = g.Mul(inner(g.Cast(sums, to=1)), g.input(value=g.normal(4, 1, 1, scale=1e-4)))
+    y = g.QuantizeLinear(inner(g.Add(inner(scaled), g.normal(4, 1, 1))), F32(0.03), np.uint8(99))
+    return output(g, y)
 
 
 @case("inline_formula", "absorb_activation")
