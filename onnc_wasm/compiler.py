@@ -1,24 +1,21 @@
 """The pipeline from a model to the files of a build."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnx
-from numpy.typing import ArrayLike
 
 from onnc_wasm import host, kernels, rewrite, targets
 from onnc_wasm.artifact.manifest import Product
 from onnc_wasm.artifact.variants import TARGETS, WASM, Target
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Graph, Program
-from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.quantization.storage import store_weights
 from onnc_wasm.lower.translate import Observer, translate
 from onnc_wasm.plan import plan_memory
 from onnc_wasm.reader import Bindings, ModelSource, read
-from onnc_wasm.reader.bindings import Extent
 from onnc_wasm.reader.model import OnnxModel
 from onnc_wasm.support import progress
 
@@ -62,23 +59,16 @@ def program_of(
     return plan_memory(graph, setup)
 
 
-def plan(
-    model: ModelSource,
-    *,
-    dims: Mapping[str, Extent] | None = None,
-    shapes: Mapping[str, Sequence[Extent]] | None = None,
-    consts: Mapping[str, ArrayLike] | None = None,
-    outputs: Sequence[str] | None = None,
-    loop_limit: int = LOOP_LIMIT,
-    weights: str | None = None,
-    winograd: bool = True,
-    optimize: bool = True,
-    target: Target = WASM,
-) -> Program:
-    """The kernel calls and buffer plan that `build` would write as C."""
-    graph = read(model, Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()))
-    options = Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit, weights=weights)
-    return program_of(graph, options, target=target)
+def plan(model: ModelSource, *, target: Target = WASM, **options: Any) -> Program:
+    """The kernel calls and buffer plan that `build` would write as C, given the same options."""
+    bindings, tuning = split_options(**options)
+    return program_of(read(model, bindings), tuning, target=target)
+
+
+def split_options(**options: Any) -> tuple[Bindings, Options]:
+    """`build`'s options, as those that the reader takes and those for the later stages."""
+    given = {name: options.pop(name, None) for name in ("dims", "shapes", "consts", "outputs")}
+    return Bindings(**{name: value for name, value in given.items() if value}), Options(**options)
 
 
 def instantiate(program: Program) -> host.Model:

@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     named = [name for name in arguments[:1] if name in COMMANDS]
     options = _parser(named or COMMANDS).parse_args(arguments)
     try:
-        return int(options.handler(options))
+        return options.handler(options) or 0
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
     except BrokenPipeError:

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 from onnc_wasm.cli import options as flags
-from onnc_wasm.cli.options import number, positive_integer
 from onnc_wasm.cli.status import status_line, warn
 from onnc_wasm.errors import Error
 from onnc_wasm.reader import Bindings
@@ -18,22 +17,22 @@ from onnc_wasm.tools.profile.workload import warning_if_busy, workload
 from onnc_wasm.tools.run.compiling import BUILT_SUFFIXES
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: flags.Commands) -> None:
     summary = "time a model or a build: its runs, its first result and its memory"
-    parser = commands.add_parser("bench", help=summary, description=summary)
+    parser = flags.add_command(commands, "bench", _bench, summary)
     flag = parser.add_argument
     flag("model", type=Path, metavar="DIR|MODEL.onnx")
     flag("inputs", nargs="*", metavar="INPUT", help="as for run; seeded values stand in for others")
     flag("--engine", choices=ENGINES, default=ENGINES[0])
-    flag("--threads", type=positive_integer, default=1, metavar="N")
-    flag("--seconds", type=number, default=2.0, help="how long to measure (default 2)")
+    flag("--threads", type=flags.positive_integer, default=1, metavar="N")
+    flag("--seconds", type=flags.number, default=2.0, help="how long to measure (default 2)")
     flag("--json", action="store_true", help="print the figures for scripts")
     flags.add_binding_flags(parser)
     flags.add_tuning_flags(parser)
-    parser.set_defaults(handler=_bench, usual_tuning=flags.tuning(parser.parse_args(["."])))
+    parser.set_defaults(usual_tuning=flags.tuning(parser.parse_args(["."])))
 
 
-def _bench(options: argparse.Namespace) -> int:
+def _bench(options: argparse.Namespace) -> None:
     bindings, tuning = flags.bindings(options), flags.tuning(options)
     warnings: list[str] = []  # These wait until the status line is gone.
     with status_line(), tempfile.TemporaryDirectory(prefix="onnc-wasm-") as temporary:
@@ -60,4 +59,3 @@ def _bench(options: argparse.Namespace) -> int:
     print(json.dumps(dataclasses.asdict(timing)) if options.json else bench.as_text(timing))
     for warning in warnings:
         warn(warning)
-    return 0

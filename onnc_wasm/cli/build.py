@@ -11,7 +11,7 @@ from onnc_wasm.tools.build import build
 from onnc_wasm.tools.build.summary import summary
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: flags.Commands) -> None:
     parser = commands.add_parser("build", help="compile a model into a folder")
     parser.add_argument("model", type=Path, metavar="MODEL.onnx")
     parser.add_argument("-o", dest="folder", type=Path, required=True, metavar="DIR")
@@ -29,7 +29,7 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     parser.set_defaults(handler=_build)
 
 
-def _build(options: argparse.Namespace) -> int:
+def _build(options: argparse.Namespace) -> None:
     with status_line():
         built = build(
             options.model,
@@ -39,18 +39,15 @@ def _build(options: argparse.Namespace) -> int:
             embed=options.embed,
             keep_c=options.keep_c,
             weights=options.weights,
-            **flags.bindings(options),
-            **flags.tuning(options),
+            **flags.compiling(options),
         )
         if options.weights:
             built = replace(built, notes=(*built.notes, *_output_errors(options)))
     print(summary(built, options.target))
-    return 0
 
 
 def _output_errors(options: argparse.Namespace) -> list[str]:
     # Other builds may never need numpy.
     from onnc_wasm.tools.quantize.losses import output_notes
 
-    same = flags.bindings(options) | flags.tuning(options)
-    return output_notes(options.model, options.weights, **same)
+    return output_notes(options.model, options.weights, **flags.compiling(options))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_fit_flags
-from onnc_wasm.cli.options import fraction, numbers, positive_integer
+from onnc_wasm.cli.options import Commands, add_command, fraction, numbers, positive_integer
 from onnc_wasm.detect import Detection, Detector, Settings, default_model, draw
 from onnc_wasm.formats.images import image_format, read_image, write_image
 from onnc_wasm.formats.labels import read_labels
@@ -17,15 +17,13 @@ from onnc_wasm.tools.detect.clues import Anchors
 from onnc_wasm.tools.detect.families import FAMILIES
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    summary = "find the objects in a photo"
-    parser = commands.add_parser("detect", help=summary, description=summary)
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "detect", _detect, "find the objects in a photo")
     flag = parser.add_argument
     flag("image", type=Path, metavar="IMAGE")
     flag("-o", dest="file", type=Path, metavar="OUT.jpg", help="save the photo with its boxes")
     flag("--json", action="store_true", help='print [{"label", "score", "box": [x1, y1, x2, y2]}]')
     add_detector_flags(parser)
-    parser.set_defaults(handler=_detect)
 
 
 def add_detector_flags(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +67,7 @@ def print_detections(detections: Sequence[Detection]) -> None:
     print("\n".join(map(str, detections)) or "no objects found")
 
 
-def _detect(options: argparse.Namespace) -> int:
+def _detect(options: argparse.Namespace) -> None:
     # Slips that are quick to find come before a download and a compile.
     image, overrides = read_image(options.image), settings(options)
     if options.file:
@@ -84,7 +82,6 @@ def _detect(options: argparse.Namespace) -> int:
         print(json.dumps([_rounded(detection) for detection in detections]))
     else:
         print_detections(detections)
-    return 0
 
 
 def _rounded(detection: Detection) -> dict[str, object]:

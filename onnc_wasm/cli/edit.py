@@ -8,10 +8,11 @@ from pathlib import Path
 import onnx
 from onnx.helper import printable_type
 
-from onnc_wasm.cli.options import divisors, number, numbers
+from onnc_wasm.cli.image_flags import preprocessing
+from onnc_wasm.cli.options import Commands, add_command, divisors, number, numbers
 from onnc_wasm.cli.status import warn
 from onnc_wasm.edit import add_node, check, extract, merge, preprocess, save
-from onnc_wasm.formats.pixels import IMAGENET, Preprocessing
+from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.reader.files import model_files
 from onnc_wasm.support.atomic import check_default_output, check_output
 from onnc_wasm.tools.edit.adding import Variable
@@ -38,7 +39,7 @@ _REPEATING = (
 )
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: Commands) -> None:
     parser = commands.add_parser("edit", help="change a model's graph")
     edits = parser.add_subparsers(title="edits", metavar="EDIT", required=True)
     for name, summary, add_flags, handler in (
@@ -47,10 +48,10 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
         ("extract", "cut out a part", _extract_flags, _extract),
         ("preprocess", "put pixel arithmetic in front of a model", _preprocess_flags, _preprocess),
     ):
-        edit = edits.add_parser(name, help=summary, description=summary)
+        edit = add_command(edits, name, handler, summary)
         # argparse would take a value such as -1e9 or -inf for a flag.
         edit._negative_number_matcher = re.compile(r"-(\.?\d|inf)", re.IGNORECASE)
-        edit.set_defaults(handler=handler, non_verbose=False)
+        edit.set_defaults(non_verbose=False)
         add_flags(edit)
 
 
@@ -66,7 +67,7 @@ def _add_node_flags(parser: argparse.ArgumentParser) -> None:
     add("-n", "--non_verbose", action="store_true", help="print only warnings and errors")
 
 
-def _add_node(options: argparse.Namespace) -> int:
+def _add_node(options: argparse.Namespace) -> None:
     model = add_node(
         options.model,
         options.add_op_type,
@@ -83,7 +84,7 @@ def _add_node(options: argparse.Namespace) -> int:
     if options.result is None:
         options.result = options.model.with_name(f"{options.model.stem}_mod.onnx")
         check_default_output(options.result, serialised(model), "-of FILE names the result")
-    return _write(model, options, options.model)
+    _write(model, options, options.model)
 
 
 def _variables(flags: list[list[str]]) -> list[Variable]:
@@ -102,9 +103,9 @@ def _merge_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _merge(options: argparse.Namespace) -> int:
+def _merge(options: argparse.Namespace) -> None:
     model = merge(options.first, options.second, options.connect)
-    return _write(model, options, options.first, options.second)
+    _write(model, options, options.first, options.second)
 
 
 def _extract_flags(parser: argparse.ArgumentParser) -> None:
@@ -114,9 +115,9 @@ def _extract_flags(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(flag, metavar="VALUE", action="append", default=[], help=meaning)
 
 
-def _extract(options: argparse.Namespace) -> int:
+def _extract(options: argparse.Namespace) -> None:
     model = extract(options.model, inputs=options.input, outputs=options.output)
-    return _write(model, options, options.model)
+    _write(model, options, options.model)
 
 
 def _preprocess_flags(parser: argparse.ArgumentParser) -> None:
@@ -132,15 +133,14 @@ def _preprocess_flags(parser: argparse.ArgumentParser) -> None:
     layouts = parser.add_mutually_exclusive_group().add_argument
     layouts("--nhwc", action="store_const", const=True, help="the model takes channels last")
     layouts("--nchw", dest="nhwc", action="store_const", const=False, help="or channels first")
+    parser.set_defaults(usual_fit=Preprocessing().fit)
 
 
-def _preprocess(options: argparse.Namespace) -> int:
-    steps = {}
-    for step in ("scale", "mean", "std", "bgr", "nhwc"):
-        usual = getattr(IMAGENET if options.imagenet else Preprocessing(), step)
-        steps[step] = usual if getattr(options, step) is None else getattr(options, step)
+def _preprocess(options: argparse.Namespace) -> None:
+    found = vars(preprocessing(options))
+    steps = {step: found[step] for step in ("scale", "mean", "std", "bgr", "nhwc")}
     model = preprocess(options.model, input_name=options.input, pixels=options.pixels, **steps)
-    return _write(model, options, options.model)
+    _write(model, options, options.model)
 
 
 def _file_flags(parser: argparse.ArgumentParser, *models: str) -> None:
@@ -149,7 +149,7 @@ def _file_flags(parser: argparse.ArgumentParser, *models: str) -> None:
     parser.add_argument("-o", dest="result", type=Path, metavar="OUT.onnx", required=True)
 
 
-def _write(model: onnx.ModelProto, options: argparse.Namespace, *sources: Path) -> int:
+def _write(model: onnx.ModelProto, options: argparse.Namespace, *sources: Path) -> None:
     check_output(options.result, *map(model_files, sources))
     gc.collect()  # The edited graphs are cycles, which hold a copy of the weights.
     save(model, options.result)
@@ -160,4 +160,3 @@ def _write(model: onnx.ModelProto, options: argparse.Namespace, *sources: Path) 
         for side, ports in (("input ", model.graph.input), ("output", model.graph.output)):
             for port in ports:
                 print(f"  {side} {port.name}: {printable_type(port.type)}")
-    return 0

@@ -1,13 +1,20 @@
 """`onnc-wasm onnc`: the commands behind scripts/, tools/ and a build's bin/."""
 
 import argparse
+import functools
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 
 from onnc_wasm.cli.detect import add_decoder_flags, print_detections, settings
 from onnc_wasm.cli.image_flags import add_fit_flags, add_image_flags, preprocessing
-from onnc_wasm.cli.options import add_binding_flags, bindings, named_size, positive_integer
+from onnc_wasm.cli.options import (
+    Commands,
+    add_binding_flags,
+    add_command,
+    bindings,
+    named_size,
+    positive_integer,
+)
 from onnc_wasm.detect import draw
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.array_files import read_pb, write_tensor_file
@@ -23,17 +30,11 @@ from onnc_wasm.tools.run.files import files_read
 _RESULT_TYPES = ("float32", "float64", "float16", "int64", "int32", "int8", "uint8")
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: Commands) -> None:
     about = "the scripts and tools of ONNC's workflow"
     group = commands.add_parser("onnc", help=about, description=f"Run {about}.")
     tools = group.add_subparsers(title="tools", metavar="TOOL", required=True)
-
-    def tool(
-        name: str, handler: Callable[[argparse.Namespace], int], summary: str
-    ) -> argparse.ArgumentParser:
-        parser = tools.add_parser(name, help=summary, description=summary)
-        parser.set_defaults(handler=handler)
-        return parser
+    tool = functools.partial(add_command, tools)
 
     parser = tool("build", _build, "compile a model into DIR/bin")
     parser.add_argument("mode", choices=TARGET_OF_MODE)
@@ -85,58 +86,51 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     add_decoder_flags(parser)
 
 
-def _build(options: argparse.Namespace) -> int:
+def _build(options: argparse.Namespace) -> None:
     folder = options.folder or Path(f"out-{options.mode}")
     build_mode(options.mode, options.model, folder, Bindings(**bindings(options)))
     words = shlex.join([options.mode, str(folder), options.model.stem])
     print(f"Built {folder / 'bin'}. To run it: run.sh {words} IN.tensor")
-    return 0
 
 
-def _run(options: argparse.Namespace) -> int:
+def _run(options: argparse.Namespace) -> None:
     files = options.tensors, options.result
     run_mode(options.mode, options.folder, options.name, *files, options.engine, dict(options.dim))
-    return 0
 
 
-def _pb2t(options: argparse.Namespace) -> int:
+def _pb2t(options: argparse.Namespace) -> None:
     if options.tensors.suffix == ".pb":  # As when the last argument of `pb2t *.pb` is forgotten.
         raise Error(f"{options.tensors}: the last argument is the .tensor file to write")
     check_output(options.tensors, options.sources)
     write_tensor_file(options.tensors, [read_pb(path)[1] for path in options.sources])
-    return 0
 
 
-def _jpg2t(options: argparse.Namespace) -> int:
+def _jpg2t(options: argparse.Namespace) -> None:
     check_output(options.tensors, [options.image])
     image, steps = read_image(options.image), preprocessing(options)
     channels, plane = 1 if options.grey else 3, (options.height, options.width)
     shape = (*plane, channels) if steps.nhwc else (channels, *plane)
     frame = frame_of(shape, image.size, bool(steps.nhwc))
     write_tensor_file(options.tensors, [to_array(image, frame, steps)])
-    return 0
 
 
-def _numpy2text(options: argparse.Namespace) -> int:
+def _numpy2text(options: argparse.Namespace) -> None:
     check_output(options.text, [options.result])
     values = read_result(options.result, options.dtype)
     write_file(options.text, as_text(values))
     print(values.size)
-    return 0
 
 
-def _onnxruntime(options: argparse.Namespace) -> int:
+def _onnxruntime(options: argparse.Namespace) -> None:
     check_output(options.text, [options.tensors], files_read(options.model))
     values = reference_result(options.model, options.tensors, Bindings(**bindings(options)))
     write_file(options.text, as_text(values))
-    return 0
 
 
-def _detection(options: argparse.Namespace) -> int:
+def _detection(options: argparse.Namespace) -> None:
     image = read_image(options.image)
     detections = decode_result(options.result, image, settings(options), options.build)
     built = files_read(options.build) if options.build else ()
     check_output(options.file, [options.result, options.image, options.labels], built)
     write_image(options.file, draw(image, detections))
     print_detections(detections)
-    return 0

@@ -7,13 +7,25 @@ import json
 import math
 import re
 import runpy
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from onnc_wasm.limits import LOOP_LIMIT
 
 if TYPE_CHECKING:
     from onnc_wasm.reader.bindings import Extent
+
+Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+Handler: TypeAlias = Callable[[argparse.Namespace], int | None]  # None is the exit code 0.
+
+
+def add_command(
+    commands: Commands, name: str, handler: Handler, summary: str
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(handler=handler)
+    return parser
 
 
 def add_binding_flags(parser: argparse.ArgumentParser) -> None:
@@ -78,6 +90,10 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
 def tuning(options: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments for `build`."""
     return {"winograd": options.winograd, "optimize": options.optimize}
+
+
+def compiling(options: argparse.Namespace) -> dict[str, Any]:
+    return bindings(options) | tuning(options)
 
 
 def number(text: str) -> float:

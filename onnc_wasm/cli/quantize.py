@@ -6,7 +6,14 @@ from itertools import chain
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
-from onnc_wasm.cli.options import add_binding_flags, bindings, number, positive_integer
+from onnc_wasm.cli.options import (
+    Commands,
+    add_binding_flags,
+    add_command,
+    bindings,
+    number,
+    positive_integer,
+)
 from onnc_wasm.errors import Error
 from onnc_wasm.quantize import quantize
 from onnc_wasm.reader.files import model_files
@@ -17,9 +24,9 @@ from onnc_wasm.tools.quantize.samples import samples_in
 USUAL_PERCENTILE = 99.99
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: Commands) -> None:
     summary = "make an int8 model, calibrated on images or tensors"
-    parser = commands.add_parser("quantize", help=summary, description=summary)
+    parser = add_command(commands, "quantize", _quantize, summary)
     flag = parser.add_argument
     flag("model", type=Path, metavar="MODEL.onnx")
     flag("-o", dest="file", type=Path, required=True, metavar="OUT.onnx")
@@ -49,10 +56,9 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     )
     add_binding_flags(parser)
     add_image_flags(parser, "resize")
-    parser.set_defaults(handler=_quantize)
 
 
-def _quantize(options: argparse.Namespace) -> int:
+def _quantize(options: argparse.Namespace) -> None:
     given = bindings(options)
     if given.pop("outputs"):
         raise Error("quantize takes whole models; `onnc-wasm edit extract` cuts one at a value")
@@ -70,4 +76,3 @@ def _quantize(options: argparse.Namespace) -> int:
     )
     save(model, options.file)
     print(report)
-    return 0

@@ -5,7 +5,13 @@ import sys
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
-from onnc_wasm.cli.options import add_binding_flags, bindings, positive_integer
+from onnc_wasm.cli.options import (
+    Commands,
+    add_binding_flags,
+    add_command,
+    bindings,
+    positive_integer,
+)
 from onnc_wasm.formats.array_files import check_output_file, write_arrays
 from onnc_wasm.formats.labels import read_labels
 from onnc_wasm.reader import Bindings
@@ -14,9 +20,9 @@ from onnc_wasm.tools.run.files import files_read, run_files
 from onnc_wasm.tools.run.report import report
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: Commands) -> None:
     summary = "run a build, or an ONNX file, on tensors or an image"
-    parser = commands.add_parser("run", help=summary, description=summary)
+    parser = add_command(commands, "run", _run, summary)
     flag = parser.add_argument
     flag("model", type=Path, metavar="DIR|MODEL.onnx")
     inputs = flag(
@@ -34,10 +40,9 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     flag("--threads", type=positive_integer, default=1, metavar="N", help="for a threaded build")
     add_binding_flags(parser)
     add_image_flags(parser, "resize")
-    parser.set_defaults(handler=_run)
 
 
-def _run(options: argparse.Namespace) -> int:
+def _run(options: argparse.Namespace) -> None:
     labels = read_labels(options.labels) if options.labels else None
     if options.file:
         check_output_file(options.file)
@@ -52,4 +57,3 @@ def _run(options: argparse.Namespace) -> int:
     for note in notes:
         print(f"note: {note}", file=sys.stderr)
     print(text)
-    return 0

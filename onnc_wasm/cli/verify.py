@@ -4,12 +4,18 @@ import argparse
 from pathlib import Path
 
 from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
-from onnc_wasm.cli.options import add_binding_flags, bindings, fraction, positive_integer
+from onnc_wasm.cli.options import (
+    Commands,
+    add_binding_flags,
+    bindings,
+    fraction,
+    positive_integer,
+)
 from onnc_wasm.targets import TARGETS
 from onnc_wasm.verify import verify
 
 
-def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+def register(commands: Commands) -> None:
     parser = commands.add_parser(
         "verify",
         help="check a compiled model against its test data or onnxruntime",
@@ -29,8 +35,8 @@ def register(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") ->
     flag(
         "--tolerance",
         type=fraction,
-        metavar="SHARE",
-        help="the error allowed, as a share of an output's largest value (1e-4 for float32)",
+        metavar="FRACTION",
+        help="the error allowed, as a fraction of an output's largest value (1e-4 for float32)",
     )
     flag("--runs", type=positive_integer, default=3, metavar="N", help="seeded runs (default 3)")
     flag("--seed", type=int, default=0, metavar="N", help="for the seeded inputs (default 0)")

@@ -14,7 +14,7 @@ import pytest
 import onnc_wasm
 from onnc_wasm.cli import main, status
 from onnc_wasm.formats.array_files import write_arrays
-from onnc_wasm.support.quantities import bytes_text, flops_text, seconds_text
+from onnc_wasm.support.text import bytes_text, flops_text, seconds_text
 from tests.support import node
 from tests.support.commands import attempt, succeed
 from tests.support.graphs import Graph

@@ -11,7 +11,7 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm.tools.profile import bench, workload
-from onnc_wasm.tools.profile.engines import ENGINES, FEWEST_RUNS
+from onnc_wasm.tools.profile.engines import ENGINES, MIN_RUNS
 from tests.support import node
 from tests.support.cases import ints
 from tests.support.commands import attempt, fail, succeed
@@ -72,7 +72,7 @@ def test_profile_counts_the_turns_of_a_loop(tmp_path):
 @pytest.mark.parametrize("engine", ENGINES)
 def test_bench_on_a_folder(folder, engine):
     found = timing(folder, "--engine", engine)
-    assert (found["engine"], found["threads"], found["runs"]) == (engine, 1, FEWEST_RUNS)
+    assert (found["engine"], found["threads"], found["runs"]) == (engine, 1, MIN_RUNS)
     assert found["shapes"] == {"v0": [6]}
     figures = [found[f"{name}_seconds"] for name in ("fastest", "low", "median", "high")]
     assert figures == sorted(figures)
@@ -94,7 +94,7 @@ def test_bench_compiles_a_model_with_threads(model):
 
 def test_bench_on_an_embedded_build(model, tmp_path):
     onnc_wasm.build(model, tmp_path, dims={"rows": (1, 6)}, embed=True)
-    assert timing(tmp_path, "--engine", "node")["runs"] == FEWEST_RUNS
+    assert timing(tmp_path, "--engine", "node")["runs"] == MIN_RUNS
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -125,7 +125,7 @@ def test_refusals(folder, tmp_path, monkeypatch):
 )
 def test_a_busy_machine_is_warned_of(model, monkeypatch, command, shares, busy):
     readings = iter(shares)
-    monkeypatch.setattr(workload, "cpu_share", lambda threads: next(readings))
+    monkeypatch.setattr(workload, "cpu_fraction", lambda threads: next(readings))
     outcome = attempt(command, model, *QUICKLY)
     assert outcome.code == 0 and "busy" not in outcome.out
     assert ("warning: the machine is busy" in outcome.err) == busy

@@ -6,9 +6,8 @@ from pathlib import PurePosixPath
 
 from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.manifest import Manifest, Port
-from onnc_wasm.support.quantities import bytes_text
-from onnc_wasm.support.tables import table
-from onnc_wasm.tools.build.folder import Build
+from onnc_wasm.support.text import bytes_text, table
+from onnc_wasm.tools.build import Build
 
 _KEPT_C = "c"
 _PORTS_SHOWN = 8

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from onnc_wasm import compiler
 from onnc_wasm.codegen.emit import emit
@@ -10,12 +11,12 @@ from onnc_wasm.ir.formula import Apply, Literal, Operand
 from onnc_wasm.ir.primitives import Block, Map
 from onnc_wasm.ir.program import Graph, Program
 from onnc_wasm.ir.view import Buffer, View
-from onnc_wasm.lower.options import Options
-from onnc_wasm.reader import Bindings, ModelSource, read
+from onnc_wasm.reader import ModelSource, read
 
 
-def dumps(source: ModelSource, bindings: Bindings, options: Options) -> dict[str, str]:
+def dumps(source: ModelSource, **options: Any) -> dict[str, str]:
     """By the names of `compiler.STAGES`."""
+    bindings, tuning = compiler.split_options(**options)
     model, printer = read(source, bindings), _Printer()
     texts = {
         "read": "\n".join(
@@ -28,7 +29,7 @@ def dumps(source: ModelSource, bindings: Bindings, options: Options) -> dict[str
         printer.names |= {v.buffer: name for name, v in (graph.inputs | graph.outputs).items()}
         texts[stage] = "\n".join(printer.steps(graph.steps))
 
-    program = compiler.program_of(model, options, after=keep)
+    program = compiler.program_of(model, tuning, after=keep)
     return texts | {"plan": "\n".join(printer.plan(program)), "emit": emit(program, "").code}
 
 

@@ -9,9 +9,8 @@ from pathlib import Path
 import jinja2
 
 from onnc_wasm.errors import hint
-from onnc_wasm.support.quantities import bytes_text, flops_text
-from onnc_wasm.support.tables import printable
 from onnc_wasm.support.templates import for_code
+from onnc_wasm.support.text import bytes_text, flops_text, printable
 from onnc_wasm.tools.inspection.records import Report
 from onnc_wasm.tools.inspection.rows import rows_of
 from onnc_wasm.tools.inspection.text import figures, provenance

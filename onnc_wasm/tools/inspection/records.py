@@ -45,7 +45,7 @@ class Call:
 
     label: str
     nodes: tuple[int, ...]  # Those that were fused into it.
-    flops: int  # Of the plain algorithm, at the largest sizes, for one turn of any loop.
+    flops: int  # Of the plain algorithm, at the largest sizes, for one iteration of any loop.
     scratch_bytes: int
     reads: tuple[int, ...]  # Buffers.
     writes: tuple[int, ...]

@@ -49,8 +49,8 @@ def _computing_rows(report: Report) -> list[Row]:
     ending_at: dict[int, list[int]] = defaultdict(list)
     for number, call in enumerate(calls):
         if call.nodes:
-            finishing = calls[report.nodes[call.nodes[-1]].calls[-1]]
-            ending_at[finishing.nodes[-1]].append(number)
+            last = calls[report.nodes[call.nodes[-1]].calls[-1]]
+            ending_at[last.nodes[-1]].append(number)
     rows = []
     for index, node in enumerate(report.nodes):
         own = ending_at[index]

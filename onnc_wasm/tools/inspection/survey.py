@@ -21,9 +21,8 @@ from onnc_wasm.reader.files import naming
 from onnc_wasm.reader.model import OnnxGraph, domain_of
 from onnc_wasm.support import progress
 from onnc_wasm.tools.inspection import plans
-from onnc_wasm.tools.inspection.nodes import Listing
+from onnc_wasm.tools.inspection.nodes import Listing, Values, of_tensor
 from onnc_wasm.tools.inspection.records import Node, Operator, Plan, Report, Value
-from onnc_wasm.tools.inspection.values import Values, of_tensor
 
 
 def inspect(

@@ -4,8 +4,7 @@ import dataclasses
 import json
 
 from onnc_wasm.errors import hint
-from onnc_wasm.support.quantities import bytes_text, counted, flops_text
-from onnc_wasm.support.tables import printable, table
+from onnc_wasm.support.text import bytes_text, counted, flops_text, printable, table
 from onnc_wasm.tools.inspection.records import Report
 
 

@@ -16,12 +16,11 @@ from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.support import progress
-from onnc_wasm.support.quantities import bytes_text, counted, seconds_text
-from onnc_wasm.support.tables import table
-from onnc_wasm.tools.profile.engines import FEWEST_RUNS, run_node
+from onnc_wasm.support.text import bytes_text, counted, seconds_text, table
+from onnc_wasm.tools.profile.engines import MIN_RUNS, run_node
 
 LAUNCHES = 3
-# V8 goes on optimising through the first runs, so this share of the time is not counted.
+# V8 goes on optimising through the first runs, so this fraction of the time is not counted.
 _WARM_UP = 0.25
 # Enough for any median, and it bounds the memory that the times themselves take.
 _MAX_RUNS = 100_000
@@ -75,8 +74,8 @@ def time_build(
         plan = {
             "warmUp": _WARM_UP * seconds,
             "seconds": seconds,
-            "fewestRuns": FEWEST_RUNS,
-            "mostRuns": _MAX_RUNS,
+            "minRuns": MIN_RUNS,
+            "maxRuns": _MAX_RUNS,
         }
         replies = []
         for launch in range(1, LAUNCHES + 1):

@@ -20,7 +20,7 @@ from onnc_wasm.host.runner import Runner
 from onnc_wasm.host.wasm import compile_module, engine
 
 ENGINES = ("wasmtime", "node")
-FEWEST_RUNS = 5
+MIN_RUNS = 5
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Job:
 
 
 def tallies(job: Job, engine_name: str) -> NDArray[np.uint64]:
-    """For each run and call, the nanoseconds and the turns that all runs so far have taken."""
+    """For each run and call, the nanoseconds and the iterations that all runs so far have taken."""
     in_node = engine_name == "node"
     status, data = _in_node(job) if in_node else Runner().call(lambda: _in_wasmtime(job))
     if status:
@@ -57,9 +57,8 @@ def _in_wasmtime(job: Job) -> tuple[int, bytes]:
     store, linker = wasmtime.Store(engine()), wasmtime.Linker(engine())
     store.set_wasi(wasmtime.WasiConfig())
     linker.define_wasi()
-    exports: Any = linker.instantiate(store, compile_module(job.module, "the module")).exports(
-        store
-    )
+    module = compile_module(job.module, "the module")
+    exports: Any = linker.instantiate(store, module).exports(store)
 
     def call(name: str, *arguments: int) -> int:
         return int(exports[f"onnc_{name}"](store, *arguments)) & 0xFFFFFFFF
@@ -75,7 +74,7 @@ def _in_wasmtime(job: Job) -> tuple[int, bytes]:
         write(content, call("input", index))
     start, deadline = call("tallies"), time.monotonic() + job.seconds
     runs: list[bytes] = []
-    while not status and (len(runs) < FEWEST_RUNS or time.monotonic() < deadline):
+    while not status and (len(runs) < MIN_RUNS or time.monotonic() < deadline):
         status = call("run")
         runs.append(exports["memory"].read(store, start, start + 16 * max(job.call_count, 1)))
     return status, b"".join(runs)
@@ -93,7 +92,7 @@ def _in_node(job: Job) -> tuple[int, bytes]:
             "inputs": list(inputs),
             "calls": max(job.call_count, 1),
             "seconds": job.seconds,
-            "fewestRuns": FEWEST_RUNS,
+            "minRuns": MIN_RUNS,
         }
         status = run_node([Path(__file__).with_name("tally.mjs"), json.dumps(request)])
         return int(status), (folder / "tallies").read_bytes()

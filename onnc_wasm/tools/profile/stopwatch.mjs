@@ -31,10 +31,10 @@ function readInput({ name, dtype, shape, file }) {
   return [name, { data: new (ARRAYS[dtype] ?? Uint8Array)(buffer), shape }];
 }
 
-function repeat(run, seconds, fewest, most) {
+function repeat(run, seconds, minRuns, maxRuns) {
   const times = [];
   const deadline = now() + seconds;
-  while (times.length < fewest || (times.length < most && now() < deadline)) {
+  while (times.length < minRuns || (times.length < maxRuns && now() < deadline)) {
     const start = now();
     run();
     times.push(now() - start);
@@ -47,7 +47,7 @@ async function describe({ loader }) {
   return { inputs, dimensions };
 }
 
-async function measure({ loader, inputs, threads, warmUp, seconds, fewestRuns, mostRuns }) {
+async function measure({ loader, inputs, threads, warmUp, seconds, minRuns, maxRuns }) {
   const feeds = Object.fromEntries(inputs.map(readInput));
   const idle = peakBytes();
   const start = now();
@@ -56,8 +56,8 @@ async function measure({ loader, inputs, threads, warmUp, seconds, fewestRuns, m
   run();
   const reply = { first: now() - start, threads: model.threads, idle, peak: peakBytes() };
   if (seconds !== undefined) {
-    repeat(run, warmUp, 1, mostRuns);
-    reply.times = repeat(run, seconds, fewestRuns, mostRuns);
+    repeat(run, warmUp, 1, maxRuns);
+    reply.times = repeat(run, seconds, minRuns, maxRuns);
   }
   model.close();
   return reply;

@@ -1,5 +1,6 @@
 """Loads a build and times it, in a new process. bench.py writes the request and reads the reply."""
 
+import functools
 import json
 import re
 import sys
@@ -25,18 +26,16 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
         reply: dict[str, Any] = {"first": perf_counter() - start, "threads": model.threads}
         reply |= {"idle": idle, "peak": _peak_bytes()}
         if "seconds" in request:
-            most = request["mostRuns"]
-            _repeat(lambda: model.run(inputs), request["warmUp"], 1, most)
-            reply["times"] = _repeat(
-                lambda: model.run(inputs), request["seconds"], request["fewestRuns"], most
-            )
+            run, max_runs = functools.partial(model.run, inputs), request["maxRuns"]
+            _repeat(run, request["warmUp"], 1, max_runs)
+            reply["times"] = _repeat(run, request["seconds"], request["minRuns"], max_runs)
     return reply
 
 
-def _repeat(run: Callable[[], object], seconds: float, fewest: int, most: int) -> list[float]:
+def _repeat(run: Callable[[], object], seconds: float, min_runs: int, max_runs: int) -> list[float]:
     times: list[float] = []
     deadline = perf_counter() + seconds
-    while len(times) < fewest or (len(times) < most and perf_counter() < deadline):
+    while len(times) < min_runs or (len(times) < max_runs and perf_counter() < deadline):
         start = perf_counter()
         run()
         times.append(perf_counter() - start)

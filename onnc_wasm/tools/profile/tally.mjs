@@ -3,7 +3,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 
-const { folder, sizes, inputs, calls, seconds, fewestRuns } = JSON.parse(process.argv[2]);
+const { folder, sizes, inputs, calls, seconds, minRuns } = JSON.parse(process.argv[2]);
 const read = (name) => readFileSync(join(folder, name));
 
 function clock_time_get(_clock, _precision, address) {
@@ -26,7 +26,7 @@ for (const [i, name] of inputs.entries()) bytes.set(read(name), exports.onnc_inp
 const start = exports.onnc_tallies() >>> 0;
 const deadline = performance.now() + 1000 * seconds;
 const runs = [];
-while (!status && (runs.length < fewestRuns || performance.now() < deadline)) {
+while (!status && (runs.length < minRuns || performance.now() < deadline)) {
   status = exports.onnc_run();
   runs.push(bytes.slice(start, start + 16 * calls));
 }

@@ -17,7 +17,7 @@ from onnc_wasm.tools.run.slots import compiled_slots
 
 # Long enough to span many of the scheduler's time slices.
 _PROBE_SECONDS = 0.15
-_MIN_CPU_SHARE = 0.8
+_MIN_CPU_FRACTION = 0.8
 
 
 def workload(manifest: Manifest, files: Sequence[str], sizes: Bindings) -> dict[str, Array]:
@@ -42,17 +42,17 @@ def workload(manifest: Manifest, files: Sequence[str], sizes: Bindings) -> dict[
 @contextlib.contextmanager
 def warning_if_busy(warn: Callable[[str], None], threads: int = 1) -> Iterator[None]:
     """Probes the machine before and after the timing that it encloses."""
-    before = cpu_share(threads)
+    before = cpu_fraction(threads)
     yield
-    share = (before + cpu_share(threads)) / 2
-    if share < _MIN_CPU_SHARE:
+    fraction = (before + cpu_fraction(threads)) / 2
+    if fraction < _MIN_CPU_FRACTION:
         warn(
-            f"the machine is busy: a thread got only {share:.0%} of a processor,"
+            f"the machine is busy: a thread got only {fraction:.0%} of a processor,"
             " so these times may be too long"
         )
 
 
-def cpu_share(threads: int) -> float:
+def cpu_fraction(threads: int) -> float:
     """The part of the time for which so many threads get to run.
 
     The load average would lag by a minute, and knows nothing of a container's quota.

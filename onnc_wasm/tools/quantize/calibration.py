@@ -20,7 +20,7 @@ _BINS = 8192
 def calibrate(
     model: ir.Model, values: Collection[str], prober: Prober, percentile: float | None
 ) -> dict[str, Range]:
-    """All that was seen, or all but the share beyond `percentile` at each end. 0 is always in."""
+    """All that was seen, or all but what lies beyond `percentile` at each end. 0 is always in."""
     ranges = dict.fromkeys(values, (0.0, 0.0))
     partners = _partners(model.graph, values)
 

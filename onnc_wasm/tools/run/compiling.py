@@ -19,7 +19,7 @@ from onnc_wasm.tools.build import build
 BUILT_SUFFIXES = (".wasm", ".so", ".dylib")
 
 # Shapes, axes, pads and scales are scalars or short lists.
-_LONGEST_SETTING = 64
+_MAX_SETTING_SIZE = 64
 
 
 @contextlib.contextmanager
@@ -53,7 +53,7 @@ def bindings_for(model: onnx.ModelProto, inputs: Mapping[str, Array], given: Bin
     def fixing(values: Mapping[str, Array]) -> Bindings:
         return replace(sized, consts={**sized.consts, **values})
 
-    settings = {k: a for k, a in inputs.items() if a.ndim <= 1 and a.size <= _LONGEST_SETTING}
+    settings = {k: a for k, a in inputs.items() if a.ndim <= 1 and a.size <= _MAX_SETTING_SIZE}
     if not settings or _lowers(model, sized):
         return sized
     # A fixed input is folded away and no longer exercised, so fix no more than are needed.

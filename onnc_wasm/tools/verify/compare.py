@@ -6,7 +6,7 @@ import numpy as np
 
 from onnc_wasm.formats.arrays import Array, is_float, is_text, shape_text
 
-# The error allowed, as a share of the reference's largest value. Integers must be equal.
+# The error allowed, as a fraction of the reference's largest value. Integers must be equal.
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
 _USUAL_TOLERANCE = 1e-4
 
@@ -18,7 +18,7 @@ _FILLER = 1e9
 class Comparison:
     agrees: bool
     detail: str
-    error: float = 0  # As a share of the largest value, where that can be measured.
+    error: float = 0  # As a fraction of the largest value, where that can be measured.
     in_float64: bool = False  # Whether the reference was off, and the graph in float64 decided.
 
 
@@ -83,16 +83,16 @@ def _closely(actual: Array, expected: Array, tolerance: float) -> Comparison:
     with np.errstate(all="ignore"):
         sizes = np.where(finite, np.abs(expected), 0)
         errors = np.where(finite, np.abs(actual - expected), 0)
-        shares = np.where(errors > 0, errors / np.maximum(sizes, _scale(sizes)), 0)
+        relative = np.where(errors > 0, errors / np.maximum(sizes, _scale(sizes)), 0)
     if not errors.any():
         return Comparison(True, "equal")
-    worst = int(shares.argmax())
-    share = float(shares.flat[worst])
-    detail = f"error {errors.flat[worst]:.2g}, {share:.1e} of the largest value"
-    if share <= tolerance:
-        return Comparison(True, detail, share)
+    worst = int(relative.argmax())
+    error = float(relative.flat[worst])
+    detail = f"error {errors.flat[worst]:.2g}, {error:.1e} of the largest value"
+    if error <= tolerance:
+        return Comparison(True, detail, error)
     where = _example(actual, expected, worst)
-    return Comparison(False, f"{detail}, where {tolerance:g} is allowed; {where}", share)
+    return Comparison(False, f"{detail}, where {tolerance:g} is allowed; {where}", error)
 
 
 def _scale(sizes: Array) -> float:

@@ -12,7 +12,7 @@ class Check:
     output: str
     agrees: bool
     detail: str
-    error: float  # As a share of the output's largest value, where that can be measured.
+    error: float  # As a fraction of the output's largest value, where that can be measured.
     in_float64: bool = False  # Whether the reference was off, and the graph in float64 decided.
 
     def __str__(self) -> str:
