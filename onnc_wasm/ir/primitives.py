@@ -112,8 +112,8 @@ class Reduce(Primitive):
 
 
 def identity(combine: Combine, dtype: DType) -> float:
-    least, greatest = extremes(dtype)
-    return {"add": 0, "mul": 1, "min": greatest, "max": least}[combine]
+    low, high = extremes(dtype)
+    return {"add": 0, "mul": 1, "min": high, "max": low}[combine]
 
 
 @dataclass(frozen=True)

@@ -169,8 +169,8 @@ def maximum(a: Size, b: Size) -> Size:
     return _of_atom(Irreducible("max", a, b, max(low(a), low(b)), max(high(a), high(b))))
 
 
-def clamp(size: Size, least: Size, most: Size) -> Size:
-    return minimum(maximum(size, least), most)
+def clamp(size: Size, lower: Size, upper: Size) -> Size:
+    return minimum(maximum(size, lower), upper)
 
 
 def divide(a: Size, b: Size) -> tuple[Size, Size]:

@@ -205,13 +205,13 @@ def found_size(value: Size | View, low: int, high: int) -> Size:
 
 
 def require(
-    least: Size, size: Size, most: Size, complaint: str, fault: Fault = "size_mismatch"
+    low: Size, size: Size, high: Size, complaint: str, fault: Fault = "size_mismatch"
 ) -> None:
-    """Checks `least <= size <= most`: now if it can never hold, at run time if it may not."""
-    if sizes.at_most(size + 1, least) or sizes.at_most(most + 1, size):
+    """Checks `low <= size <= high`: now if it can never hold, at run time if it may not."""
+    if sizes.at_most(size + 1, low) or sizes.at_most(high + 1, size):
         raise Misfit(complaint)
-    if not (sizes.at_most(least, size) and sizes.at_most(size, most)):
-        builder_of(least, size, most).emit(Require(least, size, most, fault))
+    if not (sizes.at_most(low, size) and sizes.at_most(size, high)):
+        builder_of(low, size, high).emit(Require(low, size, high, fault))
 
 
 def require_equal(a: Size, b: Size, complaint: str) -> None:

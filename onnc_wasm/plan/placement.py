@@ -33,7 +33,7 @@ def place(slots: Sequence[Slot]) -> int:
 
     Each goes into the first gap among those alive at the same time, in the order that works best.
     """
-    neighbours, least = _neighbours(slots), peak(slots)
+    neighbours, bound = _neighbours(slots), peak(slots)
 
     def place_by(priority: Callable[[Slot], tuple[int, ...]]) -> int:
         for slot in slots:
@@ -45,8 +45,8 @@ def place(slots: Sequence[Slot]) -> int:
     needs = {}
     for priority in _PRIORITIES:
         needs[priority] = place_by(priority)
-        if needs[priority] == least:
-            return least
+        if needs[priority] == bound:
+            return bound
     return place_by(min(needs, key=needs.__getitem__))
 
 

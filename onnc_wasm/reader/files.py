@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnc_wasm import limits
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, about
 from onnc_wasm.formats.files import read_file
 from onnc_wasm.reader import census, external
 
@@ -61,15 +61,9 @@ def model_files(path: Path) -> Iterator[Path]:
             yield from external.data_files(census.take(_parse(content)), path)
 
 
-@contextlib.contextmanager
-def naming(source: ModelSource) -> Iterator[None]:
+def naming(source: ModelSource) -> contextlib.AbstractContextManager[None]:
     """Puts the file's name in front of a refusal."""
-    try:
-        yield
-    except Error as error:
-        if not isinstance(source, onnx.ModelProto):
-            error.args = (f"{Path(source)}: {error}",)
-        raise
+    return contextlib.nullcontext() if isinstance(source, onnx.ModelProto) else about(Path(source))
 
 
 def _content(path: Path) -> bytes:

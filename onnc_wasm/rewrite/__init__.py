@@ -1,8 +1,11 @@
 """Rewrites a graph of primitives into one that gives the same results for less."""
 
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.primitives import Block, Loop, Require, SetSize, Step, walk
 from onnc_wasm.ir.program import Graph
+from onnc_wasm.ir.sizes import Symbol
+from onnc_wasm.ir.view import Buffer
 from onnc_wasm.rewrite import epilogues, groups, maps, prologues
-from onnc_wasm.rewrite.cleanup import check_early, prune
 from onnc_wasm.rewrite.engine import Dataflow, Pass
 
 __all__ = ["PASSES", "fused_kernels", "optimize", "prune"]
@@ -23,8 +26,50 @@ PASSES = (
 
 
 def optimize(graph: Graph) -> None:
-    check_early(graph.steps)
+    _check_early(graph.steps)
     flow = Dataflow(graph)
     for patterns in PASSES:
         patterns.apply(flow)
     flow.write_back()
+
+
+def prune(graph: Graph) -> None:
+    """Drops the steps whose results nothing reads."""
+    _prune(graph.steps, {view.buffer for view in graph.outputs.values()})
+
+
+def _prune(block: Block, needed: set[Buffer]) -> None:
+    kept = []
+    for step in reversed(block):
+        primitive = step.primitive
+        if primitive.writes and not any(view.buffer in needed for view in primitive.writes):
+            continue
+        kept.append(step)
+        needed.update(view.buffer for view in primitive.reads)
+        if isinstance(primitive, Loop):
+            # An iteration's last steps feed the first of the next.
+            read = (view for inner in walk(primitive.body) for view in inner.primitive.reads)
+            needed.update(view.buffer for view in read if view.buffer.mutable)
+        for inner_block in primitive.blocks:
+            _prune(inner_block, needed)
+    block[:] = reversed(kept)
+
+
+def _check_early(block: Block) -> None:
+    """A value may come to be written straight to a place whose sizes a later node checks."""
+    known_after: dict[Symbol, int] = {}
+    places: dict[Step, tuple[int, bool]] = {}
+    for place, step in enumerate(block):
+        primitive = step.primitive
+        if isinstance(primitive, Require):
+            parts = primitive.least, primitive.size, primitive.most
+            needed = (known_after.get(s, -1) for part in parts for s in sizes.symbols(part))
+            places[step] = max(needed, default=-1), True
+            continue
+        places[step] = place, False
+        for inner in (each.primitive for each in walk([step])):
+            if isinstance(inner, SetSize | Loop):
+                known_after[inner.symbol if isinstance(inner, SetSize) else inner.index] = place
+        for inner_block in primitive.blocks:
+            _check_early(inner_block)
+    block.sort(key=places.__getitem__)

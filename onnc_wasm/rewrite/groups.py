@@ -52,8 +52,8 @@ def _counts(reduction: Primitive) -> list[Size]:
     whole = reduction.writes[0]
     extents = [whole.shape[axis] for axis in _free_axes(reduction)]
     counts = dict.fromkeys(reversed(list(itertools.accumulate(extents, operator.mul))))
-    least = sizes.high(whole.size) // MIN_SLICE
-    return [count for count in counts if 1 < sizes.high(count) <= least]
+    max_count = sizes.high(whole.size) // MIN_SLICE
+    return [count for count in counts if 1 < sizes.high(count) <= max_count]
 
 
 def _members(flow: Dataflow, seed: Step, count: Size) -> list[Step]:

@@ -9,7 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from onnc_wasm import compiler, limits
-from onnc_wasm.lower.algebra.tensor import LONGEST_CONSTANT_RANGE
+from onnc_wasm.lower.algebra.tensor import MAX_CONSTANT_RANGE
 from tests.support.cases import floats, ints
 from tests.support.graphs import Graph, assert_close
 from tests.support.refusals import refused
@@ -113,7 +113,7 @@ def test_sizes_count_at_the_top_of_their_range():
 
 
 def test_what_is_too_large_to_fold_is_computed_by_the_run():
-    g, count = Graph(), LONGEST_CONSTANT_RANGE + 12_345
+    g, count = Graph(), MAX_CONSTANT_RANGE + 12_345
     x = g.normal(1, 4100)
     model = g.model(counting(g, count), g.MatMul(g.input(value=x), filled(g, 4100, 4100)))
     program = compiler.plan(model)
@@ -219,4 +219,4 @@ def test_the_page_states_the_limits():
     counts = (limits.MAX_ELEMENTS, limits.MAX_RANK, limits.MAX_NODES, limits.MAX_NESTING)
     assert {f"{count:,}" for count in (*counts, limits.LOOP_LIMIT)} <= stated
     amounts = (limits.MAX_SPARSE_BYTES, limits.MAX_TEXT_BYTES, limits.FOLDED_BYTES)
-    assert {f"{limits.LONGEST_SEQUENCE:,}", *(f"{n >> 20} MiB" for n in amounts)} <= stated
+    assert {f"{limits.MAX_SEQUENCE_LENGTH:,}", *(f"{n >> 20} MiB" for n in amounts)} <= stated

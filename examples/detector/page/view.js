@@ -3,7 +3,7 @@
 /** @type {(id: string) => any} */
 export const element = (id) => document.getElementById(id);
 
-const LONGEST_SIDE = 1600; // Of the canvas: a phone's photo has far more pixels than its screen.
+const MAX_SIDE = 1600; // Of the canvas: a phone's photo has far more pixels than its screen.
 const STAGE_BORDER = 1;
 const hues = new Map(); // By label, in order of first sight.
 let objects; // Of the picture on show, once they are known.
@@ -58,7 +58,7 @@ export function showCamera(isOn) {
 
 export function showPicture(source) {
   const { videoWidth: width = source.width, videoHeight: height = source.height } = source;
-  const zoom = Math.min(1, LONGEST_SIDE / Math.max(width, height));
+  const zoom = Math.min(1, MAX_SIDE / Math.max(width, height));
   const canvas = Object.assign(element("canvas"), {
     width: Math.ceil(width * zoom),
     height: Math.ceil(height * zoom),

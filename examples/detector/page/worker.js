@@ -3,7 +3,7 @@ import { decode } from "./decode.js";
 import { fillInput } from "./pixels.js";
 
 const MAX_THREADS = 4;
-const LONGEST_SIDE = 2048;
+const MAX_SIDE = 2048;
 const MIN_SCORE = 0.05; // The slider's lowest, so that moving it needs no new run.
 
 let config, views, input, output;
@@ -37,7 +37,7 @@ async function start() {
 
 // What is transparent shows white. A vast photo is shrunk first, to spare a phone's memory.
 function pixelsOf(picture) {
-  const zoom = Math.min(1, LONGEST_SIDE / Math.max(picture.width, picture.height));
+  const zoom = Math.min(1, MAX_SIDE / Math.max(picture.width, picture.height));
   const [width, height] = [picture.width, picture.height].map((side) => Math.ceil(side * zoom));
   const context = new OffscreenCanvas(width, height).getContext("2d", { willReadFrequently: true });
   if (!context) throw new Error("This browser has no canvas to spare.");

@@ -13,9 +13,9 @@ def common_extent(a: Size, b: Size, complaint: str) -> Size:
     if a == b or 1 in (a, b):
         return b if a == 1 else a
     if _may_stretch(a, b) and _may_stretch(b, a):
-        most = max(sizes.high(a), sizes.high(b))
+        high = max(sizes.high(a), sizes.high(b))
         # This is `a` if that is above 1. Else it is `a * b`, which is `b` or 0.
-        common = trace.found_size(a + (1 - _moves(a)) * a * (b - 1), 0, most)
+        common = trace.found_size(a + (1 - _moves(a)) * a * (b - 1), 0, high)
     else:
         common = b if _may_stretch(a, b) or isinstance(b, int) else a
     for extent in (a, b):

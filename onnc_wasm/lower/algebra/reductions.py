@@ -14,7 +14,7 @@ from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant, where
 
 # Each addition may round the same way, so the error of a float32 sum can grow by 2^-25 a term.
 # Longer sums, as over the pixels of a large image, are taken in float64.
-LONGEST_FLOAT32_SUM = 1 << 12
+MAX_FLOAT32_TERMS = 1 << 12
 
 
 def reduce(combine: Combine, tensor: Tensor, axes: Iterable[int]) -> Tensor:
@@ -28,7 +28,7 @@ def reduce(combine: Combine, tensor: Tensor, axes: Iterable[int]) -> Tensor:
     if tensor.size == 0:
         return constant(start, tensor.dtype).expand(shape)
     count = sizes.high(sizes.product(tensor.shape[axis] for axis in axes))
-    if combine == "add" and tensor.dtype == dtypes.FLOAT32 and count > LONGEST_FLOAT32_SUM:
+    if combine == "add" and tensor.dtype == dtypes.FLOAT32 and count > MAX_FLOAT32_TERMS:
         return reduce(combine, tensor.cast(dtypes.FLOAT64), axes).cast(dtypes.FLOAT32)
     if tensor.is_known and (folded := _fold(combine, tensor, axes)) is not None:
         return folded

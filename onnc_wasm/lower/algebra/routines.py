@@ -13,23 +13,28 @@ from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, check_storable
 
 # Sorting costs some tens of nanoseconds for each item.
 MIN_PARALLEL_ITEMS = 1 << 12
-
-
-def routine(name: str) -> Routine:
-    return Routine(name, "special/selection.h")
+# By the first word of their names, the kernels that have no header to themselves.
+_HEADERS = {"roi": "regions"} | dict.fromkeys(
+    ("least", "places", "running", "suppress"), "selection"
+)
 
 
 def call_special(
-    name: str, output: Tensor, scratch_bytes: int = 0, **arguments: Argument
+    name: str,
+    output: Tensor | dict[str, Tensor],
+    scratch_bytes: int = 0,
+    *,
+    label: str = "",
+    flops: Size = 0,
+    parallel: bool = True,
+    **arguments: Argument,
 ) -> Tensor:
-    """A kernel of runtime_c/special/, which fills `output`."""
-    header = "regions" if name.startswith("roi_") else name
-    kernel, label = Routine(name, f"special/{header}.h"), name.replace("_", " ")
-    outputs: dict[str, Argument] = {"output": output}
-    trace.emit(
-        KernelCall(kernel, outputs, arguments, label, parallel=True, scratch_bytes=scratch_bytes)
-    )
-    return output
+    """Calls a kernel of runtime_c/special/, and returns the first of the outputs that it fills."""
+    kernel = Routine(name, f"special/{_HEADERS.get(name.partition('_')[0], name)}.h")
+    outputs = output if isinstance(output, dict) else {"output": output}
+    label = label or name.replace("_", " ")
+    trace.emit(KernelCall(kernel, {**outputs}, arguments, label, flops, parallel, scratch_bytes))
+    return next(iter(outputs.values()))
 
 
 def true_places(flags: Tensor) -> Tensor:
@@ -40,10 +45,8 @@ def true_places(flags: Tensor) -> Tensor:
     if flags.is_constant:
         return constant(np.flatnonzero(flags.array), INT64)
     places, count = Tensor.empty(INT64, [flags.size]), Tensor.empty(INT32, ())
-    arguments: dict[str, Argument] = {"flags": contiguous(flags), "length": flags.size}
-    trace.emit(
-        KernelCall(routine("places"), {"places": places, "count": count}, arguments, "places")
-    )
+    outputs = {"places": places, "count": count}
+    call_special("places", outputs, parallel=False, flags=contiguous(flags), length=flags.size)
     return places.narrow(0, 0, trace.found_size(count, 0, sizes.high(flags.size)))
 
 
@@ -62,19 +65,17 @@ def sort_keys(x: Tensor) -> Tensor:
 def least(keys: Tensor, count: Size) -> Tensor:
     """The places of the `count` least rows in `[..., length, width]`; the earlier wins a tie."""
     *lists, length, width = keys.shape
-    places = Tensor.empty(INT64, (*lists, count))
-    arguments: dict[str, Argument] = {
-        "keys": contiguous(keys),
-        "lists": sizes.product(lists),
-        "length": length,
-        "width": width,
-        "count": count,
-    }
-    parallel = sizes.product(lists) != 1 and sizes.high(keys.size) >= MIN_PARALLEL_ITEMS
-    trace.emit(
-        KernelCall(routine("least"), {"places": places}, arguments, "sort", parallel=parallel)
+    return call_special(
+        "least",
+        {"places": Tensor.empty(INT64, (*lists, count))},
+        label="sort",
+        parallel=sizes.product(lists) != 1 and sizes.high(keys.size) >= MIN_PARALLEL_ITEMS,
+        keys=contiguous(keys),
+        lists=sizes.product(lists),
+        length=length,
+        width=width,
+        count=count,
     )
-    return places
 
 
 def running(operation: str, x: Tensor, axis: int) -> Tensor:
@@ -91,14 +92,15 @@ def running(operation: str, x: Tensor, axis: int) -> Tensor:
         ufunc = np.multiply if operation == "mul" else np.add
         with np.errstate(all="ignore"):
             return Tensor.of(ufunc.accumulate(wide.array, axis, working)).cast(x.dtype)
-    result = Tensor.empty(working, x.shape)
-    arguments: dict[str, Argument] = {
-        "input": contiguous(wide),
-        "outer": sizes.product(x.shape[:axis]),
-        "length": x.shape[axis],
-        "inner": sizes.product(x.shape[axis + 1 :]),
-        "multiplies": operation == "mul",
-    }
-    kernel = routine(f"running_{working.name}")
-    trace.emit(KernelCall(kernel, {"output": result}, arguments, f"running {operation}", x.size))
-    return result.cast(x.dtype)
+    return call_special(
+        f"running_{working.name}",
+        Tensor.empty(working, x.shape),
+        label=f"running {operation}",
+        flops=x.size,
+        parallel=False,
+        input=contiguous(wide),
+        outer=sizes.product(x.shape[:axis]),
+        length=x.shape[axis],
+        inner=sizes.product(x.shape[axis + 1 :]),
+        multiplies=operation == "mul",
+    ).cast(x.dtype)

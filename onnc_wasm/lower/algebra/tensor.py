@@ -23,7 +23,7 @@ from onnc_wasm.lower.algebra.broadcasting import common_extent, require_stretche
 
 Value: TypeAlias = "Tensor | float | Size"
 
-LONGEST_CONSTANT_RANGE = 1 << 20
+MAX_CONSTANT_RANGE = 1 << 20
 
 
 class Tensor(View):
@@ -110,7 +110,7 @@ def constant(values: object, dtype: DType) -> Tensor:
 def arange(count: Size, dtype: DType = INT64) -> Tensor:
     """A constant, unless it is so long that the run had better compute it, from two short ones."""
     highest = count.bounds[1] if isinstance(count, Varying) else count
-    if highest <= LONGEST_CONSTANT_RANGE:
+    if highest <= MAX_CONSTANT_RANGE:
         return Tensor.of(np.arange(highest, dtype=dtype)).narrow(0, 0, count)
     limits.check_shape("a range", [highest])
     width = math.isqrt(highest) + 1
@@ -133,6 +133,10 @@ def where(condition: Tensor, chosen: Value, otherwise: Value) -> Tensor:
         raise Error(f"the condition is {condition.dtype}, not bool")
     operands = _of_one_type([chosen, otherwise])
     return _elementwise("where", [condition, *operands], operands[0].dtype)
+
+
+def clamp(x: Tensor, low: Value, high: Value) -> Tensor:
+    return apply("at_most", apply("at_least", x, low), high)
 
 
 def assign(target: Tensor, source: Tensor) -> None:

@@ -22,7 +22,7 @@ class Room:
     low: int
     high: int = 0
     growth: int = 0
-    is_steady: bool = True  # No iteration shrinks it, or adds more than its share of `growth`.
+    is_steady: bool = True  # No iteration shrinks it, or adds more than its part of `growth`.
     widenings: int = 0
 
     def bounds(self, start: Size) -> tuple[int, int]:

@@ -73,7 +73,7 @@ def repeat(
             needs_memory = bool(needs_memory)
         revise(_Assumption({i: each for i, each in enumerate(rooms) if each}, needs_memory))
         loop = Loop(index, count if is_bounded else sizes.minimum(count, limit + 1), None, block)
-        stacks = _finish(builder, loop, state, iteration, starts, may_stop=not is_bounded)
+        stacks = _end_iteration(builder, loop, state, iteration, starts, may_stop=not is_bounded)
         return [carried.result(room) for carried, room in zip(state, rooms, strict=True)], stacks
 
     results: Results = builder.assuming(_Assumption(), attempt)
@@ -99,7 +99,7 @@ def unroll(
     return list(state), [concat(column, 0) for column in zip(*rows, strict=True)]
 
 
-def _finish(
+def _end_iteration(
     builder: Builder,
     loop: Loop,
     state: Sequence[Carried],

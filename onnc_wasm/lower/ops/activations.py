@@ -9,7 +9,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, FLOAT32
 from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.reductions import place_of, places_along, reduce
-from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch, where
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, clamp, constant, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.static.known import known_array
 
@@ -43,7 +43,7 @@ def prelu(x: Tensor, slope: Tensor, *, opset: int) -> Tensor:
 
 @operator("HardSigmoid")
 def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return apply("at_most", apply("at_least", x * alpha + beta, 0), 1)
+    return clamp(x * alpha + beta, 0, 1)
 
 
 @operator("HardSwish")
@@ -126,7 +126,7 @@ def tanh(x: Tensor) -> Tensor:
 def clip_by_attributes(
     x: Tensor, *, min: float = -_FLOAT32_MAX, max: float = _FLOAT32_MAX
 ) -> Tensor:
-    return apply("at_most", apply("at_least", x, min), max)
+    return clamp(x, min, max)
 
 
 @operator("Clip", since=11)

@@ -1,9 +1,9 @@
-"""Arithmetic on pairs and lists of tensors."""
+"""Arithmetic, comparisons and logic on pairs and lists of tensors."""
 
 import functools
 import math
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir.dtypes import FLOAT64, FLOATS, INT64, INTEGERS
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, broadcast_shape, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
@@ -40,9 +40,19 @@ binary("Add", "add")
 binary("Sub", "sub")
 binary("Mul", "mul")
 binary("Div", "div")
+binary("Equal", "equal")
+binary("Less", "less")
+binary("LessOrEqual", "less_equal")
+binary("And", "and")
+binary("Or", "or")
+binary("Xor", "xor")
+binary("BitwiseAnd", "and")
+binary("BitwiseOr", "or")
+binary("BitwiseXor", "xor")
 variadic("Sum", "add")
 variadic("Min", "min")
 variadic("Max", "max")
+operator("Where")(where)
 
 
 @operator("Mean")
@@ -79,3 +89,25 @@ def power(base: Tensor, exponent: float) -> Tensor:
     if exponent in range(1, MAX_FACTORS + 1):
         return functools.reduce(Tensor.__mul__, [base] * int(exponent))
     return apply("pow", base, exponent)
+
+
+@operator("Greater")
+def greater(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+    return a > line_up(a, b, broadcast, axis)
+
+
+@operator("GreaterOrEqual")
+def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
+    return a >= b
+
+
+@operator("Not")
+@operator("BitwiseNot")
+def invert(x: Tensor) -> Tensor:
+    return ~x
+
+
+@operator("BitShift")
+def bit_shift(x: Tensor, places: Tensor, *, direction: str) -> Tensor:
+    check_choice("direction", direction, ("LEFT", "RIGHT"))
+    return apply(f"shift_{direction.lower()}", x, places)

@@ -2,7 +2,7 @@
 
 import math
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir.dtypes import (
     BOOL,
     FLOAT32,
@@ -40,8 +40,7 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
 
 def _converted(x: Tensor, dtype: DType, saturate: bool, round_mode: str, opset: int) -> Tensor:
     """`saturate` and `round_mode` bear only on 8-bit floats."""
-    if round_mode not in small_types.ROUND_MODES:
-        raise Error(f"attribute 'round_mode' cannot be {round_mode!r}")
+    check_choice("round_mode", round_mode, small_types.ROUND_MODES)
     if x.dtype == dtype:
         return x
     if not {x.dtype, dtype} <= STORABLE | SMALL_TYPES:

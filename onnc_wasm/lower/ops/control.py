@@ -164,6 +164,8 @@ def _present(inputs: Sequence[Tensor | None]) -> list[Tensor]:
     return [x for x in inputs if x is not None]
 
 
-def _check_outputs(body: Subgraph, least: int) -> None:
-    if len(body.graph.outputs) < least:
-        raise Error(f"its body must have at least {least} output(s), not {len(body.graph.outputs)}")
+def _check_outputs(body: Subgraph, min_count: int) -> None:
+    if len(body.graph.outputs) < min_count:
+        raise Error(
+            f"its body must have at least {min_count} output(s), not {len(body.graph.outputs)}"
+        )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir.dtypes import BOOL, FLOATS, INT64
 from onnc_wasm.ir.primitives import Combine
 from onnc_wasm.lower import trace
@@ -65,8 +65,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: str = "linear",
 ) -> Tensor:
-    if mode not in ("linear", "circular"):
-        raise Error(f"attribute 'mode' cannot be {mode!r}")
+    check_choice("mode", mode, ("linear", "circular"))
     axis = cache.axis(axis)
     if axis == 0 or update.rank != cache.rank:
         raise Error(f"{list(update.shape)} cannot go into {list(cache.shape)} along axis {axis}")
@@ -102,8 +101,7 @@ def _scattered(
         # Integers round down, where their division would truncate.
         total = total if wide in FLOATS else total - apply("mod", total, count)
         return (total / count).cast(x.dtype)
-    if reduction not in _COMBINES:
-        raise Error(f"attribute 'reduction' cannot be {reduction!r}")
+    check_choice("reduction", reduction, _COMBINES)
     if x.dtype == BOOL:
         reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
     result = arrange.variable(x)

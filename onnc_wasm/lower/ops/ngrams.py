@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, INT64, Array
 from onnc_wasm.lower.algebra.arrange import concat
@@ -29,8 +29,7 @@ def tf_idf_vectorizer(
     pool_int64s: Sequence[int],
     weights: Sequence[float] = (),
 ) -> Tensor:
-    if mode not in ("TF", "IDF", "TFIDF"):
-        raise Error(f"attribute 'mode' cannot be {mode!r}")
+    check_choice("mode", mode, ("TF", "IDF", "TFIDF"))
     if x.rank not in (1, 2) or x.dtype.kind != "i":
         raise Error(f"it takes integers of rank 1 or 2, not {x.dtype}{list(x.shape)}")
     pools = _pools(pool_int64s, ngram_counts)

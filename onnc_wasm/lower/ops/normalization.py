@@ -12,7 +12,7 @@ from onnc_wasm.lower.ops.arithmetic import power
 from onnc_wasm.lower.spatial.windows import per_channel
 from onnc_wasm.reader.tensors import dtype_of
 
-WIDEST_LRN = 255  # Each channel of its window is a term in the code. Real models have 5.
+MAX_LRN_SIZE = 255  # Each channel of its window is a term in the code. Real models have 5.
 
 
 @operator("BatchNormalization")
@@ -132,8 +132,8 @@ def _statistics(x: Tensor, axes: range, epsilon: float) -> tuple[Tensor, Tensor]
 def local_response_normalization(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
-    if not 1 <= size <= WIDEST_LRN:
-        raise Error(f"attribute 'size' must be positive and at most {WIDEST_LRN}, not {size}")
+    if not 1 <= size <= MAX_LRN_SIZE:
+        raise Error(f"attribute 'size' must be positive and at most {MAX_LRN_SIZE}, not {size}")
     channels, others = x.shape[x.axis(1)], [0] * (x.rank - 2)
     before, after = (0, (size - 1) // 2, *others), (0, size // 2, *others)
     squares = pad(x * x, before, after, constant(0, x.dtype))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import dtypes, sizes
@@ -15,7 +16,7 @@ from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, wher
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.arithmetic import power
 from onnc_wasm.lower.spatial import windows
-from onnc_wasm.lower.spatial.transposed import spread
+from onnc_wasm.lower.spatial.transposed import transpose_window
 from onnc_wasm.lower.spatial.windows import Sliding, space_of
 from onnc_wasm.lower.static.known import known_sizes
 
@@ -32,31 +33,15 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 @operator("AveragePool")
 def average_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
 ) -> Tensor:
     space = space_of(x)
-    sliding = windows.slide(
-        space,
-        kernel_shape,
-        strides=strides,
-        dilations=dilations,
-        pads=pads,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-    )
+    sliding = windows.slide(space, ceil_mode=ceil_mode, **window)
     if not count_include_pad:
         return windows.pool(x, sliding, "average")
     total = windows.pool(x, sliding, "sum")
     if not ceil_mode or not sliding.passes_padding(space):
-        return total / math.prod(kernel_shape)
+        return total / math.prod(sliding.window.kernel)
     if max(sliding.window.dilations) > 1:
         raise Error(
             "attributes 'ceil_mode', 'count_include_pad' and 'dilations' let a window overhang the "
@@ -70,26 +55,9 @@ def average_pool(
 
 @operator("MaxPool")
 def max_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    storage_order: int = 0,
-    strides: Sequence[int] | None = None,
-    output_count: int,
+    x: Tensor, *, storage_order: int = 0, output_count: int, **window: Any
 ) -> list[Tensor]:
-    sliding = windows.slide(
-        space_of(x),
-        kernel_shape,
-        strides=strides,
-        dilations=dilations,
-        pads=pads,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-    )
+    sliding = windows.slide(space_of(x), **window)
     greatest = windows.pool(x, sliding, "max")
     if output_count < 2:
         return [greatest]
@@ -103,26 +71,8 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
 
 
 @operator("LpPool", since=2)
-def lp_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    p: int = 2,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Tensor:
-    sliding = windows.slide(
-        space_of(x),
-        kernel_shape,
-        strides=strides,
-        dilations=dilations,
-        pads=pads,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-    )
+def lp_pool(x: Tensor, *, p: int = 2, **window: Any) -> Tensor:
+    sliding = windows.slide(space_of(x), **window)
     return power(windows.pool(_lp_terms(x, p), sliding, "sum"), 1 / p)
 
 
@@ -133,11 +83,10 @@ def max_unpool(
     output_shape: Tensor | None = None,
     *,
     kernel_shape: Sequence[int],
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **window: Any,
 ) -> Tensor:
-    spreading = spread(space_of(x), kernel_shape, strides=strides, pads=pads)
-    shape = (*x.shape[:2], *spreading.space) if output_shape is None else known_sizes(output_shape)
+    transposed = transpose_window(space_of(x), kernel_shape, **window)
+    shape = (*x.shape[:2], *transposed.space) if output_shape is None else known_sizes(output_shape)
     if len(shape) != x.rank or min(map(sizes.high, shape)) < 0:
         raise Error(f"its input 'output_shape' cannot be {list(shape)}")
     result = variable(constant(0, x.dtype).expand([sizes.product(shape)]))

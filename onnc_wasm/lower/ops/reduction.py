@@ -1,4 +1,4 @@
-"""The Reduce family."""
+"""The Reduce family, and the running reductions CumSum and CumProd."""
 
 import functools
 import math
@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64, INT64, INTEGERS
-from onnc_wasm.ir.primitives import Combine
+from onnc_wasm.ir.primitives import Combine, identity
 from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.reductions import mean, place_of, reduce
-from onnc_wasm.lower.algebra.tensor import Tensor, apply, where
+from onnc_wasm.lower.algebra.routines import running
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, where
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.static.known import known_ints
 
@@ -68,3 +70,21 @@ reduction("ReduceLogSum", in_floats(lambda x, axes: apply("log", reduce("add", x
 reduction("ReduceLogSumExp", in_floats(log_sum_exp))
 arg_reduction("ArgMin", "min")
 arg_reduction("ArgMax", "max")
+
+
+def cumulative(name: str, since: int, combine: Combine) -> None:
+    @operator(name, since=since)
+    def lower(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+        along = x.axis(known_ints(arrange.reshape(axis, ()))[0])
+        if reverse:
+            x = arrange.flip(x, along)
+        if exclusive:
+            start = constant(identity(combine, x.dtype), x.dtype)
+            lead = start.expand(arrange.with_extent(x.shape, along, 1))
+            x = arrange.concat([lead, x], along).narrow(along, 0, x.shape[along])
+        totals = running(combine, x, along)
+        return arrange.flip(totals, along) if reverse else totals
+
+
+cumulative("CumSum", 11, "add")
+cumulative("CumProd", 26, "mul")

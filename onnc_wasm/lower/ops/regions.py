@@ -1,8 +1,9 @@
 """Pooling over regions of interest."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir.call import Argument
 from onnc_wasm.ir.dtypes import FLOAT32, INT64
 from onnc_wasm.lower import trace
@@ -28,10 +29,10 @@ def roi_align(
 ) -> Tensor:
     default = "half_pixel" if opset >= 16 else "output_half_pixel"
     transformation = coordinate_transformation_mode or default
-    if transformation not in ("half_pixel", "output_half_pixel"):
-        raise Error(f"attribute 'coordinate_transformation_mode' cannot be {transformation!r}")
-    if mode not in ("avg", "max"):
-        raise Error(f"attribute 'mode' cannot be {mode!r}")
+    check_choice(
+        "coordinate_transformation_mode", transformation, ("half_pixel", "output_half_pixel")
+    )
+    check_choice("mode", mode, ("avg", "max"))
     if not 0 <= sampling_ratio < 2**15:
         raise Error(f"attribute 'sampling_ratio' cannot be {sampling_ratio}")
     shifted = transformation == "half_pixel"
@@ -56,7 +57,7 @@ def _boxes(rois: Tensor, width: int) -> Tensor:
 
 
 def _pool(
-    routine: str, x: Tensor, boxes: Tensor, images: Tensor, bins: Sequence[int], **options: int
+    routine: str, x: Tensor, boxes: Tensor, images: Tensor, bins: Sequence[int], **options: Any
 ) -> Tensor:
     if x.rank != 4 or x.dtype != FLOAT32:
         raise Error(f"it takes float32 images of rank 4, not {x.dtype}{list(x.shape)}")

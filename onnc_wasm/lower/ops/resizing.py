@@ -95,9 +95,9 @@ def _scaled(extent: Size, factor: float) -> Scaling:
         extents = np.arange(max(sizes.low(extent), 0), sizes.high(extent) + 1)
         lengths = (extents.astype(FLOAT32) * np.float32(factor)).astype(INT64)
         if not np.array_equal(lengths, extents * numerator // denominator):
-            least, most = int(lengths[0]), int(lengths[-1])
+            low, high = int(lengths[0]), int(lengths[-1])
             rounded = (constant(extent, FLOAT32) * factor).cast(INT64)
-            length = least if least == most else trace.found_size(rounded, least, most)
+            length = low if low == high else trace.found_size(rounded, low, high)
     return Scaling(extent, length, numerator, denominator)
 
 

@@ -3,8 +3,9 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64, FLOATS, INT32
 from onnc_wasm.ir.sizes import Size
@@ -12,10 +13,10 @@ from onnc_wasm.lower.algebra.arrange import reshape
 from onnc_wasm.lower.algebra.indexing import gather
 from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.reductions import reduce
-from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, stretch, where
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, clamp, constant, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.spatial import windows
-from onnc_wasm.lower.spatial.resampling import clamp, cubic
+from onnc_wasm.lower.spatial.resampling import cubic
 from onnc_wasm.lower.spatial.windows import kernel_of, per_channel
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # As they were called before opset 20.
@@ -34,10 +35,8 @@ def grid_sample(
     padding_mode: str = "zeros",
 ) -> Tensor:
     mode, rank = _MODES.get(mode, mode), x.rank - 2
-    if mode not in ("nearest", "linear", "cubic"):
-        raise Error(f"attribute 'mode' cannot be {mode!r}")
-    if padding_mode not in ("zeros", "border", "reflection"):
-        raise Error(f"attribute 'padding_mode' cannot be {padding_mode!r}")
+    check_choice("mode", mode, ("nearest", "linear", "cubic"))
+    check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     if rank < 1 or grid.rank != x.rank or grid.shape[-1] != rank:
         raise Error(f"the grid {list(grid.shape)} does not fit the input {list(x.shape)}")
     image = x if x.dtype in FLOATS else x.cast(FLOAT64)
@@ -65,19 +64,17 @@ def deform_conv(
     bias: Tensor | None = None,
     mask: Tensor | None = None,
     *,
-    dilations: Sequence[int] | None = None,
     group: int = 1,
     kernel_shape: Sequence[int] | None = None,
     offset_group: int = 1,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **attributes: Any,
 ) -> Tensor:
     """Samples what each window sees, and multiplies that by the weights."""
     kernel = kernel_of(x, weights, kernel_shape)
     if min(group, offset_group) < 1:
         raise Error("attributes 'group' and 'offset_group' must be positive")
     (batch, channels), space, filters = x.shape[:2], x.shape[2:], weights.shape[0]
-    sliding = windows.slide(space, kernel, strides=strides, dilations=dilations, pads=pads)
+    sliding = windows.slide(space, kernel, **attributes)
     window, rank = sliding.window, sliding.rank
     samples = (batch, offset_group, *kernel, *sliding.places)
     offsets = reshape(offsets, (*samples[:-rank], rank, *sliding.places))

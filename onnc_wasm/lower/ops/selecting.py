@@ -1,13 +1,14 @@
-"""Operators that sort and pick out values, most with outputs whose size depends on the data."""
+"""Operators that sort and pick out values or boxes. Most outputs vary in size with the data."""
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import BOOL, INT64
+from onnc_wasm.ir.dtypes import BOOL, FLOAT32, INT32, INT64
+from onnc_wasm.ir.view import Misfit
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import arrange, indexing
-from onnc_wasm.lower.algebra.arrange import concat, reshape
+from onnc_wasm.lower.algebra.arrange import concat, contiguous, fitted, reshape
 from onnc_wasm.lower.algebra.reductions import reduce
-from onnc_wasm.lower.algebra.routines import least, running, sort_keys, true_places
+from onnc_wasm.lower.algebra.routines import call_special, least, running, sort_keys, true_places
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.static.known import clamped_sizes
@@ -86,3 +87,54 @@ def _put_back(values: Tensor, permutation: Tensor) -> Tensor:
 def _along(x: Tensor, axis: int | None) -> tuple[Tensor, int]:
     """Without an axis, the input counts as flat."""
     return (reshape(x, [x.size]), 0) if axis is None else (x, x.axis(axis))
+
+
+@operator("NonMaxSuppression", since=10)
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    max_per_class: Tensor | None = None,
+    iou_threshold: Tensor | None = None,
+    score_threshold: Tensor | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Tensor:
+    if scores.rank != 3:
+        raise Misfit(f"'scores' must have 3 axes, not {list(scores.shape)}")
+    images, classes, count = scores.shape
+    boxes = fitted("'boxes'", boxes, (images, count, 4))
+    limit: sizes.Size = 0
+    if max_per_class is not None:
+        (limit,) = clamped_sizes(reshape(max_per_class, ()), 0, sizes.high(count))
+    if iou_threshold is None:
+        iou_threshold = constant(0, FLOAT32)
+    room = images * classes * limit
+    selected, found = Tensor.empty(INT64, (room, 3)), Tensor.empty(INT32, ())
+    call_special(
+        "suppress",
+        {"selected": selected, "count": found},
+        scratch_bytes=8 * sizes.high(count),
+        parallel=False,
+        corners=contiguous(_corners(boxes.cast(FLOAT32), center_point_box)),
+        scores=contiguous(scores.cast(FLOAT32)),
+        images=images,
+        classes=classes,
+        boxes=count,
+        max_per_class=limit,
+        max_overlap=_scalar(iou_threshold),
+        score_threshold=None if score_threshold is None else _scalar(score_threshold),
+    )
+    return selected.narrow(0, 0, trace.found_size(found, 0, sizes.high(room)))
+
+
+def _corners(boxes: Tensor, center_point_box: int) -> Tensor:
+    first, second = boxes.narrow(2, 0, 2), boxes.narrow(2, 2, 2)
+    if center_point_box == 0:
+        return concat([apply("min", first, second), apply("max", first, second)], 2)
+    if center_point_box == 1:
+        return concat([first - second / 2, first + second / 2], 2)
+    raise Error(f"attribute 'center_point_box' cannot be {center_point_box}")
+
+
+def _scalar(threshold: Tensor) -> Tensor:
+    return reshape(threshold, ()).cast(FLOAT32)

@@ -7,7 +7,7 @@ import onnx
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import BOOL, INT64
-from onnc_wasm.limits import LONGEST_SEQUENCE
+from onnc_wasm.limits import MAX_SEQUENCE_LENGTH
 from onnc_wasm.lower.algebra.arrange import concat, reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, normalize_axis
 from onnc_wasm.lower.nodes.containers import Container, optional, sequence
@@ -66,8 +66,10 @@ def split_to_sequence(
     count = sizes.ceil_div(extent, length)
     if not isinstance(count, int):
         raise Error(f"the sequence's length would be {count}, and it must be static")
-    if count > LONGEST_SEQUENCE:
-        raise Error(f"the sequence would hold {count:,} tensors; the most is {LONGEST_SEQUENCE:,}")
+    if count > MAX_SEQUENCE_LENGTH:
+        raise Error(
+            f"the sequence would hold {count:,} tensors; the most is {MAX_SEQUENCE_LENGTH:,}"
+        )
     parts = split_into(x, axis, [sizes.minimum(length, extent - i * length) for i in range(count)])
     dropped = [axis] if split is None and not keepdims else []
     return sequence(x.dtype, (part.squeeze(dropped) for part in parts))

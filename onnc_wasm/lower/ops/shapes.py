@@ -109,8 +109,8 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
         blocks = arrange.reshape(x, (batch, *block, kept, height, width)).move_axis(3, 1)
     else:
         blocks = arrange.reshape(x, (batch, kept, *block, height, width))
-    spread = blocks.permute([0, 1, 4, 2, 5, 3])
-    return arrange.reshape(spread, (batch, kept, height * blocksize, width * blocksize))
+    interleaved = blocks.permute([0, 1, 4, 2, 5, 3])
+    return arrange.reshape(interleaved, (batch, kept, height * blocksize, width * blocksize))
 
 
 @operator("SpaceToDepth")

@@ -76,9 +76,9 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     if x.dtype != FLOAT32:
         raise Error(f"its input is {x.dtype.name}, not float32")
 
-    def greatest_bits(dtype: DType, least: int) -> Tensor:
+    def greatest_bits(dtype: DType, initial: int) -> Tensor:
         found = reshape(reduce("max", x.bitcast(dtype), range(x.rank)), ())
-        return apply("max", found, constant(np.array(least), dtype)).bitcast(FLOAT32)
+        return apply("max", found, constant(np.array(initial), dtype)).bitcast(FLOAT32)
 
     # Positive floats order like their bits as signed integers, and the sizes of negative ones like
     # their bits as unsigned. Integers reduce in vectors, with no care for NaN.

@@ -8,7 +8,7 @@ import numpy as np
 from onnc_wasm.ir import dtypes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, SMALL_FLOATS, SMALL_INTEGERS, UINT8, DType
 from onnc_wasm.lower.algebra.indexing import take
-from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, where
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, clamp, constant, where
 
 FLOAT8 = frozenset(dtype for dtype in SMALL_FLOATS if dtype.name.startswith("float8"))
 # What to add to a float64's bits so that its exponent is that of a power of two near it.
@@ -89,5 +89,5 @@ def _exponents(x: Tensor, saturate: bool, round_mode: str) -> Tensor:
     pattern = apply("shift_right", size.bitcast(dtypes.INT64) + ROUND_MODES[round_mode], 52) - (
         1023 - 127
     )
-    nearest = apply("at_most", apply("at_least", pattern, 0), 254)
+    nearest = clamp(pattern, 0, 254)
     return where(size.equal(size) if saturate else nearest.equal(pattern), nearest, 255)

@@ -101,11 +101,11 @@ class _Rounder:
         return Map(View.empty(FLOAT32, values.shape), formula)
 
     def note(self) -> str:
-        shares = [(error / size, step) for error, size, step in self.squares if size]
-        if not shares:
+        relative = [(error / size, step) for error, size, step in self.squares if size]
+        if not relative:
             return f"there are no float32 weights to store as {self.kind}"
         overall = sum(each[0] for each in self.squares) / sum(each[1] for each in self.squares)
-        worst, step = max(shares, key=lambda pair: pair[0])
+        worst, step = max(relative, key=lambda pair: pair[0])
         return (
             f"weights stored as {self.kind} are off by {math.sqrt(overall):.3%} rms, "
             f"and most in {step.origins[0]}, by {math.sqrt(worst):.3%}"

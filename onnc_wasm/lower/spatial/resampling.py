@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import dtypes, sizes
 from onnc_wasm.ir.dtypes import FLOAT64, FLOATS, INT32
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower.algebra.arrange import repeat
 from onnc_wasm.lower.algebra.indexing import take
 from onnc_wasm.lower.algebra.reductions import reduce
-from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, where
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, clamp, constant, where
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,11 @@ class Method:
 
 
 def resample(x: Tensor, scalings: Mapping[int, Scaling], method: Method) -> Tensor:
-    if method.mode not in ("nearest", "linear", "cubic"):
-        raise Error(f"attribute 'mode' cannot be {method.mode!r}")
+    check_choice("mode", method.mode, ("nearest", "linear", "cubic"))
     dtype = x.dtype
     if method.mode != "nearest" and dtype not in FLOATS:
-        least, greatest = dtypes.extremes(dtype)
         exact = apply("round", resample(x.cast(FLOAT64), scalings, method))
-        return clamp(exact, least, greatest).cast(dtype)
+        return clamp(exact, *dtypes.extremes(dtype)).cast(dtype)
     repeats: list[Size] = [1] * x.rank
     strays = []
     # Inner axes go first, since their gathers are the slow ones and the tensor mostly grows.
@@ -76,10 +74,6 @@ def resample(x: Tensor, scalings: Mapping[int, Scaling], method: Method) -> Tens
     for outside in strays:
         x = where(outside, method.extrapolation, x)
     return x
-
-
-def clamp(x: Tensor, least: float | Size, most: float | Size) -> Tensor:
-    return apply("at_most", apply("at_least", x, least), most)
 
 
 def cubic(distance: Tensor, a: float) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT32
 from onnc_wasm.ir.primitives import Window
@@ -12,17 +12,18 @@ from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import reshape, variable
 from onnc_wasm.lower.algebra.indexing import scatter
 from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant
+from onnc_wasm.lower.spatial.windows import AUTO_PADS
 
 
 @dataclass(frozen=True)
-class Spreading:
+class TransposedWindow:
     """A window, and the size of the image that it slides over."""
 
     window: Window
     space: Shape
 
 
-def spread(
+def transpose_window(
     places: Shape,
     kernel: Sequence[int],
     *,
@@ -32,14 +33,14 @@ def spread(
     auto_pad: str = "NOTSET",
     output_padding: Sequence[int] | None = None,
     output_shape: Sequence[int] | None = None,
-) -> Spreading:
+) -> TransposedWindow:
     """Reads ConvTranspose's attributes."""
     rank = len(places)
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     pads, extra = pads or (0,) * (2 * rank), output_padding or (0,) * rank
     # Some exporters put the batch and the channels first.
     wanted = output_shape[2:] if output_shape and len(output_shape) == rank + 2 else output_shape
-    for name, values, count, least in (
+    for name, values, count, low in (
         ("kernel_shape", kernel, rank, 1),
         ("strides", strides, rank, 1),
         ("dilations", dilations, rank, 1),
@@ -47,12 +48,11 @@ def spread(
         ("output_padding", extra, rank, 0),
         ("output_shape", wanted or (1,) * rank, rank, 1),
     ):
-        if len(values) != count or min(values) < least:
+        if len(values) != count or min(values) < low:
             raise Error(
-                f"attribute {name!r} must hold {count} sizes from {least} up, not {list(values)}"
+                f"attribute {name!r} must hold {count} sizes from {low} up, not {list(values)}"
             )
-    if auto_pad not in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"):
-        raise Error(f"attribute 'auto_pad' cannot be {auto_pad!r}")
+    check_choice("auto_pad", auto_pad, AUTO_PADS)
 
     def along(axis: int) -> tuple[Size, Size]:
         full = _covered(places[axis], kernel[axis], strides[axis], dilations[axis]) + extra[axis]
@@ -66,15 +66,15 @@ def spread(
         return before, extent
 
     before, space = zip(*map(along, range(rank)), strict=True)
-    return Spreading(Window(tuple(kernel), tuple(strides), tuple(dilations), before), space)
+    return TransposedWindow(Window(tuple(kernel), tuple(strides), tuple(dilations), before), space)
 
 
-def overlap_add(blocks: Tensor, spreading: Spreading) -> Tensor:
+def overlap_add(blocks: Tensor, transposed: TransposedWindow) -> Tensor:
     """From `[batch, *places, *kernel, channel]` to `[batch, channel, *space]`, channels last."""
-    window, rank = spreading.window, len(spreading.space)
+    window, rank = transposed.window, len(transposed.space)
     batch, places, channels = blocks.shape[0], blocks.shape[1 : 1 + rank], blocks.shape[-1]
     covered = tuple(map(_covered, places, window.kernel, window.strides, window.dilations))
-    ends = (before + extent for before, extent in zip(window.pads, spreading.space, strict=True))
+    ends = (before + extent for before, extent in zip(window.pads, transposed.space, strict=True))
     canvas = (batch, *map(sizes.maximum, covered, ends), channels)
     if window.kernel == window.strides and set(window.dilations) == {1} and canvas[1:-1] == covered:
         # The windows tile the image, so nothing is added.
@@ -84,7 +84,7 @@ def overlap_add(blocks: Tensor, spreading: Spreading) -> Tensor:
         image = variable(constant(0, blocks.dtype).expand(canvas)).move_axis(-1, 1)
         targets = [_targets(window, axis, places) for axis in range(rank)]
         scatter(image.unsqueeze(range(1, 1 + 2 * rank)), targets, blocks, "add")
-    for axis, (before, extent) in enumerate(zip(window.pads, spreading.space, strict=True)):
+    for axis, (before, extent) in enumerate(zip(window.pads, transposed.space, strict=True)):
         image = image.narrow(2 + axis, before, extent)
     return image
 

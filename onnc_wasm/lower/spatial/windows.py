@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, INT8, UINT8, DType
 from onnc_wasm.ir.integer import IntegerPool
@@ -17,6 +17,7 @@ from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
 
 # The kernels take this many spatial axes. Images with fewer get leading axes of size 1.
 SPATIAL_AXES = 3
+AUTO_PADS = ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER")
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def space_of(x: Tensor) -> Shape:
 
 def slide(
     space: Shape,
-    kernel: Sequence[int],
+    kernel_shape: Sequence[int],
     *,
     strides: Sequence[int] | None = None,
     dilations: Sequence[int] | None = None,
@@ -84,8 +85,8 @@ def slide(
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> Sliding:
-    """Reads ONNX's window attributes."""
-    rank = len(space)
+    """Reads ONNX's window attributes, which a lowering passes on as `**window`."""
+    rank, kernel = len(space), kernel_shape
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     for name, values in (("kernel_shape", kernel), ("strides", strides), ("dilations", dilations)):
         if len(values) != rank or min(values, default=0) < 1:
@@ -93,8 +94,7 @@ def slide(
     pads = pads or (0,) * (2 * rank)
     if len(pads) != 2 * rank or min(map(sizes.low, pads)) < 0:
         raise Error(f"attribute 'pads' must hold {2 * rank} sizes from 0 up, not {list(pads)}")
-    if auto_pad not in ("NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"):
-        raise Error(f"attribute 'auto_pad' cannot be {auto_pad!r}")
+    check_choice("auto_pad", auto_pad, AUTO_PADS)
 
     def along(axis: int) -> tuple[Size, Size, Size]:
         extent, stride = space[axis], strides[axis]

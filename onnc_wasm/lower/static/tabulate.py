@@ -163,7 +163,7 @@ def _fit(table: Array, source: Varying) -> Size | None:
         if np.ptp(table[:1024] * divisor - factor * values[:1024]) >= divisor:
             continue  # Most candidates fail early on.
         shifts = table * divisor - factor * values
-        least, most = int(shifts.max()), int(shifts.min()) + divisor - 1
-        if least <= most:
-            return (source * factor + min(max(least, 0), most)) // divisor
+        low, high = int(shifts.max()), int(shifts.min()) + divisor - 1
+        if low <= high:
+            return (source * factor + min(max(low, 0), high)) // divisor
     return None

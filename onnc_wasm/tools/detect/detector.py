@@ -1,15 +1,15 @@
 """A compiled detector: a photo in, labelled boxes out."""
 
 import os
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import onnx
 from PIL import Image
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, about
 from onnc_wasm.formats.arrays import Array, is_integer
 from onnc_wasm.formats.images import as_shown, read_image
 from onnc_wasm.formats.pixels import Frame, frame_of, place, to_array
@@ -46,15 +46,13 @@ def default_model() -> Path:
     return path
 
 
-class Detector:
+class Detector(AbstractContextManager["Detector"]):
     """Compiles `model`, and settles how to feed it and how to read it."""
 
     def __init__(self, model: ModelSource, settings: Settings | None = None) -> None:
         proto = read_proto(model)
-        try:
+        with about("the model" if proto is model else model):
             self._set_up(proto, settings or Settings())
-        except Error as error:
-            raise Error(f"{'the model' if proto is model else model}: {error}") from error
 
     def _set_up(self, proto: onnx.ModelProto, settings: Settings) -> None:
         if (task := metadata(proto, "task")) in _OTHER_TASKS:
@@ -102,9 +100,6 @@ class Detector:
     def close(self) -> None:
         self._model.close()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self.close()
 
@@ -114,10 +109,8 @@ def _image_input(model: onnx.ModelProto, size: tuple[int, int] | None) -> tuple[
     if len(slots) != 1:
         raise Error(f"a detector takes one input, an image, and this model takes {len(slots)}")
     [slot] = slots
-    try:
+    with about(f"input {slot.name!r}"):
         frame = frame_of(slot.shape or (1, 3, None, None), size or (_USUAL_SIDE, _USUAL_SIDE))
-    except Error as error:
-        raise Error(f"input {slot.name!r}: {error}") from error
     if size and size != (frame.width, frame.height):
         raise Error(f"input {slot} has a fixed size, which --size cannot change")
     return slot, frame

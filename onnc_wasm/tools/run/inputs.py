@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from onnc_wasm.artifact.manifest import Dimension, Manifest
-from onnc_wasm.errors import Error, hint
+from onnc_wasm.errors import Error, about, hint
 from onnc_wasm.formats.array_files import read_npy, read_npz, read_pb, read_tensor_file
 from onnc_wasm.formats.arrays import Array, converted, dense, is_float, is_text, shape_text
 from onnc_wasm.formats.images import read_image
@@ -72,10 +72,8 @@ def require_all(inputs: dict[str, Array], slots: Sequence[InputSlot]) -> None:
 
 def fitted(array: Array, slot: InputSlot, path: Path) -> Array:
     """The array in the slot's type, with a batch axis of 1 if that is all that it lacks."""
-    try:
+    with about(f"{path}: for input {slot.name!r}"):
         array = converted(array, slot.dtype)
-    except Error as error:
-        raise Error(f"{path}: for input {slot.name!r}: {error}") from error
     for shape in (array.shape, (1, *array.shape)):
         if slot.admits(shape):
             return array.reshape(shape)
@@ -136,10 +134,8 @@ def _array(item: _Item, slot: InputSlot, steps: Preprocessing) -> Array:
     if item.content is not None:
         return _from_bytes(item.content, slot, item.path)
     image = read_image(item.path)
-    try:
+    with about(f"{item.path}: an image does not suit input {slot.name!r}"):
         return to_array(image, frame_of(slot.shape, image.size, steps.nhwc), steps, slot.dtype)
-    except Error as error:
-        raise Error(f"{item.path}: an image does not suit input {slot.name!r}: {error}") from error
 
 
 def _from_bytes(data: memoryview, slot: InputSlot, path: Path) -> Array:

@@ -8,7 +8,6 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Routine
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from onnc_wasm.lower.algebra.arrange import concat
 from onnc_wasm.lower.algebra.indexing import take
@@ -22,10 +21,6 @@ ml_operator = functools.partial(operator, domain="ai.onnx.ml")
 
 # In the order of their numbers in TreeEnsemble.
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
-
-
-def routine(name: str) -> Routine:
-    return Routine(name, f"special/{name}.h")
 
 
 def reals(x: Tensor) -> Tensor:

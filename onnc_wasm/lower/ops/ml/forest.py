@@ -1,16 +1,16 @@
-"""Decision trees, checked and laid out for the runtime's ml/forest.c."""
+"""Decision trees, checked and laid out for the runtime's special/forest.c."""
 
 import graphlib
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT64, INT32
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import contiguous
+from onnc_wasm.lower.algebra.routines import call_special
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, where
 from onnc_wasm.lower.ops.ml import common
 
@@ -50,33 +50,29 @@ class Forest:
 
     def scores(self, x: Tensor, targets: int, aggregate: str = "SUM") -> Tensor:
         """float64 `[sample, target]`. A target that no leaf speaks for scores 0."""
-        if aggregate not in AGGREGATES:
-            raise Error(f"attribute 'aggregate_function' cannot be {aggregate!r}")
+        check_choice("aggregate_function", aggregate, AGGREGATES)
         x = common.samples(x)
         self._check(x.shape[1], targets)
         votes = [vote for leaf in self.leaves for vote in leaf]
         links = [(f.feature, f.outcomes, f.if_false, f.if_true) for f in self.forks]
-        result = Tensor.empty(FLOAT64, (x.shape[0], targets))
-        arguments: dict[str, Argument] = {
-            "input": contiguous(x.cast(FLOAT64)),
-            "roots": constant(self.roots, INT32),
-            "forks": constant(links, INT32),
-            "thresholds": constant([fork.threshold for fork in self.forks], FLOAT64),
-            "leaf_starts": constant(np.cumsum([0, *map(len, self.leaves)]), INT32),
-            "vote_targets": constant([target for target, _ in votes], INT32),
-            "vote_weights": constant([weight for _, weight in votes], FLOAT64),
-            "samples": x.shape[0],
-            "features": x.shape[1],
-            "trees": len(self.roots),
-            "targets": targets,
-            "aggregate": f"ONNC_FOREST_{'SUM' if aggregate == 'AVERAGE' else aggregate}",
-        }
-        parallel = (
-            x.shape[0] != 1 and sizes.high(x.shape[0]) * len(self.roots) >= MIN_PARALLEL_WALKS
-        )
-        label = f"{len(self.roots)} trees"
-        trace.emit(
-            KernelCall(common.routine("forest"), {"output": result}, arguments, label, 0, parallel)
+        walks = sizes.high(x.shape[0]) * len(self.roots)
+        result = call_special(
+            "forest",
+            Tensor.empty(FLOAT64, (x.shape[0], targets)),
+            label=f"{len(self.roots)} trees",
+            parallel=x.shape[0] != 1 and walks >= MIN_PARALLEL_WALKS,
+            input=contiguous(x.cast(FLOAT64)),
+            roots=constant(self.roots, INT32),
+            forks=constant(links, INT32),
+            thresholds=constant([fork.threshold for fork in self.forks], FLOAT64),
+            leaf_starts=constant(np.cumsum([0, *map(len, self.leaves)]), INT32),
+            vote_targets=constant([target for target, _ in votes], INT32),
+            vote_weights=constant([weight for _, weight in votes], FLOAT64),
+            samples=x.shape[0],
+            features=x.shape[1],
+            trees=len(self.roots),
+            targets=targets,
+            aggregate=f"ONNC_FOREST_{'SUM' if aggregate == 'AVERAGE' else aggregate}",
         )
         if aggregate in ("MIN", "MAX"):
             return where(result.equal(result), result, 0)

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir.call import Argument, KernelCall
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, Array
-from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import contiguous, fitted
 from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.reductions import reduce
+from onnc_wasm.lower.algebra.routines import call_special
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, where
 from onnc_wasm.lower.ops.ml import common
 from onnc_wasm.lower.ops.ml.common import ml_operator
@@ -125,14 +124,12 @@ def _weights_by_pair(weights: Array, vectors_per_class: Sequence[int]) -> Array:
 def _coupled(chances: Tensor, classes: int) -> Tensor:
     """The probabilities of all classes, from the chance of the first in each pair."""
     chances = apply("min", apply("max", chances.cast(FLOAT64), MIN_CHANCE), 1 - MIN_CHANCE)
-    result = Tensor.empty(FLOAT64, (chances.shape[0], classes))
-    arguments: dict[str, Argument] = {
-        "chances": contiguous(chances),
-        "samples": chances.shape[0],
-        "classes": classes,
-    }
-    kernel, scratch_bytes = common.routine("couple"), 8 * classes * (classes + 1)
-    trace.emit(
-        KernelCall(kernel, {"output": result}, arguments, "couple", scratch_bytes=scratch_bytes)
+    return call_special(
+        "couple",
+        Tensor.empty(FLOAT64, (chances.shape[0], classes)),
+        scratch_bytes=8 * classes * (classes + 1),
+        parallel=False,
+        chances=contiguous(chances),
+        samples=chances.shape[0],
+        classes=classes,
     )
-    return result
