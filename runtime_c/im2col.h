@@ -47,8 +47,10 @@ ONNC_INLINE void onnc_im2col_row(const onnc_patch_format format, const onnc_laye
     const ptrdiff_t first = inside.origin * pixel_stride + inside.begin * tap_stride;
     char *patch = to + (column - columns.begin) * k * format.to_bytes;
     format.clear(patch, taps * inputs);
+    const int32_t count = inside.end - inside.begin, joined = adjacent > 1 ? count : 1;
     format.copy(layer, patch + inside.begin * inputs * format.to_bytes, inputs,
-                row + first * format.from_bytes, tap_stride, inputs, inside.end - inside.begin);
+                row + first * format.from_bytes, tap_stride, joined * inputs,
+                adjacent > 1 ? 1 : count);
   }
 }
 

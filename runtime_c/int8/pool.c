@@ -40,7 +40,7 @@ ONNC_INLINE void int8_pool_max(const onnc_pooling *pooling, const onnc_window *w
 }
 
 /* All channels have one scale, so the epilogue of the first panel serves for all. */
-ONNC_INLINE void int8_pool_sum(const onnc_int8_pool_args *args, onnc_panel_epilogue *epilogue,
+ONNC_INLINE void int8_pool_sum(const onnc_int8_pool_args *args, const onnc_panel_epilogue *epilogue,
                                const onnc_window *window, uint8_t *output, const uint8_t *corner) {
   const onnc_pooling *pooling = &args->pooling;
   const int32_t count = onnc_window_size(window), channels = pooling->channels;
@@ -48,7 +48,6 @@ ONNC_INLINE void int8_pool_sum(const onnc_int8_pool_args *args, onnc_panel_epilo
   const uint8_t flip = onnc_sign_flip(pooling->source.is_signed);
   const float divisor = pooling->kind == ONNC_POOL_AVERAGE ? (float)onnc_max(count, 1) : 1;
   const onnc_vf32 scale = onnc_splat(*(const float *)args->epilogue.scale.data / divisor);
-  ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) epilogue->scale[v] = scale;
   ONNC_ROLLED for (int32_t c = 0; c < channels; c += ONNC_INT8_PANEL) {
     onnc_vi32 sums[ONNC_WIDENED] = {start, start, start, start};
     INT8_POOL_FOR_EACH(tap, window, c) {
@@ -57,8 +56,9 @@ ONNC_INLINE void int8_pool_sum(const onnc_int8_pool_args *args, onnc_panel_epilo
       onnc_interleave(pairs, values, onnc_splat_u8(0));
       ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) sums[v] += (onnc_vi32)pairs[v];
     }
-    epilogue->columns = channels - c;
-    onnc_store_sums(epilogue, output + c, 0, sums, ONNC_TO_BYTES);
+    onnc_vf32 x[ONNC_WIDENED];
+    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) x[v] = onnc_to_f32(sums[v]) * scale;
+    onnc_store_u8(output + c, onnc_round_to_bytes(epilogue, x), channels - c);
   }
 }
 
