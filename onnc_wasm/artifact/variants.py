@@ -3,7 +3,7 @@
 A new instruction set is a row of TARGETS, and its operations in runtime_c/vector.h.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -111,7 +111,7 @@ FOR_WASMTIME = ("cranelift", "simd", "relaxed")
 FOR_JAVASCRIPT = ("relaxed", "simd")
 
 
-def in_common(targets: Iterable[Target]) -> Target:
+def in_common(targets: Collection[Target]) -> Target:
     """What kernel selection sees of modules that share one plan and one weight file."""
     (shared,) = {Target(each.vector_bits, each.registers, dot_product=False) for each in targets}
     return replace(shared, dot_product=all(each.dot_product for each in targets))

@@ -158,13 +158,13 @@ def _with_quantization(product: IntegerConv, after: Map) -> IntegerConv | None:
     aligned, dtype = _aligned(product, after), after.output.dtype
     if aligned is None or product.output.dtype != FLOAT32:
         return None
-    rest, zero_point = _less_literal(_argument_of(aligned.formula, "cast"), "add", 0)
+    rest, zero_point = _split_literal(_argument_of(aligned.formula, "cast"), "add", 0)
     is_int32 = rest is not None and rest.dtype == INT32
-    rest, rounder = _less_literal(_argument_of(rest, "bitcast"), "add", 0)
-    rest, high = _less_literal(rest, "at_most", math.inf)
+    rest, rounder = _split_literal(_argument_of(rest, "bitcast"), "add", 0)
+    rest, high = _split_literal(rest, "at_most", math.inf)
     match rest:
         case Apply(_, "at_least", (Literal() as low, quotient)) if is_int32 and rounder == ROUNDER:
-            result, scale = _less_literal(quotient, "div", 1)
+            result, scale = _split_literal(quotient, "div", 1)
             limits = np.iinfo(dtype)
             saturates = (low.value + zero_point, high + zero_point) == (limits.min, limits.max)
             if (
@@ -184,7 +184,7 @@ def _argument_of(formula: Formula | None, conversion: str) -> Formula | None:
     return None
 
 
-def _less_literal(
+def _split_literal(
     formula: Formula | None, operation: str, identity: float
 ) -> tuple[Formula | None, float]:
     """`x` and `c` of `operation(x, c)`. Any other formula is that with the identity."""
