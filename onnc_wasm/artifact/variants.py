@@ -3,7 +3,7 @@
 A new instruction set is a row of TARGETS, and its operations in runtime_c/vector.h.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -20,6 +20,9 @@ class Target:
     dot_product: bool = True  # Of pairs of int16, in one instruction.
     engine: Literal["any", "v8", "cranelift", "native"] = "any"
     features: tuple[str, ...] = ()  # The compiler's flags for the instruction set.
+    # For the float kernels alone. Given relaxed SIMD, clang would also turn clamps into its minimum
+    # and maximum, on whose results for NaN and -0 engines differ.
+    fma_features: tuple[str, ...] = ()
     suffix: str | None = None  # In the file's name, for one of the modules of a wasm build.
 
     @property
@@ -55,7 +58,7 @@ class Target:
     @property
     def panel_epilogue_bytes(self) -> int:
         """Room for an `onnc_panel_epilogue`. The C compiler checks that it is enough."""
-        return 16 * self.vector_bytes
+        return 20 * self.vector_bytes + 64
 
     @property
     def products_per_cycle(self) -> float:
@@ -95,9 +98,9 @@ class Target:
 TARGETS = {
     # An engine validates the whole module, and Node 20 and Safari reject relaxed SIMD.
     "simd": Target(suffix=""),
-    "relaxed": Target(fma=True, engine="v8", features=("-mrelaxed-simd",), suffix=".relaxed"),
+    "relaxed": Target(fma=True, engine="v8", fma_features=("-mrelaxed-simd",), suffix=".relaxed"),
     # Cranelift puts a register move around each fused multiply-add, so two operations are faster.
-    "cranelift": Target(engine="cranelift", features=("-mrelaxed-simd",), suffix=".cranelift"),
+    "cranelift": Target(engine="cranelift", suffix=".cranelift"),
     "wasi": Target(engine="cranelift"),
     "native": Target(engine="native"),
 }
@@ -108,7 +111,7 @@ FOR_WASMTIME = ("cranelift", "simd", "relaxed")
 FOR_JAVASCRIPT = ("relaxed", "simd")
 
 
-def in_common(targets: Iterable[Target]) -> Target:
+def in_common(targets: Collection[Target]) -> Target:
     """What kernel selection sees of modules that share one plan and one weight file."""
     (shared,) = {Target(each.vector_bits, each.registers, dot_product=False) for each in targets}
     return replace(shared, dot_product=all(each.dot_product for each in targets))

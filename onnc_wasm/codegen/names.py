@@ -57,15 +57,15 @@ class Names:
 
     def failure(self, check: Require | SetSize, value: str) -> str:
         """The arguments of FAIL after the status: a text, and a size for each `%` in it."""
-        least, most = check.bounds
+        low, high = check.bounds
         shapes = check.subject.shapes[:_SHAPES_SHOWN] if check.subject else ()
         shown = [self.size(n) for shape in shapes for n in shape if not isinstance(n, int)]
         listed = (", ".join(str(n) if isinstance(n, int) else "%" for n in s) for s in shapes)
         text = check.subject.node[:_LINE].replace("%", "%%") if check.subject else "the model"
         text += " cannot take " + (" and ".join(f"[{each}]" for each in listed) or "its inputs")
-        if not (isinstance(check, Require) and check.size == 1 and least == most == 0):
-            limits = dict.fromkeys((least, most))
-            text += ": a size is %, and must be " + ("%" if least == most else "from % to %")
+        if not (isinstance(check, Require) and check.size == 1 and low == high == 0):
+            limits = dict.fromkeys((low, high))
+            text += ": a size is %, and must be " + ("%" if low == high else "from % to %")
             shown += [f"onnc_saturated({value})", *map(self.size, limits)]
         return ", ".join([expressions.text(text), *(shown or ["0"])])
 

@@ -115,8 +115,8 @@ class Reduce(Primitive):
 
 
 def identity(combine: Combine, dtype: DType) -> float:
-    least, greatest = extremes(dtype)
-    return {"add": 0, "mul": 1, "min": greatest, "max": least}[combine]
+    low, high = extremes(dtype)
+    return {"add": 0, "mul": 1, "min": high, "max": low}[combine]
 
 
 @dataclass(frozen=True)
@@ -145,16 +145,17 @@ class Scatter(Primitive):
 class Epilogue(HoldsViews):
     """What a product or a convolution does to each sum before it stores it:
 
-        round(activation(clamp((sum + offset) * scale + bias + residual, low, high))) + zero_point
+        y = activation(clamp((sum + offset) * scale + bias + residual, low, high))
+        saturate(round(y / output_scale) + zero_point)  # For an 8-bit output.
 
-    | sums    | output  | stages                                      |
-    | float32 | float32 | from `bias` to `activation`                 |
-    | int32   | int32   | `offset`                                    |
-    | int32   | float32 | up to `activation`, each rounded to float32 |
-    | int32   | 8-bit   | `offset`, `scale`, the clamp, and rounding  |
+    | sums    | output  | stages                                                              |
+    | float32 | float32 | from `bias` to `activation`                                         |
+    | int32   | int32   | `offset`                                                            |
+    | int32   | float32 | up to `activation`, each rounded to float32                         |
+    | int32   | 8-bit   | all but `activation`; `bias` and `residual` need an `output_scale`  |
 
-    The last is requantisation: it rounds ties to even, and saturates. All views have the output's
-    shape, and all but `residual` vary only along its channels.
+    Ties round to even. All views have the output's shape, and all but `residual` vary only along
+    its channels.
     """
 
     offset: View | None = None
@@ -164,6 +165,7 @@ class Epilogue(HoldsViews):
     low: float = -math.inf
     high: float = math.inf
     activation: Formula | None = None  # Of Operand 0.
+    output_scale: float | None = None
     zero_point: int = 0
 
     @property
@@ -342,19 +344,19 @@ class StoreSizes(Primitive):
 
 @dataclass(frozen=True)
 class Require(Primitive):
-    """Ends the run with a fault unless `least <= size <= most`."""
+    """Ends the run with a fault unless `low <= size <= high`."""
 
-    least: Size
+    low: Size
     size: Size
-    most: Size
+    high: Size
     fault: Fault
     subject: Subject | None = None
 
     @property
     def bounds(self) -> tuple[Size, Size]:
-        return self.least, self.most
+        return self.low, self.high
 
     @property
     def symbols(self) -> set[Symbol]:
         shown = itertools.chain(*self.subject.shapes) if self.subject else ()
-        return {s for size in (self.least, self.size, self.most, *shown) for s in symbols(size)}
+        return {s for size in (self.low, self.size, self.high, *shown) for s in symbols(size)}

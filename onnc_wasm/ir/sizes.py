@@ -195,8 +195,8 @@ def greatest(sizes: Iterable[Size]) -> Size:
     return functools.reduce(maximum, dict.fromkeys([0, *sizes]))
 
 
-def clamp(size: Size, least: Size, most: Size) -> Size:
-    return minimum(maximum(size, least), most)
+def clamp(size: Size, lower: Size, upper: Size) -> Size:
+    return minimum(maximum(size, lower), upper)
 
 
 def broadcast(a: Size, b: Size, *, ordered: bool = False) -> Size:

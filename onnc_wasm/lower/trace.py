@@ -225,39 +225,40 @@ def emit(primitive: Primitive) -> None:
     builder_of(*primitive.reads, *primitive.writes).emit(primitive)
 
 
-def found_size(value: Size | View, least: int, most: Size = sizes.LARGEST) -> Size:
+def found_size(value: Size | View, low: int, high: Size = sizes.LARGEST) -> Size:
     """A size that holds `value` from here on; the run ends if that is out of its bounds."""
     builder = builder_of(value)
-    symbol = builder.new_symbol(least, most)
+    symbol = builder.new_symbol(low, high)
     builder.emit(SetSize(symbol, value, builder.subject))
     return symbol.size
 
 
 def require(
-    least: Size, size: Size, most: Size, complaint: str, fault: Fault = "size_mismatch"
+    low: Size, size: Size, high: Size, complaint: str, fault: Fault = "size_mismatch"
 ) -> None:
-    """Checks `least <= size <= most`: now if it can never hold, at run time if it may not."""
-    if sizes.at_most(size + 1, least) or sizes.at_most(most + 1, size):
+    """Checks `low <= size <= high`: now if it can never hold, at run time if it may not."""
+    if sizes.at_most(size + 1, low) or sizes.at_most(high + 1, size):
         raise Misfit(complaint)
-    if low(size - least) < 0 or not sizes.at_most(size, most):
-        builder, check = builder_of(least, size, most), Require(least, size, most, fault)
+    if known_low(size - low) < 0 or not sizes.at_most(size, high):
+        builder, check = builder_of(low, size, high), Require(low, size, high, fault)
         builder.once(check, lambda: builder.emit(replace(check, subject=builder.subject)))
-        builder.learn(size - least, 0)
+        builder.learn(size - low, 0)
 
 
-def low(size: Size) -> int:
+def known_low(size: Size) -> int:
+    """`sizes.low`, with what the checks so far have shown."""
     return size if isinstance(size, int) else builder_of(size).low(size)
 
 
-def speculate(least: int, size: Size, most: int = sizes.LARGEST) -> bool:
-    """Whether to go on as if `least <= size <= most`, which for an open size is only likely."""
-    if least <= low(size) and sizes.high(size) <= most:
+def speculate(low: int, size: Size, high: int = sizes.LARGEST) -> bool:
+    """Whether to go on as if `low <= size <= high`, which for an open size is only likely."""
+    if low <= known_low(size) and sizes.high(size) <= high:
         return True
     builder = builder_of(size)
-    if not (builder.speculates and sizes.is_open(size) and sizes.low(size) <= most):
+    if not (builder.speculates and sizes.is_open(size) and sizes.low(size) <= high):
         return False
     builder.has_speculated = True
-    require(least, size, most, "")
+    require(low, size, high, "")
     return True
 
 

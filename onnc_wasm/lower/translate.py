@@ -186,9 +186,9 @@ def _check_sizes(tensors: Sequence[View]) -> None:
     """What the budget could not hold against its limits before the run."""
     for tensor in (tensor for tensor in tensors if tensor.symbols):
         for size in dict.fromkeys((*tensor.shape, tensor.size)):
-            least = sizes.low(size) if size not in tensor.shape else 0
+            low = sizes.low(size) if size not in tensor.shape else 0
             complaint = f"its result cannot have the shape {list(tensor.shape)}"
-            trace.require(least, size, limits.MAX_ELEMENTS, complaint, "size_out_of_range")
+            trace.require(low, size, limits.MAX_ELEMENTS, complaint, "size_out_of_range")
 
 
 def _input(builder: Builder, name: str, port: Input) -> Tensor:

@@ -51,7 +51,7 @@ def settle(array: Array, dtype: DType) -> Array:
 
 
 def _less(a: Size, b: Size) -> bool | None:
-    return True if trace.low(b - a) >= 1 else False if trace.low(a - b) >= 0 else None
+    return True if trace.known_low(b - a) >= 1 else False if trace.known_low(a - b) >= 0 else None
 
 
 def _equal(a: Size, b: Size) -> bool | None:
@@ -62,7 +62,10 @@ def _product(a: Size, b: Size) -> Size | None:
     factors = sum(len(size.terms[0][0]) for size in (a, b) if isinstance(size, Varying))
     if factors > MAX_FACTORS:
         return None
-    if isinstance(product := a * b, Varying) and min(lows := (trace.low(a), trace.low(b))) >= 0:
+    if (
+        isinstance(product := a * b, Varying)
+        and min(lows := (trace.known_low(a), trace.known_low(b))) >= 0
+    ):
         trace.builder_of(product).learn(product, math.prod(lows))
     return product
 
@@ -71,15 +74,15 @@ def _on_counts(operation: Callable[[Size, Size], Size]) -> Callable[[Size, Size]
     """Truncating and flooring agree where nothing is negative."""
 
     def compute(a: Size, b: Size) -> Size | None:
-        return operation(a, b) if trace.low(a) >= 0 and _is_divisor(b) else None
+        return operation(a, b) if trace.known_low(a) >= 0 and _is_divisor(b) else None
 
     return compute
 
 
 def _is_divisor(size: Size) -> bool:
-    if trace.low(size) == 0 < sizes.high(size):
+    if trace.known_low(size) == 0 < sizes.high(size):
         trace.require(1, size, sizes.high(size), "", "division_by_zero")
-    return trace.low(size) > 0
+    return trace.known_low(size) > 0
 
 
 _ON_SIZES: dict[str, Callable[..., Any]] = {

@@ -24,7 +24,7 @@ from onnc_wasm.lower.algebra.broadcasting import common_extent, require_stretche
 
 Value: TypeAlias = "Tensor | float | Size"
 
-LONGEST_CONSTANT_RANGE = 1 << 20
+MAX_CONSTANT_RANGE = 1 << 20
 
 
 class Tensor(View):
@@ -116,7 +116,7 @@ def arange(count: Size, dtype: DType = INT64) -> Tensor:
         trace.emit(KernelCall(iota, {"output": counted}, {"count": count}, "range"))
         return counted.cast(dtype)
     highest = sizes.high(count)
-    if highest <= LONGEST_CONSTANT_RANGE:
+    if highest <= MAX_CONSTANT_RANGE:
         return Tensor.of(np.arange(highest, dtype=dtype)).narrow(0, 0, count)
     limits.check_shape("a range", [highest])
     width = math.isqrt(highest) + 1
@@ -139,6 +139,10 @@ def where(condition: Tensor, chosen: Value, otherwise: Value) -> Tensor:
         raise Error(f"the condition is {condition.dtype}, not bool")
     operands = _of_one_type([chosen, otherwise])
     return _elementwise("where", [condition, *operands], operands[0].dtype)
+
+
+def clamp(x: Tensor, low: Value, high: Value) -> Tensor:
+    return apply("at_most", apply("at_least", x, low), high)
 
 
 def assign(target: Tensor, source: Tensor) -> None:

@@ -65,10 +65,10 @@ def range_(
         (count,) = known_sizes(apply("max", apply("ceil", steps), 0).cast(INT64))
     else:
         (first,), (last,), (step,) = map(known_sizes, (start, limit, delta))
-        sign = 1 if trace.low(step) >= 0 else sizes.clamp(step, -1, 1)
+        sign = 1 if trace.known_low(step) >= 0 else sizes.clamp(step, -1, 1)
         trace.require(1, step * sign, 2**63, "its input 'delta' is 0", "division_by_zero")
         count = sizes.ceil_div((last - first) * sign, step * sign)
     if sizes.bounds_of([count])[0] > sizes.LARGEST:
         raise Error(f"the range may have {sizes.high(count)} elements, which is too many")
-    count = count if trace.low(count) >= 0 else sizes.maximum(count, 0)
+    count = count if trace.known_low(count) >= 0 else sizes.maximum(count, 0)
     return arange(count).cast(start.dtype) * delta + start

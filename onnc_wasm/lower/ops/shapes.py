@@ -57,7 +57,7 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
 
 def _may_be_a_code(size: Size) -> bool:
     """Whether it comes from data, which may hold Reshape's 0 or -1."""
-    return trace.low(size) < 1 and any(symbol.low < 0 for symbol in sizes.symbols(size))
+    return trace.known_low(size) < 1 and any(symbol.low < 0 for symbol in sizes.symbols(size))
 
 
 def _decoded(x: Tensor, wanted: Sequence[Size], allowzero: int) -> list[Size]:
@@ -132,8 +132,8 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
         blocks = arrange.reshape(x, (batch, *block, kept, height, width)).move_axis(3, 1)
     else:
         blocks = arrange.reshape(x, (batch, kept, *block, height, width))
-    spread = blocks.permute([0, 1, 4, 2, 5, 3])
-    return arrange.reshape(spread, (batch, kept, height * blocksize, width * blocksize))
+    interleaved = blocks.permute([0, 1, 4, 2, 5, 3])
+    return arrange.reshape(interleaved, (batch, kept, height * blocksize, width * blocksize))
 
 
 @operator("SpaceToDepth")

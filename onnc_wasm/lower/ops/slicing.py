@@ -53,15 +53,15 @@ def _slice_along(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Te
 
 def _clamp(place: Size, first: Size, last: Size) -> Size:
     """`sizes.clamp`, with what the checks so far have shown."""
-    place = place if trace.low(place - first) >= 0 else sizes.maximum(place, first)
-    return place if trace.low(last - place) >= 0 else sizes.minimum(place, last)
+    place = place if trace.known_low(place - first) >= 0 else sizes.maximum(place, first)
+    return place if trace.known_low(last - place) >= 0 else sizes.minimum(place, last)
 
 
 def _from_start(place: Size, extent: Size) -> Size:
     """A negative place counts from the end."""
     if isinstance(place, int) and abs(place) >= sizes.LARGEST - 1:
         return extent if place > 0 else -1  # No axis is that long, even one with no known bound.
-    is_negative = 0 if trace.low(place) >= 0 else sizes.clamp(-place, 0, 1)
+    is_negative = 0 if trace.known_low(place) >= 0 else sizes.clamp(-place, 0, 1)
     return place + is_negative * extent
 
 
