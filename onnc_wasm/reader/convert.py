@@ -146,15 +146,12 @@ def _read_nodes(protos: Iterable[onnx.NodeProto], scope: Scope) -> list[OnnxNode
 
 
 def read_node(proto: onnx.NodeProto, scope: Scope) -> OnnxNode:
-    domain, opsets = domain_of(proto.domain), scope.opsets
-    name = proto.name or next(filter(None, proto.output), "")
-    if domain not in opsets:
-        raise Error(f"node {name!r} is of the domain {domain!r}, which the model does not import")
-    attributes = {attribute.name: _attribute(attribute, scope) for attribute in proto.attribute}
+    """Attributes that start with two underscores are the notes of some tool."""
+    domain, name = domain_of(proto.domain), proto.name or next(filter(None, proto.output), "")
+    opset = scope.opset(domain, name)
+    attributes = {a.name: _attribute(a, scope) for a in proto.attribute if a.name[:2] != "__"}
     inputs, outputs = tuple(proto.input), tuple(proto.output)
-    return OnnxNode(
-        name, domain, proto.op_type, opsets[domain], inputs, outputs, attributes, proto, scope
-    )
+    return OnnxNode(name, domain, proto.op_type, opset, inputs, outputs, attributes, proto, scope)
 
 
 def _attribute(attribute: onnx.AttributeProto, scope: Scope) -> Any:

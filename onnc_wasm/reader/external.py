@@ -3,15 +3,20 @@
 onnx's own loader refuses every link, and a download cache is made of them.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import ml_dtypes
 import onnx
 
 from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.files import stand_in
+from onnc_wasm.ir.dtypes import SMALL_INTEGERS, SMALL_TYPES
+from onnc_wasm.reader.tensors import dtype_of
 
 _TELLING_BYTES = 256
 
@@ -21,7 +26,7 @@ class _Extract:
     tensor: onnx.TensorProto
     location: str
     offset: int
-    length: int | None  # None reaches to the file's end.
+    length: int
 
 
 def load(tensors: Sequence[onnx.TensorProto], model: Path) -> tuple[str, ...]:
@@ -30,12 +35,13 @@ def load(tensors: Sequence[onnx.TensorProto], model: Path) -> tuple[str, ...]:
     locations = tuple(dict.fromkeys(extract.location for extract in extracts))
     files = {location: _find(location, model) for location in locations}
     try:
-        lengths = [_length(extract, files[extract.location]) for extract in extracts]
-        limits.check_memory("its external data", sum(lengths))
-        for extract, length in zip(extracts, lengths, strict=True):
+        for extract in extracts:
+            _check_within(extract, files[extract.location])
+        limits.check_memory("its external data", sum(extract.length for extract in extracts))
+        for extract in extracts:
             with files[extract.location].open("rb") as file:
                 file.seek(extract.offset)
-                extract.tensor.raw_data = file.read(length)
+                extract.tensor.raw_data = file.read(extract.length)
             extract.tensor.ClearField("data_location")
             extract.tensor.ClearField("external_data")
     except OSError as error:
@@ -57,14 +63,22 @@ def _extract(tensor: onnx.TensorProto) -> _Extract:
     if not isinstance(location, str) or not location or "\0" in location:
         raise Error(f"tensor {tensor.name!r} has external data, but names no file")
 
-    def number(key: str) -> int | None:
+    def number(key: str) -> int:
         if key not in fields:
-            return None
+            return 0
         if not (fields[key].isascii() and fields[key].isdigit() and len(fields[key]) < 20):
             raise Error(f"tensor {tensor.name!r} has external data with the {key} {fields[key]!r}")
         return int(fields[key])
 
-    return _Extract(tensor, location, number("offset") or 0, number("length"))
+    return _Extract(tensor, location, number("offset"), number("length") or _bytes_of(tensor))
+
+
+def _bytes_of(tensor: onnx.TensorProto) -> int:
+    """Types of less than a byte are packed."""
+    dtype = dtype_of(tensor.data_type)
+    describe: Any = ml_dtypes.iinfo if dtype in SMALL_INTEGERS else ml_dtypes.finfo
+    bits: int = describe(dtype).bits if dtype in SMALL_TYPES else 8 * dtype.itemsize
+    return max(-(-math.prod(tensor.dims) * bits // 8), 0)
 
 
 def _find(location: str, model: Path) -> Path:
@@ -88,12 +102,11 @@ def _find(location: str, model: Path) -> Path:
     return file
 
 
-def _length(extract: _Extract, file: Path) -> int:
+def _check_within(extract: _Extract, file: Path) -> None:
     size = file.stat().st_size
-    end = extract.offset + (extract.length or 0)
+    end = extract.offset + extract.length
     if end > size:
         raise Error(
             f"its external data {extract.location!r} is cut short: it has {size:,} bytes,"
             f" and tensor {extract.tensor.name!r} reaches to {end:,}"
         )
-    return size - extract.offset if extract.length is None else extract.length

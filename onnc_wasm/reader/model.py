@@ -22,6 +22,8 @@ VIEWING = frozenset({"Expand", "Identity", "Slice", "Split", "Squeeze", "Transpo
 REARRANGING = VIEWING | {"DepthToSpace", "Flatten", "Reshape", "SpaceToDepth", "Tile"}
 # and also those whose second input picks the values.
 MOVING = REARRANGING | {"Compress", "Gather", "GatherElements", "GatherND"}
+# onnxruntime takes these domains at their newest where a model does not import them.
+_IMPLIED = {"ai.onnx.ml": onnx.defs.onnx_ml_opset_version(), "com.microsoft": 1}
 
 
 def domain_of(name: str) -> str:
@@ -53,6 +55,16 @@ class Scope:
         local = {function_key(f.domain, f.name, f.overload): f for f in model.functions}
         return cls(_opsets(model), local)
 
+    def opset(self, domain: str, node: str) -> int:
+        """A domain that no node uses may have any version, and exporters write 0."""
+        if (version := self.opsets.get(domain, _IMPLIED.get(domain))) is None:
+            raise Error(
+                f"node {node!r} is of the domain {domain!r}, which the model does not import"
+            )
+        if not 0 < version < 2**31:
+            raise Error(f"the opset of the domain {domain!r} cannot be {version}")
+        return version
+
     def within(self, function: onnx.FunctionProto) -> Scope:
         return Scope({**self.opsets, **_opsets(function)}, self.functions)
 
@@ -62,9 +74,6 @@ def _opsets(model: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     newest = onnx.defs.onnx_opset_version()
     if opsets.get("", newest) > newest:
         raise Error(f"the model's opset is {opsets['']}; the newest supported is {newest}")
-    for domain, version in opsets.items():
-        if not 0 < version < 2**31:
-            raise Error(f"the opset of the domain {domain!r} cannot be {version}")
     return opsets
 
 

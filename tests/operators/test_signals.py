@@ -43,6 +43,8 @@ def test_short_time_transform(varies):
     window, step = g.HannWindow(np.int64(12)), np.int64(5)
     hann = np.hanning(13)[:-1].astype(np.float32)
     g.expect(g.STFT(x, step, window), parts(np.fft.rfft(frames * hann)))
+    flat = g.Squeeze(x, np.array([2]))
+    g.expect(g.STFT(flat, np.reshape(step, 1), window), parts(np.fft.rfft(frames * hann)))
     g.expect(g.STFT(x, step, None, np.int64(12), onesided=0), parts(np.fft.fft(frames)))
     g.expect(g.DFT(x), parts(np.fft.fft(signal)))
     g.verify()

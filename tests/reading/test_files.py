@@ -68,6 +68,36 @@ def test_external_data_as_onnx_writes_it(tmp_path):
     assert_works(tmp_path / "model.onnx")
 
 
+@pytest.mark.parametrize("length", [{}, {"length": "0"}])
+def test_the_shape_tells_a_missing_length(tmp_path, length):
+    g, content = graphs.Graph(21), b""
+    steps, scale = np.array([3, -2, 7], "int4"), np.float32(0.5)
+    model = g.model(g.Add(g.input(value=X), g.DequantizeLinear(steps, scale)))
+    for tensor in model.graph.initializer:
+        for key, value in {"location": "all", "offset": str(len(content)), **length}.items():
+            tensor.external_data.add(key=key, value=value)
+        content += tensor.raw_data
+        tensor.ClearField("raw_data")
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+    (tmp_path / "all").write_bytes(content + b"and more")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    graphs.assert_close(graphs.run(tmp_path / "model.onnx", g.feeds), [np.float32([[2.5, 0, 4.5]])])
+
+
+def test_what_onnxruntime_overlooks():
+    g = graphs.Graph()
+    x = g.MemcpyFromHost(g.MemcpyToHost(g.Softsign(g.input(3, 3), __note="of some tool")))
+    x = g.Trilu(g.Gelu(x, domain="com.microsoft"), domain="com.microsoft")
+    model = g.model(x, g.Binarizer(x, domain="ai.onnx.ml"))
+    del model.opset_import[1:]
+    for number, version in enumerate((0, -1, 2**40)):
+        model.opset_import.add(domain=f"unused{number}", version=version)
+    graphs.assert_close(graphs.run(model, g.feeds), graphs.reference(model, g.feeds))
+    model.opset_import.add(domain="com.microsoft", version=0)
+    with refused("'com.microsoft' cannot be 0"):
+        compiler.plan(model)
+
+
 def test_external_data_in_a_cache_made_of_links(tmp_path):
     blobs, snapshot = with_external_data(tmp_path / "blobs", "model.data").parent, tmp_path / "snap"
     snapshot.mkdir()
@@ -104,7 +134,8 @@ def test_external_data_outside_the_folder_is_refused(tmp_path, way):
         ({"offset": 49}, "'weights.bin' is cut short"),
         ({"offset": -1}, "the offset '-1'"),
         ({"length": "many"}, "the length 'many'"),
-        ({"offset": 8}, "it has 40 bytes"),
+        ({"offset": 8}, "'weights.bin' is cut short"),
+        ({"length": 40}, "it has 40 bytes"),
     ],
 )
 def test_bad_external_data(tmp_path, fields, cause):
@@ -115,7 +146,7 @@ def test_bad_external_data(tmp_path, fields, cause):
 
 
 def test_files_too_large_are_refused_unread(tmp_path):
-    path = with_external_data(tmp_path)
+    path = with_external_data(tmp_path, length=5 << 30)
     os.truncate(tmp_path / "weights.bin", 5 << 30)  # A hole, which takes no room.
     with refused(path, "5.0 GiB"):
         compiler.plan(path)

@@ -56,7 +56,8 @@ def _validate(node: OnnxNode, found: OpSchema, inputs: Sequence[Tensor | None]) 
         if name in _CHOICES and value not in _CHOICES[name]:
             raise Error(f"attribute {name!r} cannot be {value!r}")
     types = {name: _type_of(x) for name, x in zip(node.inputs, inputs, strict=False) if name}
-    opsets = [onnx.helper.make_opsetid(*entry) for entry in node.scope.opsets.items()]
+    imported = {"": node.scope.opsets.get("", 1), node.domain: node.opset}
+    opsets = [onnx.helper.make_opsetid(*entry) for entry in imported.items()]
     try:
         onnx.shape_inference.infer_node_outputs(found, node.proto, types, opset_imports=opsets)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:

@@ -19,6 +19,7 @@ def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
 
 
 @operator("Trilu")
+@operator("Trilu", domain="com.microsoft")
 def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     if x.rank < 2:
         raise Error(f"its input must hold matrices, not {list(x.shape)}")

@@ -23,6 +23,8 @@ from onnc_wasm.lower.static.known import known_ints, known_shape, known_sizes
 
 
 @operator("Identity")
+@operator("MemcpyFromHost")  # onnxruntime leaves these two in what it optimises for a GPU.
+@operator("MemcpyToHost")
 def identity(x: Tensor) -> Tensor:
     return x
 

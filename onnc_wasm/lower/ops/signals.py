@@ -58,8 +58,10 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
+    """As in onnxruntime, a real signal may come without its last axis."""
+    x = x.unsqueeze([2]) if x.rank == 2 else x
     if x.rank != 3:
-        raise Error(f"its signal must be of rank 3, not {list(x.shape)}")
+        raise Error(f"its signal must be of rank 2 or 3, not {list(x.shape)}")
     (batch, samples, parts), step = x.shape, _length(frame_step)
     length = samples if window is None else window.size
     if frame_length is not None:
