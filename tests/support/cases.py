@@ -38,13 +38,17 @@ class Cases(graphs.Graph):
         self._expected.append((output, np.asarray(value)))
 
     def verify(self, tolerance=1e-5):
+        self.judge(graphs.run(self.everything(), self.feeds, dims=self.dims), tolerance)
+
+    def everything(self):
         assert self._outputs or self._expected
+        return self.model(*self._outputs, *(name for name, _ in self._expected))
+
+    def judge(self, results, tolerance):
         wanted = graphs.reference(self.model(*self._outputs), self.feeds) if self._outputs else []
         names = self._outputs + [name for name, _ in self._expected]
         wanted += [value for _, value in self._expected]
-        model = self.model(*names)
-        makers = {name: node for node in model.graph.node for name in node.output}
-        results = graphs.run(model, self.feeds, dims=self.dims)
+        makers = {name: node for node in self._nodes for name in node.output}
         for name, actual, expected in zip(names, results, wanted, strict=True):
             try:
                 graphs.assert_close([actual], [expected], tolerance)

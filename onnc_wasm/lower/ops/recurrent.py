@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from onnc_wasm.errors import Error, check_choice
@@ -16,8 +16,11 @@ from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, clamp, constant, where
 from onnc_wasm.lower.control import loops
 from onnc_wasm.lower.control.branches import fail_if
+from onnc_wasm.lower.nodes import schema
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops import activations, retired
+from onnc_wasm.lower.quantization.contrib import contributed, dynamic_quantize_matmul
+from onnc_wasm.reader.model import OnnxNode
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 
@@ -50,6 +53,12 @@ class Direction:
 
 # From a time step's projected input and the state, to the next state, with the hidden one first.
 Cell: TypeAlias = Callable[[Direction, Tensor, Sequence[Tensor]], list[Tensor]]
+# Multiplies values by the weights of the direction that has this number.
+Product: TypeAlias = Callable[[Tensor, Tensor, int], Tensor]
+
+
+def float_product(x: Tensor, weights: Tensor, _: int) -> Tensor:
+    return matmul(x, weights)
 
 
 class Layer:
@@ -64,6 +73,7 @@ class Layer:
         lengths: Tensor | None,
         gate_count: int,
         default_activations: Sequence[str],
+        project: Product = float_product,
         /,
         *,
         activation_alpha: Sequence[float] = (),
@@ -84,7 +94,7 @@ class Layer:
             raise Misfit(f"X and R need 3 axes, not {list(x.shape)} and {list(r.shape)}")
         self._backwards, self._layout, self._clip = BACKWARDS[direction], layout, clip
         self._builder, self._x = trace.builder_of(x), x.move_axis(layout, 0)
-        self.directions = len(self._backwards)
+        self.directions, self._project = len(self._backwards), project
         self.hidden = r.shape[2] if hidden_size is None else hidden_size
         width = gate_count * self.hidden
         self._w = fitted("W", w, (self.directions, width, x.shape[2]))
@@ -123,7 +133,7 @@ class Layer:
         w_bias, r_bias = gates(self._bias.pick(0, number), 2)
         bias = w_bias + r_bias if projects_r_bias else w_bias
         # One large product for all time steps is far faster than a small one in each.
-        projected = matmul(self._x, self._w.pick(0, number).move_axis(0, 1)) + bias
+        projected = self._project(self._x, self._w.pick(0, number).move_axis(0, 1), number) + bias
         each = len(self._activations) // self.directions
         activations = self._activations[number * each :][:each]
         r = self._r.pick(0, number).move_axis(0, 1)
@@ -238,7 +248,46 @@ def _first_two(all_three: Tensor) -> Tensor:
 
 
 @operator("LSTM")
-def lstm(
+def lstm(*inputs: Any, **attributes: Any) -> list[Tensor]:
+    return _lstm(float_product, float_product, *inputs, **attributes)
+
+
+@contributed("DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    peepholes: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    *,
+    node: OnnxNode,
+    **attributes: Any,
+) -> list[Tensor]:
+    """The input is quantised once, and the hidden state at each step. W and R come transposed."""
+    if (w.rank, r.rank) != (3, 3):
+        raise Misfit(f"W and R need 3 axes, not {list(w.shape)} and {list(r.shape)}")
+    schema.check(replace(node, domain="", operator="LSTM", opset=14), [x] * 3)  # Its attributes.
+
+    def product(*parameters: Tensor) -> Product:
+        scale, zero = (fitted("a scale or zero", p, (w.shape[0], *p.shape[1:])) for p in parameters)
+        return lambda values, weights, number: dynamic_quantize_matmul(
+            values, weights, scale.pick(0, number), zero.pick(0, number)
+        )
+
+    inputs = x, w.move_axis(1, 2), r.move_axis(1, 2), bias, lengths, initial_h, initial_c, peepholes
+    return _lstm(product(w_scale, w_zero), product(r_scale, r_zero), *inputs, **attributes)
+
+
+def _lstm(
+    project: Product,
+    recur: Product,
     x: Tensor,
     w: Tensor,
     r: Tensor,
@@ -251,13 +300,13 @@ def lstm(
     input_forget: int = 0,
     **attributes: Any,
 ) -> list[Tensor]:
-    layer = Layer(x, w, r, bias, lengths, 4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
+    layer = Layer(x, w, r, bias, lengths, 4, ("Sigmoid", "Tanh", "Tanh"), project, **attributes)
     if peepholes is not None:
         peepholes = fitted("P", peepholes, (layer.directions, 3 * layer.hidden))
 
     def cell(own: Direction, projected: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         (h, c), (f, g, squash) = state, own.activations
-        *sums, candidate = gates(matmul(h, own.r) + projected, 4)
+        *sums, candidate = gates(recur(h, own.r, own.number) + projected, 4)
 
         def gate(number: int, seen: Tensor) -> Tensor:
             total = sums[number]

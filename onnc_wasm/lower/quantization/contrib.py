@@ -18,7 +18,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, INT64, SMALL_FLOATS, UINT8, Array, DType
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import arrange, indexing
-from onnc_wasm.lower.algebra.products import check_gemm
+from onnc_wasm.lower.algebra.products import check_gemm, matmul
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
 from onnc_wasm.lower.nodes import registry, schema
 from onnc_wasm.lower.quantization import operators, products, rules, values
@@ -30,6 +30,12 @@ from onnc_wasm.lower.static.known import known_array
 from onnc_wasm.reader.model import OnnxNode
 
 _OPSET = 17
+# What bitsandbytes' codes stand for: FP4's sign, exponent and mantissa, and NF4's normal quantiles.
+_FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+]
 
 contributed = functools.partial(registry.operator, domain="com.microsoft")
 contributed("QuantizeLinear")(operators.quantize_linear)
@@ -49,6 +55,14 @@ def _standard(
     schema.check(node, [values.outline(x) for x in inputs])
     builder = trace.builder_of(*(x if isinstance(x, Tensor) else x.values for x in inputs))
     return rules.lower_node(builder, node, inputs, functools.partial(lowering, builder, node))[0]
+
+
+def lower_as(node: OnnxNode, *inputs: Tensor | None) -> list[Tensor]:
+    """Checks and lowers a node that is a part of another."""
+    lowering = registry.find(node)
+    assert lowering is not None
+    schema.check(node, inputs)
+    return lowering(trace.builder_of(*(x for x in inputs if x is not None)), node, inputs)
 
 
 def _qlinear(name: str, count: int) -> None:
@@ -209,6 +223,36 @@ def matmul_n_bits(
     weights = QuantizedTensor(Tensor.of(steps.view(dtype)), parameters)
     y = as_tensor(_standard(node, "MatMul", a, weights.permute([1, 0])))
     return y if bias is None else y + stretch(bias, y.shape)
+
+
+@contributed("MatMulBnb4")
+def matmul_bnb4(
+    a: Tensor,
+    packed: Tensor,
+    absmax: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Tensor:
+    """The codes are not evenly spaced, so each run looks them up, two to a byte."""
+    if quant_type not in (0, 1) or not transB:  # The latter is for gradients.
+        name, value = ("quant_type", quant_type) if transB else ("transB", transB)
+        raise Error(f"attribute {name!r} cannot be {value}")
+    if min(K, N, block_size) < 1 or block_size % 2:
+        raise Error(f"attributes 'K', 'N' and 'block_size' cannot be {K}, {N} and {block_size}")
+    blocks, levels = -(-N * K // block_size), _NF4 if quant_type else _FP4
+    codes = _rows("B", packed, UINT8, (N * K + 1) // 2)
+    codes = np.pad(codes, (0, blocks * block_size // 2 - len(codes)))
+    pairs = constant([(high, low) for high in levels for low in levels], FLOAT32)
+    found = indexing.take(pairs, values.hidden(Tensor.of(codes)), 0)
+    scales = Tensor.of(_rows("absmax", absmax, FLOAT32, blocks, 1))
+    flat = arrange.reshape(arrange.reshape(found, (blocks, block_size)) * scales, [found.size])
+    weights = arrange.reshape(flat.narrow(0, 0, N * K), (N, K))
+    return matmul(a, weights.move_axis(0, 1))
 
 
 @contributed("GatherBlockQuantized")

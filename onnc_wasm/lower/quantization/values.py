@@ -47,7 +47,7 @@ class QuantizedTensor:
 
     def unfolded(self) -> Tensor:
         """The values, for arithmetic that must leave large constants packed."""
-        return self._unpacked(_hidden) if self.stays_packed else self.values
+        return self._unpacked(hidden) if self.stays_packed else self.values
 
     def dequantize(self) -> Tensor:
         """Each reader takes its own, which then fuses into its loop and is never stored."""
@@ -170,7 +170,7 @@ def outline(value: NodeValue) -> Tensor:
     return as_tensor(value) if is_at_hand else Tensor.empty(value.dtype, value.shape)
 
 
-def _hidden(values: Tensor) -> Tensor:
+def hidden(values: Tensor) -> Tensor:
     """A copy that hides a constant from folding. Fusion removes it again."""
     result = Tensor.empty(values.dtype, values.shape, values.order)
     assign(result, values)
