@@ -3,7 +3,6 @@
 #define ONNC_GENERATED_H
 
 #include "model.h"
-#include "regions.h"
 #include "scalar.h"
 
 /* A model may well compare a value with itself or an unsigned one with 0, or let a constant wrap
@@ -27,6 +26,13 @@
 #define ONNC_SERIAL(number) onnc_run_serial(call_##number)
 #define ONNC_PARALLEL(number) onnc_run_parallel(call_##number)
 #endif
+
+ONNC_INLINE double onnc_higher(double a, double b) { return a < b ? b : a; }
+
+/* As a number to show or to reserve. */
+ONNC_INLINE int64_t onnc_saturated(double size) {
+  return (int64_t)(size > 9e18 ? 9e18 : onnc_higher(size, -9e18));
+}
 
 /* Sizes are checked as doubles, in which a product cannot wrap around. */
 #define WITHIN(min, value, max) ((min) <= (value) && (value) <= (max))

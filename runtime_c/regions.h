@@ -1,20 +1,13 @@
 /* The regions of an arena whose sizes are open. Generated code says which lies on which. */
 #pragma once
 
-#include "model.h"
+#include "generated.h"
 
 /* Ends are doubles, so that a product of sizes that is absurd cannot wrap around. */
 typedef struct {
   uint8_t *data;
   double end;
 } onnc_region;
-
-ONNC_INLINE double onnc_higher(double a, double b) { return a < b ? b : a; }
-
-/* As a number to show or to reserve. */
-ONNC_INLINE int64_t onnc_saturated(double size) {
-  return (int64_t)(size > 9e18 ? 9e18 : onnc_higher(size, -9e18));
-}
 
 /* Returns the region's end. Its `data` is of use only once the arena reaches that far. */
 ONNC_NOINLINE __attribute__((unused)) double onnc_place_region(onnc_region *region, double start,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -31,6 +31,11 @@ class Bindings:
     outputs: Sequence[str] = ()
     loop_limit: int = limits.LOOP_LIMIT  # The tools pass it on to `build` with the others.
     opens_batch: bool = False  # Even where only leading sizes are unbound, which are else 1.
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those that `build` takes."""
+        return {name: value for name, value in vars(self).items() if name != "opens_batch"}
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
