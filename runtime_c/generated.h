@@ -17,6 +17,7 @@
 #define ONNC_SCALAR_LOOP _Pragma("clang loop vectorize(disable)")
 
 #define SIZE(number) ((int64_t)sizes[number])
+#define DERIVED(number) (derived[number])
 
 #ifdef ONNC_TALLIES
 #include "tally.h"

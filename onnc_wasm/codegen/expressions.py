@@ -10,7 +10,7 @@ import numpy as np
 from onnc_wasm.ir import dtypes
 from onnc_wasm.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INTEGERS, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal, Operand, walk
-from onnc_wasm.ir.sizes import Atom, Size, Symbol, Varying
+from onnc_wasm.ir.sizes import Atom, Size, Varying
 
 _OPERATORS = {
     "add": "{} + {}",
@@ -67,20 +67,14 @@ def number(value: float, dtype: DType = FLOAT32) -> str:
     return f"{dtype.type(value)!s}{ending}"
 
 
-def size(value: Size, symbol: Callable[[Symbol], str], *, exact: bool = True) -> str:
+def size(value: Size, atom: Callable[[Atom], str], *, exact: bool = True) -> str:
     """An int64_t, which may wrap around, or else a double, which cannot."""
-
-    def atom(part: Atom) -> str:
-        if isinstance(part, Symbol):
-            return symbol(part)
-        return f"size_{part.operation}({size(part.left, symbol)}, {size(part.right, symbol)})"
-
     if not isinstance(value, Varying):
         wrapped = (value + 2**63) % 2**64 - 2**63
         return number(wrapped, dtypes.INT64) if exact else number(value, FLOAT64)
 
     def term(atoms: Sequence[Atom], factor: int) -> str:
-        lead = [size(factor, symbol, exact=exact)] if factor != 1 or not (atoms and exact) else []
+        lead = [size(factor, atom, exact=exact)] if factor != 1 or not (atoms and exact) else []
         return " * ".join([*lead, *map(atom, atoms)])
 
     terms = (term(atoms, factor) for atoms, factor in value.terms)

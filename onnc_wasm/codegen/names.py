@@ -1,12 +1,13 @@
 """Generated names for what a program holds. A model's own text never becomes an identifier."""
 
 import textwrap
+from collections import defaultdict
 
 from onnc_wasm.codegen import expressions
 from onnc_wasm.ir.call import Activation, Argument, InScratch, Nest, Routine, Slices
 from onnc_wasm.ir.primitives import Require, SetSize
 from onnc_wasm.ir.program import Program, calls_in
-from onnc_wasm.ir.sizes import Size, Symbol, Varying
+from onnc_wasm.ir.sizes import Atom, Irreducible, Size, Symbol, Varying
 from onnc_wasm.ir.view import Buffer, View
 
 _LINE = 100
@@ -24,6 +25,7 @@ class Names:
             call.kernel for each in program.graph.versions for _, call in calls_in(each.steps)
         )
         self._indices = {kernel.index for kernel in kernels if isinstance(kernel, Slices)}
+        self.derived: dict[Irreducible, int] = {}  # Each is computed when a size in it is set.
         self.nests: dict[Nest, str] = {}
         self.activations: dict[Activation, str] = {}
         self.buffers: dict[Buffer, str] = {
@@ -41,10 +43,29 @@ class Names:
         return self.symbols.setdefault(symbol.name if symbol.given else symbol, len(self.symbols))
 
     def size(self, size: Size, exact: bool = True) -> str:
-        def spelled(symbol: Symbol) -> str:
-            return "slice" if symbol in self._indices else f"SIZE({self.number(symbol)})"
+        return expressions.size(size, self._atom, exact=exact)
 
-        return expressions.size(size, spelled, exact=exact)
+    def derivations(self) -> dict[int | str, list[Irreducible]]:
+        """By the number of a size that the run finds, or else under GIVEN."""
+        found: dict[int | str, list[Irreducible]] = defaultdict(list)
+        for atom in self.derived:
+            numbers: list[int | str] = [self.number(s) for s in atom.symbols if not s.given]
+            for changed in numbers or ["GIVEN"]:
+                found[changed].append(atom)
+        return found
+
+    def derivation(self, atom: Irreducible) -> str:
+        return f"size_{atom.operation}({self.size(atom.left)}, {self.size(atom.right)})"
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return "slice" if atom in self._indices else f"SIZE({self.number(atom)})"
+        if not self._indices.isdisjoint(atom.symbols):
+            return self.derivation(atom)
+        if atom not in self.derived:
+            self.derivation(atom)  # Numbers those within it first.
+            self.derived[atom] = len(self.derived)
+        return f"DERIVED({self.derived[atom]})"
 
     def kernel(self, kernel: Routine | Nest) -> str:
         if isinstance(kernel, Routine):

@@ -55,7 +55,19 @@ class Irreducible:
     high: int
 
     def __str__(self) -> str:
+        return self._text
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    # Atoms nest deeply, and are sorted and hashed all the time.
+    @functools.cached_property
+    def _text(self) -> str:
         return f"{self.operation}({self.left}, {self.right})"
+
+    @functools.cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        return tuple(dict.fromkeys([*symbols(self.left), *symbols(self.right)]))
 
 
 Atom: TypeAlias = Symbol | Irreducible
@@ -248,11 +260,7 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
 def symbols(size: Size) -> Iterator[Symbol]:
     for atoms in _terms(size):
         for atom in atoms:
-            if isinstance(atom, Symbol):
-                yield atom
-            else:
-                yield from symbols(atom.left)
-                yield from symbols(atom.right)
+            yield from (atom,) if isinstance(atom, Symbol) else atom.symbols
 
 
 def evaluate(size: Size, values: Mapping[Symbol, int]) -> int:
@@ -276,7 +284,8 @@ def _bounds(size: Size, splits: int) -> tuple[int, int]:
     # a >= 1, which bounding the two terms apart would miss.
     shifted: Counter[Monomial] = Counter()
     for atoms, coefficient in size.terms:
-        for kept in itertools.product((True, False), repeat=len(atoms)):
+        choices = ((True, False) if atom.low else (True,) for atom in atoms)
+        for kept in itertools.product(*choices):
             lows = (atom.low for atom, keep in zip(atoms, kept, strict=True) if not keep)
             shifted[tuple(itertools.compress(atoms, kept))] += coefficient * math.prod(lows)
     base = shifted.pop((), 0)
@@ -289,7 +298,8 @@ def _bounds(size: Size, splits: int) -> tuple[int, int]:
 
 def _bounds_within(size: Varying, splits: int) -> tuple[int, int] | None:
     """Looks into one term, so that `7 * (h // 7)` or `min(h, 3)` may cancel against `h`."""
-    for atoms, factor in size.terms:
+    # The longest first, since it may hold the others.
+    for atoms, factor in sorted(size.terms, key=lambda term: -sum(len(str(a)) for a in term[0])):
         match atoms:
             case (Irreducible("floor_div", dividend, int(divisor)) as atom,):
                 rest = size - factor * _of_atom(atom)
@@ -335,6 +345,9 @@ def _floor_div(a: Size, b: Size) -> Size:
     whole, rest = divide(a, b)
     common = math.gcd(b, *(c for atoms, c in _terms(rest).items() if atoms))
     rest, b = divide(rest, common)[0], b // common
+    if isinstance(rest, Varying) and 2 * rest.terms[0][1] > b:
+        # One spelling for both, so that `h + (7 - h % 7) % 7` is plainly `7 * ((h + 6) // 7)`.
+        return whole - _floor_div(b - 1 - rest, b)
     for atoms, coefficient in _terms(rest).items():
         match atoms:
             case (Irreducible("floor_div", inner, int(c)) as atom,) if coefficient == 1:

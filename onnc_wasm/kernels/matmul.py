@@ -90,7 +90,7 @@ def filter_matrices(weights: View, selection: Selection) -> tuple[View, list[Ker
     shape = (1, groups, outputs, sizes.product(patch))
     b, copying = weights.try_reshape(shape), []
     if b is None and weights.is_constant:
-        b = View.of(weights.array).try_reshape(shape)
+        b = selection.once(("dense", weights), lambda: View.of(weights.array)).try_reshape(shape)
     elif b is None:
         dense = View.empty(FLOAT32, weights.shape)
         b, copying = dense.try_reshape(shape), [map_call(Map(dense, weights), selection.target)]
