@@ -44,7 +44,8 @@ def at_extended_level(source: bytes | Path) -> bytes:
 def optimized_minilm() -> bytes:
     from onnxruntime.transformers.optimizer import optimize_model
 
-    optimized = optimize_model(str(models.path("minilm")), "bert", num_heads=12, hidden_size=384)
+    # Its other levels only add a pass of onnxruntime's own, and import PyTorch.
+    optimized = optimize_model(str(models.path("minilm")), "bert", 12, 384, opt_level=0)
     optimized.topological_sort()
     content: bytes = optimized.model.SerializeToString()
     return content

@@ -1,16 +1,25 @@
-"""Exports from PyTorch. A `tiny` one has the same architecture, narrow and with seeded weights."""
+"""Exports from PyTorch. A `tiny` one has the same architecture, narrow and with seeded weights.
+
+`python -m models.published.exports tests/models/exported` writes those that the tests use.
+"""
 
 import io
 import re
+import sys
 import warnings
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
+import onnx
+import onnx_ir
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
+
+from onnc_wasm.support.atomic import write_file
 
 _IMAGE = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
 
@@ -217,3 +226,19 @@ def detector(tiny: bool = False) -> bytes:
     network = _calibrated(_Detector(8, 3) if tiny else _Detector(64, 20))
     outputs = ["images", "labels", "boxes", "scores"]
     return _export(network, (torch.randn(2, 3, 96, 128),), _IMAGE, outputs)
+
+
+def _with_short_names(content: bytes) -> bytes:
+    """The names of nodes and inner values are most of a tiny file."""
+    model = onnx_ir.from_proto(onnx.load_from_string(content))
+    for number, node in enumerate(model.graph.all_nodes()):
+        node.name = None
+        for index, value in enumerate(node.outputs):
+            if not value.is_graph_output():
+                value.name = f"{number}.{index}"
+    return onnx_ir.to_proto(model).SerializeToString()
+
+
+if __name__ == "__main__":
+    for make in (detector, detr, dinov2, mobilenet_v3, swin, wav2vec2):
+        write_file(Path(sys.argv[1], f"{make.__name__}.onnx"), _with_short_names(make(tiny=True)))

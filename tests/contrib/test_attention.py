@@ -207,3 +207,19 @@ def test_refusals():
     for name, value in (unsupported | {"kv_num_heads": 3, "do_rotary": 1}).items():
         attributes = {"num_heads": 2, "kv_num_heads": 2, name: value}
         g.refuses(g.ms.GroupQueryAttention(*inputs, **attributes), repr(name))
+
+
+@pytest.mark.parametrize("dims", [{}, {"b": 1, "s": 40, "p": 24, "t": 64}], ids=["open", "fixed"])
+def test_a_layer_is_products_and_fusion_groups(dims):
+    g = Contributed(**cache_step(40, 24, [64]))
+    x, (gamma, bias) = g.given("b", "s", 256), g.normal(2, 256)
+    mask, sinks = g.integers("b", "s", below=2), g.normal(4)
+    y = g.ms.Attention(x, g.normal(256, 768), g.normal(768), mask, num_heads=4, unidirectional=1)
+    y = g.ms.SkipLayerNormalization(g.MatMul(y, g.normal(256, 256)), x, gamma, gamma, bias)
+    y = g.ms.BiasGelu(g.MatMul(y, g.normal(256, 256)), bias)
+    kinds = [label.split()[0] for label in g.labels(y, dims={n: dims[n] for n in "bs" if dims})]
+    assert kinds[-4:] == ["attention", "matmul", "normalization", "matmul"]
+    inputs = cache_inputs(g, total=g.Cast(g.Size(g.given("t")), to=6))
+    y, *_ = grouped(g, *inputs, *[None] * 4, sinks, softcap=9.0, local_window_size=8)
+    kinds = [label.split()[0] for label in g.labels(y, dims=dims)]
+    assert (kinds.count("attention"), kinds.count("matmul")) == (1, 0)

@@ -1,0 +1,60 @@
+"""Narrow exports of published architectures, and files that onnxruntime has optimised."""
+
+from collections import Counter
+from pathlib import Path
+
+import onnx
+import pytest
+
+import models
+from models.published.catalogue import PUBLISHED, at_extended_level, optimized_minilm
+from onnc_wasm import compiler
+from tests.support import graphs
+
+EXPORTED = Path(__file__).with_name("exported")
+
+
+def assert_agrees_at_each_size(model, name):
+    with compiler.instantiate(compiler.plan(model)) as compiled:
+        for feeds in PUBLISHED[name].feeds():
+            graphs.assert_close(compiled.run(feeds).values(), graphs.reference(model, feeds), 1e-4)
+
+
+def calls(model, **options):
+    return [call.label for _, call in compiler.plan(model, **options).calls]
+
+
+def operators(model):
+    return {node.op_type for node in model.graph.node}
+
+
+@pytest.mark.parametrize(
+    "name", ["detector", "detr", "dinov2", "wav2vec2", pytest.param("swin", marks=pytest.mark.slow)]
+)
+def test_an_export_needs_no_flags(name):
+    assert_agrees_at_each_size(EXPORTED / f"{name}.onnx", name)
+
+
+def test_mobilenet_at_the_extended_level_makes_the_same_calls():
+    plain = EXPORTED / "mobilenet_v3.onnx"
+    fused = onnx.load_from_string(at_extended_level(plain))
+    assert "FusedConv" in operators(fused)
+    assert calls(fused) == calls(plain)
+    assert_agrees_at_each_size(fused, "mobilenetv3")
+
+
+@pytest.mark.slow
+def test_optimised_minilm_makes_no_more_calls():
+    fused = onnx.load_from_string(optimized_minilm())
+    assert operators(fused) >= {"Attention", "BiasGelu", "EmbedLayerNormalization"}
+    for dims in {}, {"batch_size": 1, "sequence_length": 128}:
+        ours, plain = (
+            Counter(label.split()[0] for label in calls(model, dims=dims))
+            for model in (fused, models.path("minilm"))
+        )
+        assert (ours["attention"], ours["normalization"]) == (6, 13)
+        assert (plain["attention"], plain["normalization"]) == (6, 13)
+        assert ours["matmul"] == plain["matmul"] - 12  # Q, K and V are one product.
+        assert ours["map"] < 6  # None is a layer's own, so Gelu is in an epilogue.
+        assert ours.total() <= plain.total()
+    assert_agrees_at_each_size(fused, "minilm")
