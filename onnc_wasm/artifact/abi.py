@@ -94,6 +94,7 @@ class Description:
             for ports in ("inputs", "outputs"):
                 fields[ports] = tuple(_port(**port) for port in fields[ports])
             fields["dimensions"] = tuple(Dimension(**entry) for entry in fields["dimensions"])
+            fields["words"] = tuple(fields.get("words", ()))
             return Description(Manifest(**fields), embedded, shared_pages)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Error(f"{origin}: its description of the model is damaged") from error

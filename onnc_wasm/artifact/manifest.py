@@ -1,9 +1,12 @@
 """What a compiled model says of itself: the JSON in its `onnc` custom section."""
 
+import itertools
+from collections.abc import Container
 from dataclasses import dataclass
 
 FORMATS = (1, 2)
 OPEN_HIGH = 2**31 - 1  # The upper bound of a dimension that has none.
+STRING_TYPE = "string"  # Of a port that holds int32 indices into `Manifest.words`.
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,16 @@ class Port:
     """An input or output: dense, row-major and little-endian."""
 
     name: str
-    dtype: str  # As numpy names it.
+    dtype: str  # As numpy names it, or STRING_TYPE.
     shape: tuple[int | str, ...]  # A string names a Dimension.
     labels: tuple[str, ...] | None = None  # The strings that an integer output's values stand for.
     rank: str | None = None  # A Dimension: how many of an output's last axes count. Others are 1.
+
+
+def item_names(sequence: str, ports: Container[str]) -> list[str]:
+    """The ports that an output which is a sequence has become."""
+    names = (f"{sequence}.{index}" for index in itertools.count())
+    return list(itertools.takewhile(ports.__contains__, names))
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class Manifest:
     arena_bytes: int
     is_open: bool = False  # Its memory grows with the sizes, and its ports move.
     is_random: bool = False  # It draws random numbers, and wants a seed or entropy.
+    words: tuple[str, ...] = ()  # The host numbers the other strings of a run on from these.
 
     @property
     def format(self) -> int:
@@ -48,6 +58,7 @@ class Manifest:
         needs_more = (
             self.is_open,
             self.is_random,
+            any(port.dtype == STRING_TYPE for port in self.inputs + self.outputs),
             any(dimension.like is not None for dimension in self.dimensions),
             any(port.rank is not None for port in self.outputs),
         )

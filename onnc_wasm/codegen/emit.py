@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 
 from onnc_wasm.artifact import weight_file
-from onnc_wasm.artifact.manifest import Dimension, Manifest, Port, Source
+from onnc_wasm.artifact.manifest import STRING_TYPE, Dimension, Manifest, Port, Source
 from onnc_wasm.codegen import expressions, nests
 from onnc_wasm.codegen.names import Names
 from onnc_wasm.ir import sizes
@@ -63,7 +63,8 @@ def describe(program: Program, name: str) -> Manifest:
     ) -> Iterator[Port]:
         for port, view in views.items():
             shape = tuple(n if isinstance(n, int) else n.name for n in shapes[port])
-            yield Port(port, view.dtype.name, shape, labels.get(port))
+            dtype = STRING_TYPE if port in graph.string_ports else view.dtype.name
+            yield Port(port, dtype, shape, labels.get(port))
 
     return Manifest(
         name,
@@ -74,6 +75,7 @@ def describe(program: Program, name: str) -> Manifest:
         arena_bytes=program.arena_bytes,
         is_random=program.is_random,
         is_open=graph.is_open,
+        words=graph.words if graph.string_ports else (),
     )
 
 

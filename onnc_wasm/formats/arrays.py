@@ -30,6 +30,10 @@ def is_text(dtype: DTypeLike) -> bool:
     return np.dtype(dtype).kind in "OSU"
 
 
+def type_name(dtype: DTypeLike) -> str:
+    return "string" if is_text(dtype) else np.dtype(dtype).name
+
+
 def is_float(dtype: DTypeLike) -> bool:
     """True also of bfloat16 and the 8-bit floats, which numpy does not count as floating."""
     dtype = np.dtype(dtype)
@@ -45,9 +49,11 @@ def converted(array: Array, dtype: DTypeLike) -> Array:
     dtype = np.dtype(dtype)
     if array.dtype == dtype:
         return array
+    if is_text(array.dtype) and is_text(dtype):
+        return np.char.decode(array, errors="surrogateescape") if array.dtype.kind == "S" else array
     floats = is_float(array.dtype) and is_float(dtype)
     if not floats and not (is_integer(array.dtype) and is_integer(dtype)):
-        raise Error(f"holds {array.dtype.name}, but the input takes {dtype.name}")
+        raise Error(f"holds {type_name(array.dtype)}, but the input takes {type_name(dtype)}")
     with np.errstate(over="ignore"):
         result = array.astype(dtype)
     if np.any(np.isfinite(result) != np.isfinite(array) if floats else result != array):

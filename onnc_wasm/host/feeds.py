@@ -8,18 +8,28 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onnc_wasm.artifact.manifest import OPEN_HIGH, Manifest, Port
+from onnc_wasm.artifact.manifest import OPEN_HIGH, STRING_TYPE, Manifest, Port
 from onnc_wasm.errors import Error
 
 COMPILED_IN = "an input with an initializer, or given by --const, is compiled in"
 
 
 def dtype_of(port: Port) -> np.dtype[Any]:
+    """As it lies in memory."""
+    if port.dtype == STRING_TYPE:
+        return np.dtype(np.int32)
     return np.dtype(getattr(ml_dtypes, port.dtype, port.dtype))
 
 
-def arrays(manifest: Manifest, feeds: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
-    """One array of the right type for each input, in order."""
+def word_table(manifest: Manifest) -> dict[str, int]:
+    return {word: index for index, word in enumerate(manifest.words)}
+
+
+def arrays(
+    manifest: Manifest, feeds: Mapping[str, ArrayLike], words: dict[str, int] | None = None
+) -> list[NDArray[Any]]:
+    """One array for each input, in order, as memory takes it. Unknown strings join `words`."""
+    words = word_table(manifest) if words is None else words
     names = [port.name for port in manifest.inputs]
     if not isinstance(feeds, Mapping):
         raise Error(f"inputs must be a dict of arrays by name: the model takes {names}")
@@ -29,7 +39,30 @@ def arrays(manifest: Manifest, feeds: Mapping[str, ArrayLike]) -> list[NDArray[A
     for name in names:
         if name not in feeds:
             raise Error(f"input {name!r} is missing")
-    return [_array(port, feeds[port.name]) for port in manifest.inputs]
+    return [
+        _indices(port, feeds[port.name], words)
+        if port.dtype == STRING_TYPE
+        else _array(port, feeds[port.name])
+        for port in manifest.inputs
+    ]
+
+
+def _indices(port: Port, value: ArrayLike, words: dict[str, int]) -> NDArray[np.int32]:
+    """As in onnxruntime, a table's missing value counts as its text: "nan" or "None"."""
+    try:
+        array = np.asarray(value) if hasattr(value, "__array__") else np.asarray(value, object)
+    except ValueError as error:
+        raise Error(f"input {port.name!r} is not an array of strings: {error}") from error
+    is_table = hasattr(value, "__array__") and array.dtype == object
+
+    def index(item: Any) -> int:
+        if isinstance(item, bytes):
+            item = item.decode(errors="surrogateescape")
+        elif not isinstance(item, str) and not (is_table and np.ndim(item) == 0):
+            raise Error(f"input {port.name!r} takes strings, not {type(item).__name__}")
+        return words.setdefault(str(item), len(words))
+
+    return np.array([index(item) for item in array.ravel().tolist()], np.int32).reshape(array.shape)
 
 
 def _array(port: Port, value: ArrayLike) -> NDArray[Any]:

@@ -4,14 +4,14 @@ import ctypes
 import math
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from onnc_wasm.artifact.abi import MESSAGES, Description, Status
-from onnc_wasm.artifact.manifest import Port
+from onnc_wasm.artifact.manifest import STRING_TYPE, Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.host.runner import Runner
@@ -74,6 +74,7 @@ class Model:
         self._release.atexit = False
         self._why_closed = ""
         self._names = [dimension.name for dimension in self.manifest.dimensions]
+        self._words = feeds.word_table(self.manifest)
         self._sizes = instance.view("sizes", (), 4 * len(self._names)).view(np.int32)
         # A call into wasmtime takes as long as a small model, so the addresses are asked for once.
         self._inputs: list[NDArray[Any]] = []
@@ -85,10 +86,11 @@ class Model:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
         """New arrays for the outputs, by name and in the graph's order."""
-        arrays = feeds.arrays(self.manifest, inputs)
+        words = dict(self._words)
+        arrays = feeds.arrays(self.manifest, inputs, words)
         given = feeds.sizes(self.manifest, arrays)
         self._check_open()
-        return self._runner().call(lambda: self._run(arrays, given))
+        return self._runner().call(lambda: self._run(arrays, given, words))
 
     def close(self) -> None:
         """Ends the workers and frees the memory now, rather than when the model is collected."""
@@ -105,7 +107,9 @@ class Model:
         if self._why_closed:
             raise Error(self._why_closed)
 
-    def _run(self, arrays: list[NDArray[Any]], given: dict[str, int]) -> dict[str, NDArray[Any]]:
+    def _run(
+        self, arrays: list[NDArray[Any]], given: dict[str, int], words: Iterable[str]
+    ) -> dict[str, NDArray[Any]]:
         if len(self._runners) > 1:
             self._settle_after_fork()
         self._check_open()
@@ -118,7 +122,7 @@ class Model:
         if self.manifest.is_open:
             self._outputs = self._placed(self.manifest.outputs, len(arrays), sizes)
         return {
-            port.name: _copy_out(port, buffer, sizes)
+            port.name: _copy_out(port, buffer, sizes, words)
             for port, buffer in zip(self.manifest.outputs, self._outputs, strict=True)
         }
 
@@ -171,14 +175,17 @@ class Model:
         return buffers
 
 
-def _copy_out(port: Port, buffer: NDArray[Any], sizes: Mapping[str, int]) -> NDArray[Any]:
+def _copy_out(
+    port: Port, buffer: NDArray[Any], sizes: Mapping[str, int], words: Iterable[str]
+) -> NDArray[Any]:
     shape = feeds.resolve(port, sizes)
     if port.rank is not None:
         shape = shape[len(shape) - sizes[port.rank] :]
     values = buffer[: math.prod(shape)]
-    if port.labels is None:
+    texts = tuple(words) if port.dtype == STRING_TYPE else port.labels
+    if texts is None:
         return values.reshape(shape).copy()
-    if values.size and not 0 <= values.min() <= values.max() < len(port.labels):
+    if values.size and not 0 <= values.min() <= values.max() < len(texts):
         raise Error(f"output {port.name!r}: {MESSAGES[Status.INDEX_OUT_OF_RANGE]}")
-    labels: NDArray[Any] = np.array(port.labels, object)[values]
+    labels: NDArray[Any] = np.array(texts, object)[values]
     return labels.reshape(shape)

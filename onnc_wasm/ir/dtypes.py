@@ -21,6 +21,7 @@ FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+STRING: DType = np.dtype(str)  # Of an input. A constant has the width of its longest string.
 NOT_A_TENSOR: DType = np.dtype("V1")  # Stands for a sequence or an optional.
 
 HALVES = frozenset({FLOAT16, BFLOAT16})

@@ -21,6 +21,9 @@ class Graph:
     outputs: dict[str, View]
     steps: Block
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)  # By output.
+    # The ports that hold indices into `words`, or past its end for the other strings of a run.
+    string_ports: set[str] = field(default_factory=set)
+    words: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # What was assumed, for the user to see.
     # It rounds floats to 8 bits, where a last bit can become a whole step. So no engine may fuse.
     reproducible: bool = False

@@ -58,6 +58,7 @@ class Builder:
         self.reproducible = False  # As for `Graph`.
         self.budget = Budget()
         self.inputs: dict[str, View] = {}
+        self.words: dict[str, int] = {}  # The strings that the model knows, and their indices.
         self.writers: dict[Buffer, list[Primitive]] = defaultdict(list)
         self.observer: Callable[[Any, Sequence[View]], None] | None = None  # Sees nodes' results.
         self.subject: Subject | None = None  # Of the checks that are emitted now.

@@ -9,13 +9,14 @@ from typing import TypeAlias
 from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
+from onnc_wasm.ir.dtypes import INT32, STRING
 from onnc_wasm.ir.primitives import Origin, Subject, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Misfit, View
 from onnc_wasm.lower import ops, trace
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
-from onnc_wasm.lower.nodes import definitions, halves, labels, registry, schema
+from onnc_wasm.lower.nodes import containers, definitions, halves, labels, registry, schema
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.quantization import contrib, rules
 from onnc_wasm.lower.quantization.values import NodeValue, as_tensor, map_tensor, outline
@@ -36,12 +37,13 @@ def translate(model: OnnxModel, options: Options, observer: Observer | None = No
     graph = _version(builder, model)
     if graph.is_open and builder.has_speculated:
         general = Builder(options)
-        general.speculates = False
+        general.speculates, general.words = False, builder.words
         try:
             graph.fallback = _version(general, model)
             graph.fallback.is_open = True
         except Error as error:
             graph.notes += (f"sizes that meet must be equal, and none may broadcast: {error}",)
+    graph.words = tuple(builder.words)
     return graph
 
 
@@ -49,10 +51,15 @@ def _version(builder: Builder, model: OnnxModel) -> Graph:
     inputs = {name: _input(builder, name, port) for name, port in model.inputs.items()}
     results = lower_graph(builder, model.graph, list(inputs.values()), {})
     graph = Graph(builder.inputs, {}, builder.steps)
-    for name, result in zip(model.graph.outputs, results, strict=True):
-        if (strings := labels.as_labelled(result)) is not None:
-            result, graph.labels[name] = strings, strings.labels
-        graph.outputs[name] = _output(builder, name, result)
+    ports = containers.as_ports(dict(zip(model.graph.outputs, results, strict=True)))
+    for name, result in ports.items():
+        strings = labels.as_labelled(result)
+        graph.outputs[name] = _output(builder, name, result if strings is None else strings)
+        if strings is not None and strings.labels is not None:
+            graph.labels[name] = strings.labels
+        elif strings is not None:
+            graph.string_ports.add(name)
+    graph.string_ports.update(name for name, x in inputs.items() if isinstance(x, labels.Labelled))
     graph.reproducible, graph.notes = builder.reproducible, builder.all_notes()
     written = (view for step in walk(graph.steps) for view in step.primitive.writes)
     graph.is_open = builder.is_open or any(sizes.is_open(view.buffer.size) for view in written)
@@ -116,7 +123,7 @@ def _lower_node(
             return _expand(builder, node, outlines, values)
         lower = functools.partial(lowering, builder, _in_scope(builder, node, values))
         lower = functools.partial(halves.in_float32, node, lower=lower)
-        lower = functools.partial(labels.as_indices, node, lower=lower)
+        lower = functools.partial(labels.as_indices, builder, node, lower=lower)
         subject = Subject(str(node), tuple(x.shape for x in outlines if x is not None and x.rank))
         with builder.on_behalf_of(Origin(node.operator, node.name), subject=subject):
             named = zip(node.outputs, rules.lower_node(builder, node, inputs, lower), strict=False)
@@ -206,11 +213,12 @@ def _input(builder: Builder, name: str, port: Input) -> Tensor:
         trace.require_equal(first.size, size, "")
         return first.size
 
-    builder.inputs[name] = whole = Tensor.empty(port.dtype, map(owned, port.shape))
+    dtype = INT32 if port.dtype == STRING else port.dtype
+    builder.inputs[name] = whole = Tensor.empty(dtype, map(owned, port.shape))
     with builder.on_behalf_of(subject=Subject(f"input {name!r}", (whole.shape,))):
-        tensor = replace(Tensor.empty(port.dtype, map(assumed, whole.shape)), buffer=whole.buffer)
+        tensor = replace(Tensor.empty(dtype, map(assumed, whole.shape)), buffer=whole.buffer)
         _check_sizes([tensor])
-    return tensor
+    return labels.labelled(tensor) if port.dtype == STRING else tensor
 
 
 def _output(builder: Builder, name: str, result: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from onnc_wasm import limits
 from onnc_wasm.errors import Error, hint
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOATS, SMALL_FLOATS, SMALL_TYPES, STORABLE, Array, DType
+from onnc_wasm.ir.dtypes import FLOATS, SMALL_FLOATS, SMALL_TYPES, STORABLE, STRING, Array, DType
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.reader.model import Input
 from onnc_wasm.reader.tensors import dtype_of
@@ -197,6 +197,8 @@ def input_dtype(value: onnx.ValueInfoProto) -> DType:
     if kind != "tensor_type":
         found = (kind or "untyped_type").removesuffix("_type")
         raise Error(f"input {value.name!r} is of the kind {found!r}; only tensors are supported")
+    if value.type.tensor_type.elem_type == onnx.TensorProto.STRING:
+        return STRING
     dtype = dtype_of(value.type.tensor_type.elem_type)
     if dtype not in STORABLE | SMALL_TYPES:
         name = onnx.TensorProto.DataType.Name(value.type.tensor_type.elem_type).lower()

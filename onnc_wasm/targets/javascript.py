@@ -30,6 +30,7 @@ _ARRAYS = {
     "uint16": "Uint16Array",
     "uint32": "Uint32Array",
     "uint64": "BigUint64Array",
+    "string": "Int32Array",
 }
 _BYTES = "Uint8Array"  # For uint8, bool and the floats of 8 bits or fewer.
 _GLOB_SYNTAX = re.compile(r"[][*{}()!#\\\x00-\x1f]|^\s")

@@ -16,7 +16,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 import onnc_wasm
-from tests.support import graphs
+from tests.support import graphs, threefry
 
 LIST = Path(__file__).with_name("node_tests.txt")
 PASSES, REFUSED, FLAWED = "passes", "refused", "flawed"
@@ -32,11 +32,26 @@ def _as_written(model, x):
     return graphs.reference(model, {model.graph.input[0].name: x})
 
 
+def _drawn(model, x, ratio=None, *_):
+    """it expects the draws of numpy's generator, which the standard does not prescribe"""
+    nodes = {node.op_type: node for node in model.graph.node}
+    node = nodes.get("RandomUniformLike", model.graph.node[0])
+    given = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    own_seed = int(np.float32(given.get("seed", 0)).view(np.uint32))
+    uniform = threefry.uniforms(x.size, 0, [0, 0, own_seed, "seed" in given]).reshape(x.shape)
+    if node.op_type == "Dropout":
+        return [x * (uniform >= ratio) / (1 - ratio), uniform >= ratio][: len(node.output)]
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(model.graph.output[0].type.tensor_type.elem_type)
+    # ONNX's expansion of Bernoulli compares the other way round than its text.
+    return [(uniform > x if "Greater" in nodes else uniform < x).astype(dtype)]
+
+
 # Tests whose expected values are at fault. They count as not passed, and must still meet their
 # own tolerance against what these functions give.
 CORRECTIONS = {
     r"test_dft_inverse(_opset19)?": _inverse_dft,
     r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?": _as_written,
+    r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": _drawn,
 }
 
 
@@ -54,7 +69,7 @@ def listed():
 def outcome(case):
     """A wrong answer raises AssertionError."""
     try:
-        prepared = onnc_wasm.backend.prepare(case.model)
+        prepared = onnc_wasm.backend.prepare(case.model, seed=0)
         results = [prepared.run(_arrays(inputs)) for inputs, _ in case.data_sets]
     except onnc_wasm.Error as error:
         return f"{REFUSED}: " + " ".join(str(error).split())

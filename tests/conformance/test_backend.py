@@ -24,18 +24,26 @@ X = np.arange(6, dtype=np.float32)
 def programs(monkeypatch):
     """Those that the backend has loaded."""
     loaded, instantiate = [], compiler.instantiate
-    monkeypatch.setattr(compiler, "instantiate", lambda p: loaded.append(p) or instantiate(p))
+    monkeypatch.setattr(
+        compiler, "instantiate", lambda p, seed: loaded.append(p) or instantiate(p, seed)
+    )
     return loaded
 
 
-def test_only_what_decides_a_shape_is_bound(programs):
+def test_a_model_is_compiled_once_for_each_shape(programs):
     prepared = backend.prepare(MODEL)
     assert not programs
     for x, rows in ((X, 2), (X + 1, 2), (X, 3), (X[:4], 2), (X, 2)):
         outputs = prepared.run([x, np.array([rows])])
         np.testing.assert_array_equal(outputs[0], 2 * x.reshape(rows, -1))
         assert outputs["total"] == x.sum()
-    assert [list(program.graph.inputs) for program in programs] == [["x"]] * 3
+    assert [list(program.graph.inputs) for program in programs] == [["x", "rows"]] * 2
+
+
+def test_only_what_decides_a_rank_is_bound(programs):
+    node = onnx.helper.make_node("Unsqueeze", ["x", "axes"], ["y"])
+    assert backend.run_node(node, [X, np.array([1])])[0].shape == (6, 1)
+    assert [list(program.graph.inputs) for program in programs] == [["x"]]
 
 
 def test_a_dict_may_override_an_initializer():
@@ -84,3 +92,25 @@ def test_is_compatible_looks_at_every_operator(body, operator, known):
 def test_is_compatible_looks_at_opsets_and_types(opset, x):
     text = f'<ir_version: 10, opset_import: ["" : {opset}]> g ({x} x) => (y) {{ y = Identity(x) }}'
     assert not backend.is_compatible(onnx.parser.parse_model(text))
+
+
+def test_sequences_and_optionals_are_lists_and_none():
+    prepared = backend.prepare(
+        onnx.parser.parse_model("""
+            <ir_version: 10, opset_import: ["" : 18]>
+            main (seq(float[n]) s, optional(float[n]) o) =>
+                (longer, optional(float[n]) same, empty) {
+                has = OptionalHasElement(o)
+                flag = Cast <to = 1> (has)
+                longer = SequenceInsert(s, flag)
+                same = Identity(o)
+                empty = SequenceEmpty()
+            }
+        """)
+    )
+    longer, same, empty = prepared.run([[X, X[:2]], X])
+    assert [y.tolist() for y in (*longer, same)] == [X.tolist(), [0, 1], 1, X.tolist()]
+    assert empty == []
+    assert prepared.run([[], None]) == ([0], None, [])
+    with refused("'s' is a sequence"):
+        prepared.run([X, None])

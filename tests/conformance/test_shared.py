@@ -11,7 +11,7 @@ from tests.support.shared import SHARED, shared
 CASES = sorted(path.parent.name for path in SHARED.glob("cases/*/model.onnx")) or ["absent"]
 EXPORTS = ["pad_then_fold", "large_offset", "float_range_count"]
 EXPORTS += ["bias_near_its_limit", "quantized_pool_overhang", "external_length_zero"]
-EXPORTS += ["fused_norms", "group_query_attention", "stft_of_rank_2"]
+EXPORTS += ["fused_norms", "group_query_attention", "stft_of_rank_2", "string_column"]
 MODELS = ["fastestdet", "ultraface-rfb-320", "mobilenetv2-tf2onnx", "squeezenet-fp16"]
 
 

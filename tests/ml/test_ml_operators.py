@@ -178,11 +178,11 @@ def test_strings_reach_the_caller_through_nodes_that_move_them():
         g.Flatten(g.Transpose(words), axis=0),
         g.Gather(np.array(["x", "y", "x", "z", "y", "w"], object), x),
         g.CategoryMapper(x, cats_int64s=[5], cats_strings=["five"], default_string="?", **ML),
+        g.Concat(words, words, axis=0),
     ]
     expected = reference(g.model(*outputs), g.feeds)
     assert [y.tolist() for y in g.run(*outputs)] == [y.tolist() for y in expected]
-    for misuse in (g.Cast(words, to=1), g.Concat(words, words, axis=0), g.Equal(words, words)):
-        with refused("strings can be rearranged"):
-            g.run(misuse)
-    with refused("LabelEncoder", "'keys_strings'"):
+    with refused("strings can be rearranged"):
+        g.run(g.Cast(words, to=1))
+    with refused("LabelEncoder", "it looks up strings"):
         g.run(g.LabelEncoder(x, keys_strings=["a"], values_int64s=[1], **ML))

@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from skl2onnx import to_onnx
 from skl2onnx.algebra import onnx_ops
+from skl2onnx.common.data_types import FloatTensorType, StringTensorType
 from sklearn import (
+    compose,
     datasets,
     decomposition,
     ensemble,
     impute,
     linear_model,
+    multioutput,
     naive_bayes,
     neighbors,
     neural_network,
@@ -22,7 +25,8 @@ from sklearn import (
 
 import onnc_wasm
 from onnc_wasm import compiler
-from tests.support.graphs import assert_close, run
+from onnc_wasm.verify import verify
+from tests.support.graphs import assert_close, reference, run
 
 X, CLASSES = datasets.make_classification(
     260, 8, n_informative=5, n_classes=4, n_clusters_per_class=1, random_state=0
@@ -99,6 +103,56 @@ def test_regressors_and_transformers(name):
     (result,) = predict(exported(estimator, AMOUNTS), samples)
     expected = getattr(estimator, method)(samples).reshape(len(samples), -1)
     assert_close([result], [expected.astype(np.float32)], 1e-4)
+
+
+def text_pipeline():
+    words = np.array(["ash", "élan", "", "yew"], object)[np.c_[CLASSES, CLASSES[::-1]]]
+    filled = impute.SimpleImputer(missing_values="", strategy="constant", fill_value="none")
+    lenient = pipeline.make_pipeline(filled, preprocessing.OneHotEncoder(handle_unknown="ignore"))
+    columns = [
+        ("lenient", lenient, [0]),
+        ("strict", preprocessing.OneHotEncoder(drop="first"), [1]),
+        ("ordinal", preprocessing.OrdinalEncoder(), [1]),
+        ("numbers", preprocessing.StandardScaler(), [2, 3]),
+    ]
+    transformer = compose.ColumnTransformer(columns)
+    steps = pipeline.make_pipeline(transformer, linear_model.LogisticRegression())
+    steps.fit(np.c_[words[:200], TRAIN[:, :2]], TARGETS["strings"])
+    types = [("words", StringTensorType([None, 2])), ("X", FloatTensorType([None, 2]))]
+    words[200::3, 0] = "never seen"
+    return to_onnx(steps, initial_types=types), {"words": words[200:], "X": TEST[:, :2]}
+
+
+def several_outputs():
+    forests = multioutput.MultiOutputClassifier(ensemble.RandomForestClassifier(3, random_state=0))
+    targets = np.c_[TARGETS["strings"], np.where(AMOUNTS > 0, "up", "down")]
+    return exported(forests, targets), {"X": TEST}
+
+
+def as_tensors(outputs):
+    """onnxruntime's lists of maps and of tensors, as a build gives them."""
+    for y in outputs:
+        if isinstance(y, list) and isinstance(y[0], dict):
+            yield np.float32([[row[key] for key in sorted(row)] for row in y])
+        else:
+            yield from y if isinstance(y, list) else [y]
+
+
+@pytest.mark.parametrize("make", [text_pipeline, several_outputs])
+def test_default_exports_agree_with_onnxruntime_at_any_batch(make):
+    model, samples = make()
+    for dims, counts in (({}, [1]), ({f"{name}.0": (1, None) for name in samples}, [1, 60, 7])):
+        with compiler.instantiate(compiler.plan(model, dims=dims)) as compiled:
+            for count in counts:
+                feeds = {name: values[:count] for name, values in samples.items()}
+                assert_close(compiled.run(feeds).values(), as_tensors(reference(model, feeds)))
+
+
+@pytest.mark.parametrize("make", [text_pipeline, several_outputs])
+def test_verify_seeds_strings_and_compares_sequences(make):
+    model, samples = make()
+    verdict = verify(model, dims={f"{name}.0": 5 for name in samples})
+    assert verdict, str(verdict)
 
 
 def test_string_labels_survive_a_build_and_the_note_names_the_columns(tmp_path):

@@ -44,9 +44,17 @@ def test_a_loop_that_fills_a_sequence_and_a_map_over_it():
     np.testing.assert_array_equal(graphs.run(filling, {"x": x})[0], x[:, None] * x)
 
 
+def test_a_sequence_is_given_as_an_output_for_each_item():
+    g = Cases(18)
+    x = g.input(3, 2)
+    rows, held, empty = g.SplitToSequence(x), g.Optional(x), g.SequenceEmpty()
+    with g.compile(rows, held, empty) as compiled:
+        results = compiled.run(g.feeds)
+    assert list(results) == [f"{rows}.0", f"{rows}.1", f"{rows}.2", held]
+    graphs.assert_close(results.values(), [*g.feeds[x][:, None], g.feeds[x]])
+
+
 def test_what_would_need_a_sequence_at_run_time_is_refused():
-    with refused("output 'y'", "sequence"):
-        graphs.run(model("y = SplitToSequence(x)"), {})
     with refused("Relu", "cannot be sequence"):
         graphs.run(model("s = SplitToSequence(x)  y = Relu(s)"), {})
     g = Cases(18, varies=True)

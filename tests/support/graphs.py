@@ -121,7 +121,7 @@ def assert_close(actual, expected, tolerance=1e-5):
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
         want, where = np.asarray(want), f"output {index}"
         assert (got.dtype, got.shape) == (want.dtype, want.shape), where
-        if want.dtype.kind in "biuU":
+        if want.dtype.kind in "biuUO":
             np.testing.assert_array_equal(got, want, where)
         else:
             got, want = got.astype(np.float64), want.astype(np.float64)

@@ -68,6 +68,9 @@ def _save(feeds: Mapping[str, np.ndarray], stem: Path) -> list[dict[str, Any]]:
     entries = []
     for index, (name, value) in enumerate(feeds.items()):
         array, file = np.asarray(value), stem.with_suffix(f".{index}")
+        if array.dtype.kind in "OU":
+            entries.append({"name": name, "shape": array.shape, "strings": array.ravel().tolist()})
+            continue
         file.write_bytes(array.tobytes())
         entries.append(
             {"name": name, "dtype": array.dtype.name, "shape": array.shape, "file": file}

@@ -15,13 +15,14 @@ const ARRAYS = {
   uint64: BigUint64Array,
 };
 
-function readFeed({ name, dtype, shape, file }) {
+function readFeed({ name, dtype, shape, file, strings }) {
+  if (strings) return [name, { data: strings, shape }];
   const data = new (ARRAYS[dtype] ?? Uint8Array)(new Uint8Array(readFileSync(file)).buffer);
   return [name, { data, shape }];
 }
 
 function saveOutput({ name, dtype, labels }, { data, shape }, file) {
-  if (labels) return { name, shape, strings: data };
+  if (labels || dtype === "string") return { name, shape, strings: data };
   writeFileSync(file, data);
   return { name, shape, dtype, file };
 }

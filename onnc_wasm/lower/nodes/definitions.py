@@ -8,6 +8,7 @@ from onnx.defs import OpSchema
 
 from onnc_wasm.errors import Error
 from onnc_wasm.lower.algebra.tensor import Tensor
+from onnc_wasm.lower.nodes.labels import element_type
 from onnc_wasm.reader.convert import read_call
 from onnc_wasm.reader.model import OnnxGraph, OnnxNode, find_schema
 
@@ -72,5 +73,5 @@ def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
     if tensor is None:
         return onnx.TypeProto()
     shape = [extent if isinstance(extent, int) else None for extent in tensor.shape]
-    element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
+    element = onnx.helper.np_dtype_to_tensor_dtype(element_type(tensor))
     return onnx.helper.make_tensor_type_proto(element, shape)

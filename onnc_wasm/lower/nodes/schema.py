@@ -11,7 +11,7 @@ from onnx.defs import OpSchema
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import FLOATS, DType
 from onnc_wasm.lower.algebra.tensor import Tensor
-from onnc_wasm.lower.nodes import signatures
+from onnc_wasm.lower.nodes import labels, signatures
 from onnc_wasm.lower.nodes.containers import Container
 from onnc_wasm.reader.model import OnnxGraph, OnnxNode, find_schema
 
@@ -89,7 +89,7 @@ def output_types(node: OnnxNode, inputs: Sequence[DType | None], count: int) -> 
 def _type_name(tensor: Tensor) -> str:
     if isinstance(tensor, Container):
         return tensor.kind
-    element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
+    element = onnx.helper.np_dtype_to_tensor_dtype(labels.element_type(tensor))
     return onnx.TensorProto.DataType.Name(element).lower()
 
 

@@ -1,4 +1,4 @@
-"""TfIdfVectorizer, on integer tokens."""
+"""TfIdfVectorizer, on tokens that are integers or strings."""
 
 import functools
 import itertools
@@ -8,12 +8,14 @@ import numpy as np
 
 from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOAT32, INT64, Array
+from onnc_wasm.ir.dtypes import FLOAT32, INT64, STRING, Array
 from onnc_wasm.lower.algebra.arrange import concat
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
+from onnc_wasm.lower.nodes import labels
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.ops.gathering import scatter_elements
+from onnc_wasm.lower.trace import Builder
 
 
 @operator("TfIdfVectorizer")
@@ -26,12 +28,17 @@ def tf_idf_vectorizer(
     mode: str,
     ngram_counts: Sequence[int],
     ngram_indexes: Sequence[int],
-    pool_int64s: Sequence[int],
+    pool_int64s: Sequence[int] = (),
+    pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
+    builder: Builder,
 ) -> Tensor:
     check_choice("mode", mode, ("TF", "IDF", "TFIDF"))
+    if pool_strings or labels.element_type(x) == STRING:
+        x = labels.as_words(builder, x)
+        pool_int64s = labels.word_indices(builder, pool_strings).tolist()
     if x.rank not in (1, 2) or x.dtype.kind != "i":
-        raise Error(f"it takes integers of rank 1 or 2, not {x.dtype}{list(x.shape)}")
+        raise Error(f"it takes integers or strings of rank 1 or 2, not {x.dtype}{list(x.shape)}")
     pools = _pools(pool_int64s, ngram_counts)
     if sum(map(len, pools)) != len(ngram_indexes) or min(ngram_indexes, default=-1) < 0:
         raise Error("attribute 'ngram_indexes' must hold a place for each n-gram")

@@ -40,6 +40,8 @@ export interface Model {
   readonly inputs: readonly Port<keyof Inputs>[];
   readonly outputs: readonly Port<keyof Outputs>[];
   readonly dimensions: readonly Dimension[];
+  /** The strings that the model knows. In `views`, a string is its index here. */
+  readonly words: readonly string[];
   /** How many threads share a run. */
   readonly threads: number;
   /** Checks the inputs, runs the model and returns copies of its outputs. */

@@ -32,6 +32,7 @@ export type Manifest = Pick<api.Model, "inputs" | "outputs" | "dimensions"> &
     weight_bytes: number;
     shared_pages: number;
     is_random?: boolean;
+    words?: string[];
   };
 export type Exports = Record<string, (...numbers: number[]) => number> & {
   memory: WebAssembly.Memory;

@@ -23,9 +23,13 @@ export function explain({ messages }, { memory, exports }, status) {
 }
 
 // Gives each input as { data, shape }, after checking all but the sizes.
-/** @type {(ports: readonly Port[], feeds: any, arrays: Build["arrays"]) => Tensor[]} */
-function checkFeeds(ports, feeds, arrays) {
-  if (ArrayBuffer.isView(feeds) && ports.length === 1) feeds = { [ports[0].name]: feeds };
+/**
+ * @param {readonly Port[]} ports @param {any} feeds @param {Build["arrays"]} arrays
+ * @param {(word: string) => number} indexOf @returns {Tensor[]}
+ */
+function checkFeeds(ports, feeds, arrays, indexOf) {
+  const isBare = ArrayBuffer.isView(feeds) || Array.isArray(feeds);
+  if (isBare && ports.length === 1) feeds = { [ports[0].name]: feeds };
   const names = ports.map((port) => port.name);
   const stranger = Object.keys(feeds).find((name) => !names.includes(name));
   if (stranger !== undefined)
@@ -36,6 +40,11 @@ function checkFeeds(ports, feeds, arrays) {
   return ports.map(({ name, dtype }) => {
     const feed = (Object.hasOwn(feeds, name) && feeds[name]) || fail(`input "${name}" is missing`);
     let { data = feed, shape } = feed;
+    if (dtype === "string") {
+      if (!Array.isArray(data) || [...data].some((word) => typeof word !== "string"))
+        fail(`input "${name}" takes a flat array of strings`);
+      data = Int32Array.from(data, indexOf);
+    }
     const wanted = arrays[dtype].name;
     const found = data?.[Symbol.toStringTag] ?? data?.constructor?.name;
     if (found === "Float16Array" && dtype === "float16") {
@@ -89,11 +98,12 @@ function findSizes(ports, tensors, assume) {
 }
 
 /** @param {Build} build @param {Manifest} manifest @param {Instance} [instance] @returns {Model} */
-export function createModel(build, { inputs, outputs, dimensions }, instance) {
+export function createModel(build, { inputs, outputs, dimensions, words = [] }, instance) {
   const { arrays, open } = build;
   const given = dimensions.filter(({ name }) => inputs.some((port) => port.shape.includes(name)));
   const names = dimensions.map(({ name }) => name);
   const live = () => instance ?? fail("the model is closed");
+  const known = new Map(words.map((word, i) => [word, i]));
   let table = new Int32Array();
   let isPrepared = false;
 
@@ -142,11 +152,17 @@ export function createModel(build, { inputs, outputs, dimensions }, instance) {
     inputs,
     outputs,
     dimensions,
+    words,
     threads: live().pool?.threads ?? 1,
 
     run(feeds = {}) {
       refresh();
-      const tensors = checkFeeds(inputs, feeds ?? {}, arrays);
+      // The strings that the model does not know are numbered on from its own, for one run.
+      const others = new Map();
+      const tensors = checkFeeds(inputs, feeds ?? {}, arrays, (word) => {
+        if (!known.has(word) && !others.has(word)) others.set(word, known.size + others.size);
+        return known.get(word) ?? others.get(word);
+      });
       // A view of the module's own memory could be overwritten before its turn came. Once a shared
       // memory has grown, its older buffers are other objects over the same bytes.
       const sources = tensors.map(({ data }) =>
@@ -157,7 +173,7 @@ export function createModel(build, { inputs, outputs, dimensions }, instance) {
       execute();
       return byName(outputs, (port, i) => {
         const values = outputView(port, i);
-        const { labels } = port;
+        const labels = port.dtype === "string" ? [...words, ...others.keys()] : port.labels;
         const data = labels ? Array.from(values, (value) => labels[value]) : values.slice();
         return { data, shape: shapeOf(port) };
       });

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from onnc_wasm import host
-from onnc_wasm.artifact.manifest import Dimension, Manifest, Port
+from onnc_wasm.artifact.manifest import STRING_TYPE, Dimension, Manifest, Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.ir.dtypes import Array
@@ -50,7 +52,8 @@ def manifest_of(build: Path, engine: str) -> Manifest:
     found = json.loads(run_node([_STOPWATCH, json.dumps({"loader": _loader(build)})]))
     inputs = tuple(Port(p["name"], p["dtype"], tuple(p["shape"])) for p in found["inputs"])
     dimensions = tuple(Dimension(**each) for each in found["dimensions"])
-    return Manifest(build.name, inputs, (), dimensions, weight_bytes=0, arena_bytes=0)
+    words = tuple(found.get("words", ()))
+    return Manifest(build.name, inputs, (), dimensions, weight_bytes=0, arena_bytes=0, words=words)
 
 
 def time_build(
@@ -62,13 +65,17 @@ def time_build(
     threads: int = 1,
     seconds: float = 2.0,
 ) -> Timing:
-    arrays = feeds.arrays(manifest, inputs)
+    words = feeds.word_table(manifest)
+    arrays = feeds.arrays(manifest, inputs, words)
     feeds.sizes(manifest, arrays)
     with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as folder:
         described = []
         for index, (port, array) in enumerate(zip(manifest.inputs, arrays, strict=True)):
             file = Path(folder, str(index))
-            file.write_bytes(array.tobytes())
+            if port.dtype == STRING_TYPE:
+                file.write_text(json.dumps(np.array([*words], object)[array.ravel()].tolist()))
+            else:
+                file.write_bytes(array.tobytes())
             described.append({**vars(port), "shape": array.shape, "file": str(file)})
         request = {"inputs": described, "threads": threads}
         plan = {

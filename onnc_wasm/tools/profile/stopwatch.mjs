@@ -27,6 +27,7 @@ function peakBytes() {
 }
 
 function readInput({ name, dtype, shape, file }) {
+  if (dtype === "string") return [name, { data: JSON.parse(readFileSync(file, "utf8")), shape }];
   const { buffer } = new Uint8Array(readFileSync(file));
   return [name, { data: new (ARRAYS[dtype] ?? Uint8Array)(buffer), shape }];
 }
@@ -43,8 +44,8 @@ function repeat(run, seconds, minRuns, maxRuns) {
 }
 
 async function describe({ loader }) {
-  const { inputs, dimensions } = await (await import(loader)).load();
-  return { inputs, dimensions };
+  const { inputs, dimensions, words } = await (await import(loader)).load();
+  return { inputs, dimensions, words };
 }
 
 async function measure({ loader, inputs, threads, warmUp, seconds, minRuns, maxRuns }) {

@@ -10,16 +10,15 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from onnc_wasm.artifact.manifest import STRING_TYPE
 from onnc_wasm.errors import Error
 from onnc_wasm.host import load
 
 
 def measure(request: dict[str, Any]) -> dict[str, Any]:
-    inputs = {
-        port["name"]: np.fromfile(port["file"], port["dtype"]).reshape(port["shape"])
-        for port in request["inputs"]
-    }
+    inputs = {port["name"]: _values(port).reshape(port["shape"]) for port in request["inputs"]}
     idle, start = _peak_bytes(), perf_counter()
     with load(request["build"], request["threads"]) as model:
         model.run(inputs)
@@ -30,6 +29,12 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
             _repeat(run, request["warmUp"], 1, max_runs)
             reply["times"] = _repeat(run, request["seconds"], request["minRuns"], max_runs)
     return reply
+
+
+def _values(port: dict[str, Any]) -> NDArray[Any]:
+    if port["dtype"] == STRING_TYPE:
+        return np.array(json.loads(Path(port["file"]).read_bytes()), object)
+    return np.fromfile(port["file"], port["dtype"])
 
 
 def _repeat(run: Callable[[], object], seconds: float, min_runs: int, max_runs: int) -> list[float]:

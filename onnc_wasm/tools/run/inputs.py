@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onnc_wasm.artifact.manifest import Dimension, Manifest
+from onnc_wasm.artifact.manifest import STRING_TYPE, Dimension, Manifest
 from onnc_wasm.errors import Error, about, hint
 from onnc_wasm.formats.array_files import read_npy, read_npz, read_pb, read_tensor_file
 from onnc_wasm.formats.arrays import Array, converted, dense, is_float, is_text, shape_text
@@ -17,6 +17,8 @@ from onnc_wasm.host.feeds import COMPILED_IN
 from onnc_wasm.tools.run.slots import InputSlot
 
 Note = Callable[[str], None]  # Tells the user of something that was assumed.
+
+UNKNOWN_WORD = "(unknown)"
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,8 @@ def _archived_items(path: Path, names: Sequence[str], known: Sequence[str]) -> l
 def _array(item: _Item, slot: InputSlot, steps: Preprocessing) -> Array:
     if isinstance(item.content, np.ndarray):
         return fitted(item.content, slot, item.path)
+    if is_text(slot.dtype):
+        raise Error(f"{item.path}: input {slot} takes strings, in a .pb, .npy or .npz file")
     if slot.shape is None:
         flag = hint("--shape", f"{slot.name}=AxBxC")
         raise Error(f"{item.path}: has no shape, nor has input {slot.name!r}; give {flag}")
@@ -150,7 +154,7 @@ def _from_bytes(data: memoryview, slot: InputSlot, path: Path) -> Array:
         raise Error(f"{path}: a .tensor file has no shapes; {remedy}")
     unit = slot.dtype.itemsize * math.prod(size for size in shape if isinstance(size, int))
     count = len(data) // unit if open_sizes and unit else 1
-    if is_text(slot.dtype) or len(data) != count * unit:
+    if len(data) != count * unit:
         multiple = "a multiple of " if open_sizes else ""
         raise Error(f"{path}: holds {len(data)} bytes, but input {slot} takes {multiple}{unit}")
     values = np.frombuffer(data, slot.dtype)
@@ -177,7 +181,11 @@ def seeded_inputs(
     for port in manifest.inputs:
         if port.name not in given:
             shape = [sizes[size] if isinstance(size, str) else size for size in port.shape]
-            inputs[port.name] = _seeded_values(rng, port.dtype, shape, run).astype(port.dtype)
+            if port.dtype == STRING_TYPE:
+                words = np.array([*manifest.words, UNKNOWN_WORD], object)
+                inputs[port.name] = np.asarray(rng.choice(words, shape), object)
+            else:
+                inputs[port.name] = _seeded_values(rng, port.dtype, shape, run).astype(port.dtype)
     return inputs
 
 

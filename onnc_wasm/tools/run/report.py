@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from onnc_wasm.errors import Error
-from onnc_wasm.formats.arrays import Array, is_float, is_integer, is_text, shape_text
+from onnc_wasm.formats.arrays import Array, is_float, is_integer, is_text, shape_text, type_name
 
 _SHOWN_WHOLE = 16  # An output of more values than this is summarised.
 _USUAL_TOP = 5
@@ -20,8 +20,7 @@ def report(
         raise Error(f"there are {len(labels)} labels, and no output has as many classes: {shapes}")
     lines = []
     for name, array in outputs.items():
-        kind = "string" if is_text(array.dtype) else array.dtype.name
-        lines.append(f"{name}: {kind} {shape_text(array.shape)}")
+        lines.append(f"{name}: {type_name(array.dtype)} {shape_text(array.shape)}")
         named = labels if labels and _takes_labels(array, labels) else None
         lines += [f"  {line}" for line in _describe(array, named, top)]
     return "\n".join(lines)

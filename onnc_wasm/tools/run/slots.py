@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from onnc_wasm.artifact.manifest import Manifest
+from onnc_wasm.artifact.manifest import STRING_TYPE, Manifest, Port
 from onnc_wasm.errors import Error
-from onnc_wasm.formats.arrays import shape_text
+from onnc_wasm.formats.arrays import shape_text, type_name
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.reader import Bindings
 from onnc_wasm.reader.bindings import check_names, declared_shape, initialized_inputs
@@ -29,7 +29,7 @@ class InputSlot:
 
     def __str__(self) -> str:
         shape = "of any shape" if self.shape is None else shape_text(self.shape)
-        return f"{self.name!r} ({self.dtype.name} {shape})"
+        return f"{self.name!r} ({type_name(self.dtype)} {shape})"
 
 
 def graph_slots(graph: onnx.GraphProto, bindings: Bindings) -> list[InputSlot]:
@@ -48,8 +48,13 @@ def compiled_slots(manifest: Manifest, bindings: Bindings) -> list[InputSlot]:
     known = {port.name for port in manifest.inputs} | {size.name for size in manifest.dimensions}
     if unknown := [name for name in (*bindings.dims, *bindings.shapes) if name not in known]:
         raise Error(f"the build has no input or open size named {unknown[0]!r}")
-    slots = [InputSlot(port.name, np.dtype(port.dtype), port.shape) for port in manifest.inputs]
+    slots = [InputSlot(port.name, given_dtype(port), port.shape) for port in manifest.inputs]
     return [_bound(slot, bindings) for slot in slots]
+
+
+def given_dtype(port: Port) -> np.dtype[np.generic]:
+    """The type in which a caller gives it."""
+    return np.dtype(object if port.dtype == STRING_TYPE else port.dtype)
 
 
 def _slot(value: onnx.ValueInfoProto) -> InputSlot:

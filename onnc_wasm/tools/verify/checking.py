@@ -17,13 +17,16 @@ from onnc_wasm.formats.arrays import is_float
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.reader import Bindings, ModelSource, read_sound_proto
 from onnc_wasm.reader.bindings import initialized_inputs
+from onnc_wasm.tools.edit.files import as_proto
 from onnc_wasm.tools.run.compiling import bindings_for, run_on
 from onnc_wasm.tools.run.inputs import read_inputs, seeded_inputs
 from onnc_wasm.tools.run.slots import graph_slots
 from onnc_wasm.tools.verify import zoo
 from onnc_wasm.tools.verify.locating import locate
+from onnc_wasm.tools.verify.stand_ins import random_nodes, with_stand_ins
 from onnc_wasm.tools.verify.trial import Expected, Subject, Trial
 from onnc_wasm.tools.verify.verdict import Check, Verdict
+from onnc_wasm.tools.verify.words import with_accepted_words
 
 
 def verify(
@@ -45,10 +48,23 @@ def verify(
     given = Bindings(**bindings)
     with _opened(source, given.outputs) as (model, data_sets):
         subject = Subject(model, given, target, tolerance)
+        steady = replace(subject, model=with_stand_ins(model))
         if data_sets and not inputs and not given.outputs:
-            return _judge("its test data", _stored_trials(subject, data_sets), given)
-    trials = _seeded_trials(subject, inputs, preprocessing or Preprocessing(), runs, seed)
-    return _judge("onnxruntime", trials, given)
+            verdict = _judge("its test data", _stored_trials(subject, data_sets), given)
+            if not _differs_by_its_draws(verdict, subject):
+                return verdict
+            trials = _stored_trials(steady, data_sets, only_inputs=True)
+        else:
+            trials = _seeded_trials(steady, inputs, preprocessing or Preprocessing(), runs, seed)
+        verdict = _judge("onnxruntime", trials, given)
+    return replace(verdict, has_stand_ins=steady.model is not model)
+
+
+def _differs_by_its_draws(verdict: Verdict, subject: Subject) -> bool:
+    """Whether random numbers go into every output that is not as the test data has it."""
+    wrong = {check.output for check in verdict.checks if not check.agrees}
+    parts = (as_proto(subject.reference.part([name])) for name in wrong)
+    return bool(wrong and random_nodes(subject.model)) and all(map(random_nodes, parts))
 
 
 @contextlib.contextmanager
@@ -72,7 +88,9 @@ def _opened(
         yield read_sound_proto(source, outputs), []
 
 
-def _stored_trials(subject: Subject, folders: Sequence[Path]) -> Iterator[Trial]:
+def _stored_trials(
+    subject: Subject, folders: Sequence[Path], only_inputs: bool = False
+) -> Iterator[Trial]:
     slots = graph_slots(subject.model.graph, replace(subject.bindings, consts={}))
     with contextlib.ExitStack() as stack:
         built_for = None
@@ -86,6 +104,8 @@ def _stored_trials(subject: Subject, folders: Sequence[Path]) -> Iterator[Trial]
                 stack.close()
                 modules, built_for = stack.enter_context(bound.compiled()), needs
             expected = Expected(bound, free, data.expected, is_test_data=True)
+            if only_inputs:
+                expected = bound.expected(free, subject.outputs)
             for file, module in modules.items():
                 yield Trial(data.name, file, run_on(module, free), expected)
 
@@ -102,7 +122,7 @@ def _seeded_trials(
         manifest = next(iter(modules.values())).manifest
         for run in range(runs):
             seeded = seeded_inputs(manifest, given, seed, run)
-            inputs = given | seeded
+            inputs = with_accepted_words(subject.reference, given | seeded, seeded, seed + run)
             expected = subject.expected(inputs, subject.outputs)
             always_nan &= {
                 name

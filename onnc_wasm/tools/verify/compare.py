@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from onnc_wasm.formats.arrays import Array, is_float, is_text, shape_text
+from onnc_wasm.formats.arrays import Array, is_float, is_text, shape_text, type_name
 
 # The error allowed, as a fraction of the reference's largest value. Integers must be equal.
 _TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
@@ -23,8 +23,8 @@ class Comparison:
 
 
 def compare(actual: Array, expected: Array, tolerance: float | None = None) -> Comparison:
-    if _kind(actual) != _kind(expected):
-        return Comparison(False, f"the type is {_kind(actual)}, not {_kind(expected)}")
+    if (found := type_name(actual.dtype)) != (wanted := type_name(expected.dtype)):
+        return Comparison(False, f"the type is {found}, not {wanted}")
     if actual.shape != expected.shape:
         shapes = f"{shape_text(actual.shape)}, not {shape_text(expected.shape)}"
         return Comparison(False, f"the shape is {shapes}")
@@ -59,10 +59,6 @@ def _off(comparison: Comparison) -> str:
     if comparison.error:
         return f"off by {comparison.error:.1e}"
     return "exact" if comparison.agrees else "wrong"
-
-
-def _kind(array: Array) -> str:
-    return "string" if is_text(array.dtype) else array.dtype.name
 
 
 def _exactly(actual: Array, expected: Array) -> Comparison:

@@ -35,6 +35,8 @@ def locate(trial: Trial) -> Fault | None:
         if all(reference.compare(name, trial.actual).agrees for name in wrong):
             remark = "onnxruntime gives what the compiled model does, so suspect the test data."
             return replace(last_resort, remark=remark)
+        tensors = {name: array for name, array in reference.values.items() if name in makers}
+        reference = replace(reference, values=tensors)
         found = _among_all(trial, reference) or _by_halving(trial, reference)
     except Error as error:
         return replace(last_resort, remark=f"The nodes before it could not be checked: {error}")

@@ -1,5 +1,6 @@
 """Asks onnxruntime for any of a graph's values: as the file has them, or more exactly."""
 
+import copy
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from onnx import helper
 
 from onnc_wasm.errors import Error
-from onnc_wasm.formats.arrays import Array, is_float
+from onnc_wasm.formats.arrays import Array, is_float, is_text
 from onnc_wasm.host.runner import Runner
 from onnc_wasm.reader.bindings import bind_constant
 from onnc_wasm.reader.model import MOVING
@@ -37,13 +38,17 @@ class Reference:
 
     @functools.cached_property
     def model(self) -> ir.Model:
-        model = files.load(self._source)
+        model = files.load(_without_map_types(self._source))
         for name, value in graphs.by_name(graphs.own_values(model.graph)).items():
             if name in self._constants:
                 value.const_value = ir.tensor(self._constants[name].copy(), name=name)
                 model.graph.register_initializer(value)
         model.graph.inputs[:] = graphs.inputs_to_feed(model.graph)
         return model
+
+    @functools.cached_property
+    def names(self) -> set[str]:
+        return set(graphs.by_name(graphs.own_values(self.model.graph)))
 
     def part(self, names: Sequence[str]) -> ir.Model:
         """The model cut down to the named values, and free of shapes that --shape may overrule."""
@@ -62,11 +67,14 @@ class Reference:
         return part
 
     def values(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
-        """From the graph as it is written, with no fusion. What is not a tensor is left out."""
+        """From the graph as it is written, with no fusion. Sequences come as a build has them."""
         part = self.part(names)
         feed = {name: inputs[name] for name in graphs.by_name(part.graph.inputs) if name in inputs}
-        values = zip(names, _run(files.as_proto(part), feed), strict=True)
-        return {name: value for name, value in values if isinstance(value, np.ndarray)}
+        feed |= {name: x.astype(object) for name, x in feed.items() if is_text(x.dtype)}
+        values = dict(zip(names, _run(files.as_proto(part), feed), strict=True))
+        sequences = [(name, value) for name, value in values.items() if isinstance(value, list)]
+        values |= {f"{name}.{i}": item for name, items in sequences for i, item in enumerate(items)}
+        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
     def exact_values(self, inputs: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
         """Node by node in float64, or in float32 where a node has no such kernel."""
@@ -100,6 +108,16 @@ class Reference:
             if coarsest := next((name for name in _HALVES.values() if name in types), None):
                 found.update(dict.fromkeys(graphs.by_name(node.outputs), coarsest))
         return found
+
+
+def _without_map_types(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnx-ir cannot hold the declared type of ZipMap's result."""
+    if any(node.op_type == "ZipMap" for node in model.graph.node):
+        model = copy.deepcopy(model)
+        for value in (*model.graph.output, *model.graph.value_info):
+            if value.type.sequence_type.elem_type.HasField("map_type"):
+                value.ClearField("type")
+    return model
 
 
 def _run_exactly(node: ir.Node, feed: Mapping[str, Any], model: ir.Model) -> list[Any]:

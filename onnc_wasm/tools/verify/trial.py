@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from onnc_wasm.artifact.manifest import item_names
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, is_float
 from onnc_wasm.host import Model, load
@@ -57,6 +58,10 @@ class Expected:
     is_test_data: bool = False
 
     def compare(self, name: str, results: dict[str, Array]) -> Comparison:
+        items = {*item_names(name, results), *item_names(name, self.values)}
+        if items and name not in results and name not in self.values:
+            each = (self.compare(item, results) for item in sorted(items))
+            return max(each, key=lambda found: (not found.agrees, found.error))
         if name not in results or name not in self.values:
             side = "the compiled model" if name not in results else "the reference"
             return Comparison(False, f"{side} gives no such tensor")
@@ -78,7 +83,8 @@ class Expected:
     @functools.cached_property
     def _exact(self) -> dict[str, Array]:
         """Test data is overruled only where it is onnxruntime's own result."""
-        reference, names = self.subject.reference, list(self.values)
+        reference = self.subject.reference
+        names = [name for name in self.values if name in reference.names]
         if self.is_test_data:
             theirs = reference.values(self.inputs, names).items()
             names = [name for name, array in theirs if compare(array, self.values[name]).agrees]

@@ -41,6 +41,7 @@ class Verdict:
     checks: tuple[Check, ...]
     fixed_inputs: tuple[str, ...]  # Those that decide shapes, and so were compiled in.
     fault: Fault | None
+    has_stand_ins: bool = False  # Fixed noise took the place of random draws.
 
     def __bool__(self) -> bool:
         return bool(self.checks) and all(check.agrees for check in self.checks)
@@ -56,6 +57,10 @@ class Verdict:
         if self.fixed_inputs:
             names = ", ".join(map(repr, self.fixed_inputs))
             lines.append(f"Compiled in as constants, since they decide shapes: {names}.")
+        if self.has_stand_ins:
+            lines.append(
+                "No two runtimes draw alike, so both got fixed noise for the random nodes."
+            )
         verb = "agrees" if self else "does not agree"
         excused = self and any(check.in_float64 for check in self.checks)
         proviso = " or, where that is off, with the graph in float64" if excused else ""

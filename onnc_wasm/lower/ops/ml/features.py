@@ -6,14 +6,14 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT64, Array
+from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, INT64, STRING, Array
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.indexing import take
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, constant, stretch, where
 from onnc_wasm.lower.control.branches import fail_if
-from onnc_wasm.lower.nodes.labels import labelled
+from onnc_wasm.lower.nodes import labels
 from onnc_wasm.lower.ops.ml import common
 from onnc_wasm.lower.ops.ml.common import ml_operator
 
@@ -63,11 +63,21 @@ def imputer(
 
 @ml_operator("OneHotEncoder")
 def one_hot_encoder(
-    x: Tensor, *, cats_int64s: Sequence[int] = (), zeros: int = 1, builder: trace.Builder
+    x: Tensor,
+    *,
+    cats_int64s: Sequence[int] = (),
+    cats_strings: Sequence[str] = (),
+    zeros: int = 1,
+    builder: trace.Builder,
 ) -> Tensor:
-    if not cats_int64s:
-        raise Error("attribute 'cats_int64s' is missing")
-    hot = x.cast(INT64).unsqueeze([x.rank]).equal(constant(cats_int64s, INT64))
+    is_text = labels.element_type(x) == STRING
+    if not (cats_strings if is_text else cats_int64s):
+        raise Error(f"attribute 'cats_{'strings' if is_text else 'int64s'}' is missing")
+    if is_text:
+        x, categories = _word_places(builder, x, cats_strings), arange(len(cats_strings), INT32) + 1
+    else:
+        x, categories = x.cast(INT64), constant(cats_int64s, INT64)
+    hot = x.unsqueeze([x.rank]).equal(categories)
     if not zeros:
         fail_if(builder, ~reduce("max", hot, [-1]), "index_out_of_range")
     return hot.cast(FLOAT32)
@@ -83,17 +93,20 @@ def label_encoder(
     default_tensor: Array | None = None,
     keys_floats: Sequence[float] | None = None,
     keys_int64s: Sequence[int] | None = None,
+    keys_strings: Sequence[str] | None = None,
     keys_tensor: Array | None = None,
     values_floats: Sequence[float] | None = None,
     values_int64s: Sequence[int] | None = None,
     values_strings: Sequence[str] | None = None,
     values_tensor: Array | None = None,
+    builder: trace.Builder,
 ) -> Tensor:
-    keys = _one_of("keys", keys_floats, keys_int64s, None, keys_tensor)
+    keys = _one_of("keys", keys_floats, keys_int64s, keys_strings, keys_tensor)
     values = _one_of("values", values_floats, values_int64s, values_strings, values_tensor)
     by_kind = {"f": default_float, "U": default_string}
     default = by_kind.get(values.dtype.kind, default_int64)
-    return _mapped(x, keys, values, default if default_tensor is None else default_tensor.flat[0])
+    default = default if default_tensor is None else default_tensor.flat[0]
+    return _mapped(builder, x, keys, values, default)
 
 
 @ml_operator("LabelEncoder")
@@ -103,9 +116,16 @@ def label_encoder_by_place(
     classes_strings: Sequence[str] = (),
     default_int64: int = -1,
     default_string: str = "_Unused",
+    builder: trace.Builder,
 ) -> Tensor:
-    places = np.arange(len(classes_strings))
-    return _mapped(x, places, np.array(classes_strings, str), default_string)
+    return category_mapper(
+        x,
+        cats_int64s=range(len(classes_strings)),
+        cats_strings=classes_strings,
+        default_int64=default_int64,
+        default_string=default_string,
+        builder=builder,
+    )
 
 
 @ml_operator("CategoryMapper")
@@ -116,9 +136,12 @@ def category_mapper(
     cats_strings: Sequence[str] = (),
     default_int64: int = -1,
     default_string: str = "_Unused",
+    builder: trace.Builder,
 ) -> Tensor:
-    """From numbers to strings, so `default_int64`, which is for the other way, has no effect."""
-    return _mapped(x, np.array(cats_int64s, INT64), np.array(cats_strings, str), default_string)
+    numbers, strings = np.array(cats_int64s, INT64), np.array(cats_strings, str)
+    if labels.element_type(x) == STRING:
+        return _mapped(builder, x, strings, numbers, default_int64)
+    return _mapped(builder, x, numbers, strings, default_string)
 
 
 @ml_operator("ArrayFeatureExtractor")
@@ -150,11 +173,11 @@ def zip_map(
     builder: trace.Builder,
 ) -> Tensor:
     """A module has no maps to give, and each sample's would have the same keys."""
-    labels = common.class_labels(classlabels_int64s, classlabels_strings)
+    classes = common.class_labels(classlabels_int64s, classlabels_strings)
     x = common.samples(x)
-    shown = ", ".join([*map(repr, labels[:8]), *["..."] * (len(labels) > 8)])
+    shown = ", ".join([*map(repr, classes[:8]), *["..."] * (len(classes) > 8)])
     builder.note(f"its maps become a tensor with a column for each class: {shown}")
-    return arrange.fitted("its input", x, (x.shape[0], len(labels)))
+    return arrange.fitted("its input", x, (x.shape[0], len(classes)))
 
 
 def _by_feature(values: Sequence[float], x: Tensor) -> Tensor:
@@ -167,18 +190,34 @@ def _matches(a: Tensor, b: Tensor) -> Tensor:
     return a.equal(b) | (~a.equal(a) & ~b.equal(b)) if a.dtype in FLOATS else a.equal(b)
 
 
-def _mapped(x: Tensor, keys: Array, values: Array, default: object) -> Tensor:
+def _mapped(
+    builder: trace.Builder, x: Tensor, keys: Array, values: Array, default: object
+) -> Tensor:
     """Of two equal keys, the later counts."""
-    if keys.dtype.kind == "U" or x.dtype.kind == "U":
-        raise Error("keys that are strings are not supported")
     if len(keys) != len(values):
         raise Error(f"it has {len(keys)} keys and {len(values)} values")
-    hits = _matches(x.unsqueeze([x.rank]), Tensor.of(keys))
-    last_hit = reduce("max", where(hits, arange(len(keys)) + 1, 0), [-1]).pick(-1, 0)
-    places = apply("max", last_hit, 0)  # There may be no keys at all.
+    if keys.dtype.kind == "U":
+        places = _word_places(builder, x, keys.tolist())
+    elif labels.element_type(x) == STRING:
+        raise Error(f"its input is strings, and its keys are {keys.dtype}")
+    else:
+        hits = _matches(x.unsqueeze([x.rank]), Tensor.of(keys))
+        last_hit = reduce("max", where(hits, arange(len(keys)) + 1, 0), [-1]).pick(-1, 0)
+        places = apply("max", last_hit, 0)  # There may be no keys at all.
     if values.dtype.kind == "U":
-        return labelled(places, [str(default), *values.tolist()])
+        return labels.labelled(places, [str(default), *values.tolist()])
     return take(Tensor.of(np.insert(values, 0, np.asarray(default))), places, 0)
+
+
+def _word_places(builder: trace.Builder, x: Tensor, keys: Sequence[str]) -> Tensor:
+    """Each string's last place among the keys, counted from 1, or else 0."""
+    indices = labels.word_indices(builder, keys)
+    # The table spans the keys' indices, with a 0 at each end for all that lie beyond.
+    before = min(indices.tolist(), default=0) - 1
+    table = np.zeros(indices.max(initial=before) - before + 2, INT32)
+    np.maximum.at(table, indices - before, np.arange(len(keys)) + 1)
+    rows = apply("max", labels.as_words(builder, x) - before, 0)
+    return take(Tensor.of(table), apply("min", rows, len(table) - 1), 0)
 
 
 def _one_of(
@@ -188,7 +227,7 @@ def _one_of(
     strings: Sequence[str] | None,
     tensor: Array | None,
 ) -> Array:
-    forms = ((floats, FLOAT32), (integers, INT64), (strings, np.dtype(str)), (tensor, None))
+    forms = ((floats, FLOAT32), (integers, INT64), (strings, STRING), (tensor, None))
     given = [np.asarray(values, dtype) for values, dtype in forms if values is not None]
     if len(given) != 1:
         raise Error(f"it must have one attribute '{prefix}_*', not {len(given)}")
