@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, about
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.primitives import Origin
 from onnc_wasm.ir.program import Graph
@@ -175,9 +175,6 @@ def _input(builder: Builder, port: Input) -> Tensor:
 def _output(builder: Builder, name: str, result: Tensor) -> Tensor:
     port = Tensor.empty(result.dtype, result.shape)
     builder.own(port)
-    try:
-        with builder.on_behalf_of(Origin("output", name)):
-            assign(port, result)
-    except Error as error:
-        raise Error(f"output {name!r}: {error}") from None
+    with about(f"output {name!r}"), builder.on_behalf_of(Origin("output", name)):
+        assign(port, result)
     return port

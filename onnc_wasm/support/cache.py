@@ -47,6 +47,14 @@ def store(key: Iterable[str | bytes], content: bytes) -> None:
             _trim(entry.parent)
 
 
+def file_digest(path: Path) -> str:
+    """Its SHA-256. Empty for what is not a file."""
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _name(key: Iterable[str | bytes]) -> str:
     digest = hashlib.sha256()
     for part in key:

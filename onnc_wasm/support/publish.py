@@ -17,6 +17,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 
 from onnc_wasm.errors import Error
+from onnc_wasm.support.cache import file_digest
 
 # The SHA-256 of each file of the folder's build, by name.
 RECORD = ".onnc-wasm.json"
@@ -52,21 +53,23 @@ def published(folder: Path) -> list[Path]:
 def unedited(folder: Path) -> list[Path]:
     """Those of the build's files that are still as they were written."""
     record = _read_record(folder)
-    return [folder / name for name in record if _digest(folder / name) == record[name]]
+    return [folder / name for name in record if file_digest(folder / name) == record[name]]
 
 
 def _replace_build(root: Path, files: dict[str, bytes], lock: tuple[int, ...]) -> None:
     earlier = _read_record(root)
-    if os.path.lexists(root / _YIELDING) and _digest(root / _YIELDING) != earlier.get(_YIELDING):
+    if os.path.lexists(root / _YIELDING) and file_digest(root / _YIELDING) != earlier.get(
+        _YIELDING
+    ):
         files.pop(_YIELDING, None)
     record = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
-    changed = {name: files[name] for name in record if _digest(root / name) != record[name]}
+    changed = {name: files[name] for name in record if file_digest(root / name) != record[name]}
     for name in changed:
         if (path := root / name).is_dir() or (os.path.lexists(path) and name not in earlier):
             raise Error(f"{path}: not written by onnc-wasm: move it, or build into another folder")
     # A stale file that has been edited since is no longer what we wrote.
     stale = [
-        name for name in earlier if name not in files and _digest(root / name) == earlier[name]
+        name for name in earlier if name not in files and file_digest(root / name) == earlier[name]
     ]
     if record != earlier:
         changed[RECORD] = f"{json.dumps(record, indent=2)}\n".encode()
@@ -107,14 +110,6 @@ def _read_record(root: Path) -> dict[str, str]:
 def _is_inside(name: str) -> bool:
     path = PurePath(name)
     return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in name
-
-
-def _digest(path: Path) -> str:
-    """Empty for what is not a file."""
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ import pytest
 import onnc_wasm
 from onnc_wasm import inspection
 from onnc_wasm.inspection import Value
-from onnc_wasm.tools.inspection.rows import rows_of
+from onnc_wasm.tools.inspection.page import rows_of
 from tests.support import web
 from tests.support.cases import ints
 from tests.support.commands import succeed

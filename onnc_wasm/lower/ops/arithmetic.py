@@ -1,11 +1,11 @@
-"""Arithmetic, comparisons and logic on pairs and lists of tensors."""
+"""Arithmetic, comparisons, logic and mathematical functions, element by element."""
 
 import functools
 import math
 
 from onnc_wasm.errors import Error, check_choice
-from onnc_wasm.ir.dtypes import FLOAT64, FLOATS, INT64, INTEGERS
-from onnc_wasm.lower.algebra.tensor import Tensor, apply, broadcast_shape, stretch, where
+from onnc_wasm.ir.dtypes import BOOL, FLOAT64, FLOATS, INT64, INTEGERS
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, broadcast_shape, constant, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
 
 # Up to here a power costs less as a product, and is as accurate.
@@ -52,6 +52,9 @@ binary("BitwiseXor", "xor")
 variadic("Sum", "add")
 variadic("Min", "min")
 variadic("Max", "max")
+operator("GreaterOrEqual")(Tensor.__ge__)
+operator("Not")(Tensor.__invert__)
+operator("BitwiseNot")(Tensor.__invert__)
 operator("Where")(where)
 
 
@@ -96,18 +99,50 @@ def greater(a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None
     return a > line_up(a, b, broadcast, axis)
 
 
-@operator("GreaterOrEqual")
-def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
-    return a >= b
-
-
-@operator("Not")
-@operator("BitwiseNot")
-def invert(x: Tensor) -> Tensor:
-    return ~x
-
-
 @operator("BitShift")
 def bit_shift(x: Tensor, places: Tensor, *, direction: str) -> Tensor:
     check_choice("direction", direction, ("LEFT", "RIGHT"))
     return apply(f"shift_{direction.lower()}", x, places)
+
+
+def unary(name: str) -> None:
+    @operator(name)
+    def lower(x: Tensor) -> Tensor:
+        return apply(name.lower(), x)
+
+
+for _name in (
+    *("Abs", "Neg", "Ceil", "Floor", "Round", "Sqrt", "Exp", "Expm1", "Log", "Log1p"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
+):
+    unary(_name)
+
+
+@operator("Erf")
+def erf(x: Tensor) -> Tensor:
+    return apply("erf", x.cast(FLOAT64) if x.dtype in INTEGERS else x).cast(x.dtype)
+
+
+@operator("Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return 1 / x
+
+
+@operator("Sign")
+def sign(x: Tensor) -> Tensor:
+    """Zeros and NaN stay as they are."""
+    return where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x))
+
+
+@operator("IsNaN")
+def is_nan(x: Tensor) -> Tensor:
+    return ~x.equal(x)
+
+
+@operator("IsInf")
+def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    if detect_negative and detect_positive:
+        return apply("abs", x).equal(math.inf)
+    if detect_negative or detect_positive:
+        return x.equal(math.inf if detect_positive else -math.inf)
+    return constant(False, BOOL).expand(x.shape)

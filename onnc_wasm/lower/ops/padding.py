@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnc_wasm import limits
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower import trace
@@ -24,8 +24,7 @@ def pad(
     mode: str = "constant",
 ) -> Tensor:
     """Negative amounts crop, before anything is added. They may reach into the other side's."""
-    if mode not in ("constant", "edge", "reflect", "wrap"):
-        raise Error(f"attribute 'mode' cannot be {mode!r}")
+    check_choice("mode", mode, ("constant", "edge", "reflect", "wrap"))
     amounts = known_sizes(pads)
     padded = range(x.rank) if axes is None else [x.axis(axis) for axis in known_ints(axes)]
     if len(amounts) != 2 * len(padded):

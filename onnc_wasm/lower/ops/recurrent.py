@@ -41,9 +41,9 @@ BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, T
 class Direction:
     """What a cell needs of one direction."""
 
-    number: int
     r: Tensor  # [hidden, gates * hidden]
     r_bias: Tensor
+    peepholes: Tensor | None
     activations: Sequence[Activation]
     clip: Activation
 
@@ -57,13 +57,16 @@ class Layer:
 
     def __init__(
         self,
+        gate_count: int,
+        default_activations: Sequence[str],
         x: Tensor,
         w: Tensor,
         r: Tensor,
-        bias: Tensor | None,
-        lengths: Tensor | None,
-        gate_count: int,
-        default_activations: Sequence[str],
+        bias: Tensor | None = None,
+        lengths: Tensor | None = None,
+        initial_h: Tensor | None = None,
+        initial_c: Tensor | None = None,
+        peepholes: Tensor | None = None,
         /,
         *,
         activation_alpha: Sequence[float] = (),
@@ -97,23 +100,23 @@ class Layer:
         if len(names) != wanted and (wanted, len(names)) != (1, 2):
             raise Error(f"attribute 'activations' must hold {wanted} name(s), not {len(names)}")
         self._activations = _activations(names[:wanted], activation_alpha, activation_beta)
+        if peepholes is not None:
+            peepholes = fitted("P", peepholes, (self.directions, 3 * self.hidden))
+        self._initial, self._peepholes = (initial_h, initial_c), peepholes
 
-    def run(
-        self, cell: Cell, initial: Sequence[Tensor | None], projects_r_bias: bool = True
-    ) -> list[Tensor]:
-        """Y, then each part of the last state. `projects_r_bias` adds that bias for the cell."""
+    def run(self, cell: Cell, states: int = 1, projects_r_bias: bool = True) -> list[Tensor]:
+        """Y, then each of the last states. `projects_r_bias` adds that bias for the cell."""
         shape = (self.directions, self._x.shape[1], self.hidden)
-        starts = [
-            self._or_zeros("an initial state", self._laid_out(start), shape) for start in initial
-        ]
+        initial = map(self._laid_out, self._initial[:states])
+        starts = [self._or_zeros("an initial state", start, shape) for start in initial]
         runs = [
             self._run_one(number, cell, [s.pick(0, number) for s in starts], projects_r_bias)
             for number in range(self.directions)
         ]
-        sequences, *states = zip(*runs, strict=True)
+        sequences, *ends = zip(*runs, strict=True)
         # Models nearly always go on to join the directions along the hidden axis.
         y = concat([sequence.unsqueeze([2]) for sequence in sequences], 2)
-        last = [concat([part.unsqueeze([0]) for part in parts], 0) for parts in states]
+        last = [concat([part.unsqueeze([0]) for part in parts], 0) for parts in ends]
         y = y.move_axis(1, 0) if self._layout else y.move_axis(2, 1)
         return [y, *(state.move_axis(0, self._layout) for state in last)]
 
@@ -127,7 +130,8 @@ class Layer:
         each = len(self._activations) // self.directions
         activations = self._activations[number * each :][:each]
         r = self._r.pick(0, number).move_axis(0, 1)
-        own = Direction(number, r, r_bias, activations, self._clipped)
+        peepholes = None if self._peepholes is None else self._peepholes.pick(0, number)
+        own = Direction(r, r_bias, peepholes, activations, self._clipped)
         count, backwards, lengths = self._x.shape[0], self._backwards[number], self._lengths
 
         def iterate(index: Size, state: Sequence[Tensor]) -> loops.Iteration:
@@ -187,35 +191,16 @@ def _activations(
 
 
 @operator("RNN")
-def rnn(
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    bias: Tensor | None = None,
-    lengths: Tensor | None = None,
-    initial_h: Tensor | None = None,
-    **attributes: Any,
-) -> list[Tensor]:
+def rnn(*inputs: Tensor, **attributes: Any) -> list[Tensor]:
     def cell(own: Direction, projected: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         (h,), (f,) = state, own.activations
         return [f(own.clip(matmul(h, own.r) + projected))]
 
-    layer = Layer(x, w, r, bias, lengths, 1, ("Tanh",), **attributes)
-    return layer.run(cell, [initial_h])
+    return Layer(1, ("Tanh",), *inputs, **attributes).run(cell)
 
 
 @operator("GRU")
-def gru(
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    bias: Tensor | None = None,
-    lengths: Tensor | None = None,
-    initial_h: Tensor | None = None,
-    *,
-    linear_before_reset: int = 0,
-    **attributes: Any,
-) -> list[Tensor]:
+def gru(*inputs: Tensor, linear_before_reset: int = 0, **attributes: Any) -> list[Tensor]:
     def cell(own: Direction, projected: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         (h,), (f, g) = state, own.activations
         candidate = gates(projected, 3)[2]
@@ -228,8 +213,8 @@ def gru(
             candidate = matmul(reset * h, gates(own.r, 3)[2]) + candidate
         return [(1 - z) * g(own.clip(candidate)) + z * h]
 
-    layer = Layer(x, w, r, bias, lengths, 3, ("Sigmoid", "Tanh"), **attributes)
-    return layer.run(cell, [initial_h], projects_r_bias=not linear_before_reset)
+    layer = Layer(3, ("Sigmoid", "Tanh"), *inputs, **attributes)
+    return layer.run(cell, projects_r_bias=not linear_before_reset)
 
 
 def _first_two(all_three: Tensor) -> Tensor:
@@ -238,31 +223,15 @@ def _first_two(all_three: Tensor) -> Tensor:
 
 
 @operator("LSTM")
-def lstm(
-    x: Tensor,
-    w: Tensor,
-    r: Tensor,
-    bias: Tensor | None = None,
-    lengths: Tensor | None = None,
-    initial_h: Tensor | None = None,
-    initial_c: Tensor | None = None,
-    peepholes: Tensor | None = None,
-    *,
-    input_forget: int = 0,
-    **attributes: Any,
-) -> list[Tensor]:
-    layer = Layer(x, w, r, bias, lengths, 4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
-    if peepholes is not None:
-        peepholes = fitted("P", peepholes, (layer.directions, 3 * layer.hidden))
-
+def lstm(*inputs: Tensor, input_forget: int = 0, **attributes: Any) -> list[Tensor]:
     def cell(own: Direction, projected: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         (h, c), (f, g, squash) = state, own.activations
         *sums, candidate = gates(matmul(h, own.r) + projected, 4)
 
         def gate(number: int, seen: Tensor) -> Tensor:
             total = sums[number]
-            if peepholes is not None:
-                total = total + gates(peepholes.pick(0, own.number), 3)[number] * seen
+            if own.peepholes is not None:
+                total = total + gates(own.peepholes, 3)[number] * seen
             return f(own.clip(total))
 
         admit = gate(0, c)
@@ -270,4 +239,4 @@ def lstm(
         c = keep * c + admit * g(own.clip(candidate))
         return [gate(1, c) * squash(c), c]
 
-    return layer.run(cell, [initial_h, initial_c])
+    return Layer(4, ("Sigmoid", "Tanh", "Tanh"), *inputs, **attributes).run(cell, states=2)

@@ -1,4 +1,4 @@
-"""Resize and Upsample: what size each axis gets. `algebra.resampling` finds the values."""
+"""Resize and Upsample: what size each axis gets. `spatial.resampling` finds the values."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT64
 from onnc_wasm.ir.sizes import Size
@@ -115,8 +115,7 @@ def _by_lengths(
     pairs = [(x.shape[axis], length) for axis, length in zip(axes, lengths, strict=True)]
     if policy == "stretch":
         return {axis: Scaling(n, m, m, n) for axis, (n, m) in zip(axes, pairs, strict=True)}
-    if policy not in ("not_larger", "not_smaller"):
-        raise Error(f"attribute 'keep_aspect_ratio_policy' cannot be {policy!r}")
+    check_choice("keep_aspect_ratio_policy", policy, ("not_larger", "not_smaller"))
     fixed = [(n, m) for n, m in pairs if isinstance(n, int) and isinstance(m, int) and n]
     if len(fixed) != len(pairs):
         raise Error("attribute 'keep_aspect_ratio_policy' needs sizes that are fixed and not 0")

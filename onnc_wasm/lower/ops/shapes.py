@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onnc_wasm.errors import Error
+from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT64
 from onnc_wasm.lower import trace
@@ -123,8 +123,7 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 
 
 def _blocked_image(x: Tensor, blocksize: int, mode: str) -> sizes.Shape:
-    if mode not in ("DCR", "CRD"):
-        raise Error(f"attribute 'mode' cannot be {mode!r}")
+    check_choice("mode", mode, ("DCR", "CRD"))
     if x.rank != 4 or blocksize < 1:
         raise Error(f"attribute 'blocksize' of {blocksize} does not fit the input {list(x.shape)}")
     return x.shape

@@ -95,10 +95,7 @@ def _own_files() -> list[Path]:
 
 def _digest(path: Path, max_bytes: int = limits.MAX_MEMORY) -> str | None:
     try:
-        if not path.is_file() or path.stat().st_size > max_bytes:
-            return None
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return None if path.stat().st_size > max_bytes else cache.file_digest(path) or None
     except OSError:
         return None
 

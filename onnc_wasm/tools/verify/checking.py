@@ -77,17 +77,20 @@ def _stored_trials(subject: Subject, folders: Sequence[Path]) -> Iterator[Trial]
     with contextlib.ExitStack() as stack:
         built_for = None
         for folder in folders:
-            data = zoo.read_data_set(folder, slots, subject.outputs)
-            free = {k: a for k, a in data.inputs.items() if k not in subject.bindings.consts}
+            inputs, outputs = (
+                zoo.read_inputs(folder, slots),
+                zoo.read_outputs(folder, subject.outputs),
+            )
+            free = {k: a for k, a in inputs.items() if k not in subject.bindings.consts}
             bindings = bindings_for(subject.model, free, subject.bindings)
             needs = bindings.shapes, {k: np.asarray(a).tolist() for k, a in bindings.consts.items()}
             bound = replace(subject, bindings=bindings)
             if needs != built_for:
                 stack.close()
                 modules, built_for = stack.enter_context(bound.compiled()), needs
-            expected = Expected(bound, free, data.expected, is_test_data=True)
+            expected = Expected(bound, free, outputs, is_test_data=True)
             for file, module in modules.items():
-                yield Trial(data.name, file, run_on(module, free), expected)
+                yield Trial(folder.name, file, run_on(module, free), expected)
 
 
 def _seeded_trials(

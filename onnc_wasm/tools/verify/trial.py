@@ -30,13 +30,13 @@ class Subject:
         return list(self.bindings.outputs or (value.name for value in self.model.graph.output))
 
     @contextlib.contextmanager
-    def compiled(self) -> Iterator[dict[str, Model]]:
-        """Every module of the build, by file name: each engine gets one with its own kernels."""
+    def compiled(self, only: str = "*") -> Iterator[dict[str, Model]]:
+        """The modules of the build, by file name: each engine gets one with its own kernels."""
         with (
             temporary_build(self.model, self.bindings, self.target) as folder,
             contextlib.ExitStack() as stack,
         ):
-            files = sorted(path for path in folder.iterdir() if path.suffix in BUILT_SUFFIXES)
+            files = sorted(path for path in folder.glob(only) if path.suffix in BUILT_SUFFIXES)
             yield {file.name: stack.enter_context(load(file)) for file in files}
 
     @functools.cached_property
@@ -103,9 +103,6 @@ class Trial:
     def inner_values(self, names: list[str]) -> dict[str, Array]:
         """The same run again, in a build whose outputs are the named values."""
         subject = self.expected.subject
-        bindings = replace(subject.bindings, outputs=names)
-        with (
-            temporary_build(subject.model, bindings, subject.target) as folder,
-            load(folder / self.module) as model,
-        ):
-            return run_on(model, self.expected.inputs)
+        probe = replace(subject, bindings=replace(subject.bindings, outputs=names))
+        with probe.compiled(self.module) as modules:
+            return run_on(modules[self.module], self.expected.inputs)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from onnc_wasm.errors import Error
@@ -10,13 +9,6 @@ from onnc_wasm.formats.array_files import read_pb
 from onnc_wasm.formats.arrays import Array
 from onnc_wasm.tools.run.inputs import fitted
 from onnc_wasm.tools.run.slots import InputSlot
-
-
-@dataclass(frozen=True)
-class DataSet:
-    name: str
-    inputs: dict[str, Array]
-    expected: dict[str, Array]
 
 
 def find_model(folder: Path) -> Path:
@@ -36,14 +28,14 @@ def find_data_sets(model: Path) -> list[Path]:
     return _in_order(path for path in model.parent.glob("test_data_set*") if path.is_dir())
 
 
-def read_data_set(folder: Path, slots: Sequence[InputSlot], outputs: Sequence[str]) -> DataSet:
-    inputs = _tensors(folder, "input", [slot.name for slot in slots])
-    expected = _tensors(folder, "output", outputs)
-    return DataSet(
-        folder.name,
-        {slot.name: fitted(inputs[slot.name][1], slot, inputs[slot.name][0]) for slot in slots},
-        {name: expected[name][1] for name in outputs},
-    )
+def read_inputs(folder: Path, slots: Sequence[InputSlot]) -> dict[str, Array]:
+    found = _tensors(folder, "input", [slot.name for slot in slots])
+    return {slot.name: fitted(found[slot.name][1], slot, found[slot.name][0]) for slot in slots}
+
+
+def read_outputs(folder: Path, names: Sequence[str]) -> dict[str, Array]:
+    found = _tensors(folder, "output", names)
+    return {name: found[name][1] for name in names}
 
 
 def _tensors(folder: Path, role: str, names: Sequence[str]) -> dict[str, tuple[Path, Array]]:

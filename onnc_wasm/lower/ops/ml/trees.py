@@ -1,22 +1,105 @@
-"""Tree ensembles: the lists of attributes that spell them, read into a `Forest`."""
+"""Tree ensembles: read from their attributes, checked, and laid out for special/forest.c."""
 
+import graphlib
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
-from onnc_wasm.errors import Error
-from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, Array
-from onnc_wasm.lower.algebra.arrange import concat
-from onnc_wasm.lower.algebra.tensor import Tensor
+from onnc_wasm.errors import Error, check_choice
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT32, Array
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra.arrange import concat, contiguous
+from onnc_wasm.lower.algebra.routines import call_special
+from onnc_wasm.lower.algebra.tensor import Tensor, constant, where
 from onnc_wasm.lower.ops.ml import common
 from onnc_wasm.lower.ops.ml.common import ml_operator
-from onnc_wasm.lower.ops.ml.forest import AGGREGATES, COMPARISONS, EQUAL, MISSING, Forest, Fork
 
+# How a feature can compare with a threshold. A fork holds the set that takes its true side.
+LESS, EQUAL, GREATER, MISSING = 1, 2, 4, 8
+# In the order of their numbers in TreeEnsemble, as are the aggregates.
+COMPARISONS = {
+    "BRANCH_LEQ": LESS | EQUAL,
+    "BRANCH_LT": LESS,
+    "BRANCH_GTE": GREATER | EQUAL,
+    "BRANCH_GT": GREATER,
+    "BRANCH_EQ": EQUAL,
+    "BRANCH_NEQ": LESS | GREATER | MISSING,
+}
+AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+
+# Walking one tree for one sample takes some tens of nanoseconds.
+MIN_PARALLEL_WALKS = 1 << 11
 _MEMBER = len(COMPARISONS)
 _Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A link is the number of a fork, or `~n` for leaf n."""
+
+    feature: int
+    threshold: float
+    outcomes: int
+    if_true: int
+    if_false: int
+
+
+@dataclass
+class Forest:
+    roots: list[int] = field(default_factory=list)
+    forks: list[Fork] = field(default_factory=list)
+    leaves: list[list[tuple[int, float]]] = field(default_factory=list)  # Targets and weights.
+
+    def scores(self, x: Tensor, targets: int, aggregate: str = "SUM") -> Tensor:
+        """float64 `[sample, target]`. A target that no leaf speaks for scores 0."""
+        check_choice("aggregate_function", aggregate, AGGREGATES)
+        x = common.samples(x)
+        self._check(x.shape[1], targets)
+        votes = [vote for leaf in self.leaves for vote in leaf]
+        links = [(f.feature, f.outcomes, f.if_false, f.if_true) for f in self.forks]
+        walks = sizes.high(x.shape[0]) * len(self.roots)
+        result = call_special(
+            "forest",
+            Tensor.empty(FLOAT64, (x.shape[0], targets)),
+            label=f"{len(self.roots)} trees",
+            parallel=x.shape[0] != 1 and walks >= MIN_PARALLEL_WALKS,
+            input=contiguous(x.cast(FLOAT64)),
+            roots=constant(self.roots, INT32),
+            forks=constant(links, INT32),
+            thresholds=constant([fork.threshold for fork in self.forks], FLOAT64),
+            leaf_starts=constant(np.cumsum([0, *map(len, self.leaves)]), INT32),
+            vote_targets=constant([target for target, _ in votes], INT32),
+            vote_weights=constant([weight for _, weight in votes], FLOAT64),
+            samples=x.shape[0],
+            features=x.shape[1],
+            trees=len(self.roots),
+            targets=targets,
+            aggregate=f"ONNC_FOREST_{'SUM' if aggregate == 'AVERAGE' else aggregate}",
+        )
+        if aggregate in ("MIN", "MAX"):
+            return where(result.equal(result), result, 0)
+        return result / len(self.roots) if aggregate == "AVERAGE" else result
+
+    def _check(self, features: sizes.Size, targets: int) -> None:
+        """The kernel trusts every number that it is given."""
+        children = {number: (f.if_true, f.if_false) for number, f in enumerate(self.forks)}
+        links = [*self.roots, *(link for pair in children.values() for link in pair)]
+        if not self.roots or min(links) < -len(self.leaves) or max(links) >= len(self.forks):
+            raise Error("it has no trees, or they lead to nodes that do not exist")
+        try:
+            graphlib.TopologicalSorter(children).prepare()
+        except graphlib.CycleError:
+            raise Error("one of its trees has a cycle") from None
+        if targets < 1 or not all(0 <= t < targets for leaf in self.leaves for t, _ in leaf):
+            raise Error(f"a leaf speaks for a target or class that is not one of its {targets}")
+        used = {fork.feature for fork in self.forks}
+        for feature in (min(used), max(used)) if used else ():
+            trace.require(0, feature, features - 1, f"it tests feature {feature} of {features}")
 
 
 @ml_operator("TreeEnsembleRegressor")
@@ -24,21 +107,12 @@ def tree_ensemble_regressor(
     x: Tensor,
     *,
     aggregate_function: str = "SUM",
-    base_values: Sequence[float] = (),
-    base_values_as_tensor: Array | None = None,
     n_targets: int = 1,
     post_transform: str = "NONE",
-    target_ids: Sequence[int] = (),
-    target_nodeids: Sequence[int] = (),
-    target_treeids: Sequence[int] = (),
-    target_weights: Sequence[float] = (),
-    target_weights_as_tensor: Array | None = None,
-    **nodes: Any,
+    **lists: Any,
 ) -> Tensor:
-    weights = _either(target_weights, target_weights_as_tensor)
-    votes = _rows("target", target_treeids, target_nodeids, target_ids, weights)
-    scores = _forest(votes, **nodes).scores(x, n_targets, aggregate_function)
-    if base := _either(base_values, base_values_as_tensor):
+    scores = _forest(lists, "target").scores(x, n_targets, aggregate_function)
+    if base := _listed(lists, "base_values"):
         scores = scores + common.vector("base_values", base, n_targets, FLOAT64)
     return common.transformed(scores.cast(FLOAT32), post_transform)
 
@@ -47,26 +121,18 @@ def tree_ensemble_regressor(
 def tree_ensemble_classifier(
     x: Tensor,
     *,
-    base_values: Sequence[float] = (),
-    base_values_as_tensor: Array | None = None,
-    class_ids: Sequence[int] = (),
-    class_nodeids: Sequence[int] = (),
-    class_treeids: Sequence[int] = (),
-    class_weights: Sequence[float] = (),
-    class_weights_as_tensor: Array | None = None,
     classlabels_int64s: Sequence[int] = (),
     classlabels_strings: Sequence[str] = (),
     post_transform: str = "NONE",
-    **nodes: Any,
+    **lists: Any,
 ) -> list[Tensor]:
     labels = common.class_labels(classlabels_int64s, classlabels_strings)
-    weights = _either(class_weights, class_weights_as_tensor)
-    base = _either(base_values, base_values_as_tensor)
-    votes = _rows("class", class_treeids, class_nodeids, class_ids, weights)
-    scores = _forest(votes, **nodes).scores(x, len(labels))
+    scores = _forest(lists, "class").scores(x, len(labels))
+    base, class_ids = _listed(lists, "base_values"), _listed(lists, "class_ids")
     if len(labels) == 2 and len(set(class_ids)) == 1:
         # Exporters give two classes one score: the second's probability, or else a margin.
         score = (scores.narrow(1, class_ids[0], 1) + (base[-1] if base else 0)).cast(FLOAT32)
+        weights = _listed(lists, "class_weights")
         is_probability = min(weights) >= 0 and post_transform in ("NONE", "PROBIT")
         scores = concat([1 - score, score], 1) if is_probability else common.two_sided(score)
     elif base:
@@ -75,27 +141,21 @@ def tree_ensemble_classifier(
     return [common.best_label(scores, labels), common.transformed(scores, post_transform)]
 
 
-def _forest(
-    votes: Sequence[tuple[Any, ...]],
-    *,
-    nodes_falsenodeids: Sequence[int] = (),
-    nodes_featureids: Sequence[int] = (),
-    nodes_hitrates: Sequence[float] = (),
-    nodes_hitrates_as_tensor: Array | None = None,
-    nodes_missing_value_tracks_true: Sequence[int] = (),
-    nodes_modes: Sequence[str] = (),
-    nodes_nodeids: Sequence[int] = (),
-    nodes_treeids: Sequence[int] = (),
-    nodes_truenodeids: Sequence[int] = (),
-    nodes_values: Sequence[float] = (),
-    nodes_values_as_tensor: Array | None = None,
-) -> Forest:
-    """A tree's first node is its root. Hit rates are only a hint for speed."""
+def _forest(lists: Mapping[str, Any], leaves: str) -> Forest:
+    """From the attributes `nodes_*`, and `target_*` or `class_*` for the `leaves`.
+
+    A tree's first node is its root. Hit rates are only a hint for speed.
+    """
+
+    def rows(prefix: str, *names: str) -> list[tuple[Any, ...]]:
+        return _rows(prefix, *(_listed(lists, f"{prefix}_{name}") for name in names))
+
+    votes = rows(leaves, "treeids", "nodeids", "ids", "weights")
     forest = Forest()
     links: dict[tuple[int, int], int] = {}
     fork_numbers, leaf_numbers = itertools.count(), itertools.count()
     roots: dict[int, int] = {}
-    for tree, node, mode in _rows("nodes", nodes_treeids, nodes_nodeids, nodes_modes):
+    for tree, node, mode in rows("nodes", "treeids", "nodeids", "modes"):
         if mode != "LEAF" and mode not in COMPARISONS:
             raise Error(f"attribute 'nodes_modes' cannot hold {mode!r}")
         if (tree, node) in links:
@@ -110,16 +170,10 @@ def _forest(
 
     forest.roots = list(roots.values())
     forest.leaves = [[] for _ in range(next(leaf_numbers))]
-    for tree, mode, feature, threshold, if_true, if_false, missing in _rows(
-        "nodes",
-        nodes_treeids,
-        nodes_modes,
-        nodes_featureids,
-        _either(nodes_values, nodes_values_as_tensor),
-        nodes_truenodeids,
-        nodes_falsenodeids,
-        nodes_missing_value_tracks_true or [0] * len(nodes_modes),
-    ):
+    nodes = rows("nodes", "treeids", "modes", "featureids", "values", "truenodeids", "falsenodeids")
+    tracks_true = lists.get("nodes_missing_value_tracks_true") or [0] * len(nodes)
+    for node, missing in _rows("nodes", nodes, tracks_true):
+        tree, mode, feature, threshold, if_true, if_false = node
         if mode != "LEAF":
             outcomes = COMPARISONS[mode] | (MISSING if missing else 0)
             sides = link(tree, if_true), link(tree, if_false)
@@ -151,17 +205,17 @@ def tree_ensemble(
     nodes_missing_value_tracks_true: Sequence[int] = (),
     post_transform: int = 0,
 ) -> Tensor:
-    leaves = _rows("leaf", leaf_targetids, _either((), leaf_weights))
+    leaves = _rows("leaf", leaf_targetids, _floats(leaf_weights))
     nodes = _rows(
         "nodes",
         nodes_modes.ravel().tolist(),
         nodes_featureids,
-        _either((), nodes_splits),
+        _floats(nodes_splits),
         _links(nodes_truenodeids, nodes_trueleafs),
         _links(nodes_falsenodeids, nodes_falseleafs),
         nodes_missing_value_tracks_true or [0] * nodes_modes.size,
     )
-    members = iter(_either((), membership_values))
+    members = iter(_floats(membership_values))
     forks: list[Fork] = []
     further: list[Fork] = []
     for mode, feature, threshold, if_true, if_false, missing in nodes:
@@ -197,9 +251,14 @@ def _numbered(name: str, number: int, choices: Sequence[_Item]) -> _Item:
     return choices[number]
 
 
-def _either(listed: Sequence[float], tensor: Array | None) -> Sequence[float]:
+def _listed(lists: Mapping[str, Any], name: str) -> Sequence[Any]:
     """An attribute that may come as a list or, to be float64, as a tensor."""
-    return listed if tensor is None else np.ravel(tensor).astype(FLOAT64).tolist()
+    tensor = lists.get(f"{name}_as_tensor")
+    return list(lists.get(name, ())) if tensor is None else _floats(tensor)
+
+
+def _floats(tensor: Array | None) -> Sequence[float]:
+    return () if tensor is None else np.ravel(tensor).astype(FLOAT64).tolist()
 
 
 def _rows(prefix: str, *columns: Sequence[Any]) -> list[tuple[Any, ...]]:
