@@ -19,7 +19,7 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
 @dataclass(frozen=True)
-class _Operand:
+class _Factor:
     """A tensor with a distinct label for each axis."""
 
     tensor: Tensor
@@ -33,10 +33,10 @@ class _Operand:
     def shape_of(self, labels: Sequence[str]) -> list[Size]:
         return [self.tensor.shape[self.labels.index(label)] for label in labels]
 
-    def summed_to(self, kept: Collection[str]) -> "_Operand":
+    def summed_to(self, kept: Collection[str]) -> "_Factor":
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
         labels = tuple(label for label in self.labels if label in kept)
-        return _Operand(reduce("add", self.tensor, axes).squeeze(axes), labels)
+        return _Factor(reduce("add", self.tensor, axes).squeeze(axes), labels)
 
 
 @operator("Einsum")
@@ -79,7 +79,7 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[list[str]], list[s
     return terms, wanted
 
 
-def _diagonal(tensor: Tensor, labels: Sequence[str]) -> _Operand:
+def _diagonal(tensor: Tensor, labels: Sequence[str]) -> _Factor:
     """Axes that share a label move together."""
     extents: dict[str, Size] = {}
     strides: dict[str, Size] = {}
@@ -88,18 +88,18 @@ def _diagonal(tensor: Tensor, labels: Sequence[str]) -> _Operand:
         trace.require_equal(extents.setdefault(label, extent), extent, complaint)
         strides[label] = strides.get(label, 0) + stride
     view = replace(tensor, shape=tuple(extents.values()), strides=tuple(strides.values()))
-    return _Operand(view, tuple(extents))
+    return _Factor(view, tuple(extents))
 
 
-def _contract(left: _Operand, right: _Operand, needed: Collection[str]) -> _Operand:
+def _contract(left: _Factor, right: _Factor, needed: Collection[str]) -> _Factor:
     shared = [label for label in left.labels if label in right.labels]
     common = broadcast_shape([tuple(side.shape_of(shared)) for side in (left, right)])
     extents = dict(zip(shared, common, strict=True))
 
-    def stretched(side: _Operand) -> _Operand:
+    def stretched(side: _Factor) -> _Factor:
         pairs = zip(side.labels, side.tensor.shape, strict=True)
         shape = tuple(extents.get(label, extent) for label, extent in pairs)
-        return _Operand(stretch(side.tensor, shape), side.labels)
+        return _Factor(stretch(side.tensor, shape), side.labels)
 
     left, right = stretched(left), stretched(right)
     batch = [label for label in shared if label in needed]
@@ -108,4 +108,4 @@ def _contract(left: _Operand, right: _Operand, needed: Collection[str]) -> _Oper
     each = [[label] for label in batch]
     a, b = left.arranged(*each, rows, summed), right.arranged(*each, summed, columns)
     shape = [*left.shape_of(batch + rows), *right.shape_of(columns)]
-    return _Operand(reshape(matmul(a, b) if summed else a * b, shape), (*batch, *rows, *columns))
+    return _Factor(reshape(matmul(a, b) if summed else a * b, shape), (*batch, *rows, *columns))
