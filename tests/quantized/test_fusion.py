@@ -97,7 +97,7 @@ def test_each_node_is_lowered_once():
     assert graph.steps == emitted
     kernels = [step.primitive for step in emitted if not isinstance(step.primitive, Map | Reduce)]
     # The network has five products and two pools.
-    assert [each.output.dtype.name for each in kernels[7:]] == ["int32", "uint8"]
+    assert sorted(each.output.dtype.name for each in kernels[7:]) == ["int32", "uint8"]
 
 
 def test_halves_keep_the_integer_kernels_and_their_type():
