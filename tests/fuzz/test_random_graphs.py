@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 
 from onnc_wasm import compiler
-from tests.support.graphs import reference
+from tests.support.graphs import reference, wrong_small_values
 from tests.support.random_graphs import random_model
 
 GRAPHS_PER_MODULE = 8
 # A wrong rewrite is wrong by about the values' own size, and a deep graph's rounding by far less.
 TOLERANCE = 5e-4
+# What is left where values of about 1 cancel.
+NOISE = 1e-6
 
 
 def differences(seeds):
@@ -35,7 +37,8 @@ def differences(seeds):
 
 def agree(got, want):
     allowed = TOLERANCE * np.abs(want).max(initial=1)
-    return got.shape == want.shape and np.allclose(got, want, 0, allowed)
+    is_close = got.shape == want.shape and np.allclose(got, want, 0, allowed)
+    return is_close and not wrong_small_values(got, want, TOLERANCE, NOISE).any()
 
 
 @pytest.mark.usefixtures("sanitizing")

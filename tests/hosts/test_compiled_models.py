@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 import onnc_wasm
 from onnc_wasm.targets.toolchain import sources
 from tests.support import handmade, node
+from tests.support.graphs import assert_close
 
 NETWORK = """
     <ir_version: 10, opset_import: ["": 21]>
@@ -45,7 +46,7 @@ def network():
 @pytest.fixture(scope="module")
 def assert_right(network):
     (expected,) = ReferenceEvaluator(network).run(None, INPUTS)
-    return lambda y: np.testing.assert_allclose(y, expected, atol=1e-4 * abs(expected).max())
+    return lambda y: assert_close([y], [expected], 1e-4)
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import onnc_wasm
 from models import digits
 from onnc_wasm.cli import main
 from tests.support import node
+from tests.support.graphs import wrong_small_values
 from tests.support.shared import shared
 
 
@@ -40,6 +41,7 @@ def assert_agrees_in_every_engine(file, folder):
             assert outputs[name].shape == values.shape
             error = np.abs(outputs[name] - values).max() / np.abs(values).max()
             assert error <= 1e-4, f"{name} in {engine}"
+            assert not wrong_small_values(outputs[name], values, 1e-4).any(), f"{name} in {engine}"
 
 
 def test_the_digit_reader_agrees_with_onnxruntime(tmp_path):

@@ -31,7 +31,7 @@ def test_real_signals_axes_and_lengths(varies):
         g.expect(half, parts(spectrum))
         restored = np.fft.irfft(spectrum, length, axis % 4)[..., None]
         g.expect(g.DFT(half, *given, onesided=1, inverse=1), restored)
-    g.verify()
+    g.verify(noise=5e-7)  # The zeros that fill a short signal come back as rounding errors.
 
 
 @both_ways

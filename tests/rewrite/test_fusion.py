@@ -11,9 +11,9 @@ def g():
     return Graph()
 
 
-def kernels(g, *outputs, **options):
+def kernels(g, *outputs, noise=0, **options):
     """Checks the results, and gives the first word of each call."""
-    g.check(*outputs, winograd=False, **options)
+    g.check(*outputs, noise=noise, winograd=False, **options)
     return [label.split()[0] for label in g.labels(*outputs, winograd=False, **options)]
 
 
@@ -57,7 +57,8 @@ def test_any_activation_joins_its_product(g, name):
         "leaky": lambda: g.LeakyRelu(x),
         "tanh": lambda: g.Tanh(x),
     }[name]()
-    assert kernels(g, y) == ["matmul"]
+    # Far below 0, this spelling of gelu adds 1 to nearly -1.
+    assert kernels(g, y, noise=1e-6 * (name == "gelu")) == ["matmul"]
 
 
 def test_nothing_is_fused_past_a_value_that_another_step_needs(g):

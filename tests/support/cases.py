@@ -37,7 +37,7 @@ class Cases(graphs.Graph):
         """An output that must have this value."""
         self._expected.append((output, np.asarray(value)))
 
-    def verify(self, tolerance=1e-5):
+    def verify(self, tolerance=1e-5, noise=0):
         assert self._outputs or self._expected
         wanted = graphs.reference(self.model(*self._outputs), self.feeds) if self._outputs else []
         names = self._outputs + [name for name, _ in self._expected]
@@ -47,7 +47,7 @@ class Cases(graphs.Graph):
         results = graphs.run(model, self.feeds, dims=self.dims)
         for name, actual, expected in zip(names, results, wanted, strict=True):
             try:
-                graphs.assert_close([actual], [expected], tolerance)
+                graphs.assert_close([actual], [expected], tolerance, noise)
             except AssertionError as error:
                 error.add_note(str(makers[name]))
                 raise

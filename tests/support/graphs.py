@@ -8,6 +8,9 @@ import onnxruntime
 
 from onnc_wasm import compiler
 
+# How many times the tolerance a value may be off by, relative to itself.
+SMALL_VALUE_SLACK = 100
+
 
 class Graph:
     """`g.Relu(x, name=value)` adds a node. An array is an initializer; None, an absent input."""
@@ -71,10 +74,11 @@ class Graph:
     def run(self, *outputs, **options):
         return run(self.model(*outputs), self.feeds, **options)
 
-    def check(self, *outputs, tolerance=1e-5, **options):
+    def check(self, *outputs, tolerance=1e-5, noise=0, **options):
         """Agrees with onnxruntime."""
         model = self.model(*outputs)
-        assert_close(run(model, self.feeds, **options), reference(model, self.feeds), tolerance)
+        results = run(model, self.feeds, **options)
+        assert_close(results, reference(model, self.feeds), tolerance, noise)
 
     def check_each(self, outputs, all_feeds, tolerance=1e-5, **options):
         """One build agrees with onnxruntime on each set of feeds, which replace the usual ones."""
@@ -116,8 +120,11 @@ def reference(model, feeds):
     return onnxruntime.InferenceSession(source, options).run(None, feeds)
 
 
-def assert_close(actual, expected, tolerance=1e-5):
-    """Integers exactly; floats to `tolerance` of each output's largest finite value."""
+def assert_close(actual, expected, tolerance=1e-5, noise=0):
+    """Integers exactly; floats to `tolerance` of each output's largest finite value.
+
+    Small values must also be right by their own measure, or to within `noise`.
+    """
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
         want, where = np.asarray(want), f"output {index}"
         assert (got.dtype, got.shape) == (want.dtype, want.shape), where
@@ -127,3 +134,19 @@ def assert_close(actual, expected, tolerance=1e-5):
             got, want = got.astype(np.float64), want.astype(np.float64)
             largest = np.abs(want[np.isfinite(want)]).max(initial=0)
             np.testing.assert_allclose(got, want, 0, tolerance * largest, err_msg=where)
+            wrong = wrong_small_values(got, want, tolerance, noise)
+            assert not wrong.any(), f"{where} has {got[wrong][:5]} for {want[wrong][:5]}"
+
+
+def wrong_small_values(got, want, tolerance, noise=0):
+    """Where the error is large for the value itself, however small beside the largest.
+
+    A sum that happens to cancel keeps the error of its terms. So the smallest tenth of the values
+    are allowed what the next one up is. Where more of them cancel, `noise` is what may be left.
+    """
+    got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
+    sizes = np.abs(want[np.isfinite(want) & (want != 0)])
+    floor = np.quantile(sizes, 0.1, method="higher") if sizes.size else 0
+    allowed = SMALL_VALUE_SLACK * tolerance * np.maximum(np.abs(want), floor) + noise
+    with np.errstate(invalid="ignore"):
+        return np.abs(got - want) > allowed

@@ -17,6 +17,7 @@ from onnc_wasm.support.atomic import write_file
 from tests.support import detections, graphs, node
 from tests.support.commands import fail, succeed
 from tests.support.detections import Planted
+from tests.support.graphs import wrong_small_values
 from tests.support.shared import CHECKOUT, shared
 
 SCRIPTS, TOOLS = CHECKOUT / "scripts", CHECKOUT / "tools"
@@ -39,6 +40,7 @@ def assert_is_the_authors_output(values, data_set=0):
     tensor = onnx.load_tensor(mnist(f"test_data_set_{data_set}", "output_0.pb"))
     expected = onnx.numpy_helper.to_array(tensor).ravel()
     np.testing.assert_allclose(values, expected, atol=1e-4 * abs(expected).max(), rtol=0)
+    assert not wrong_small_values(values, expected, 1e-4).any()
 
 
 @pytest.fixture(scope="module")
