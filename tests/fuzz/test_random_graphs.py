@@ -11,19 +11,22 @@ import numpy as np
 import pytest
 
 from onnc_wasm import compiler
-from tests.support.graphs import reference
+from tests.support import sanitized
+from tests.support.graphs import reference, wrong_small_values
 from tests.support.random_graphs import random_model
 
 GRAPHS_PER_MODULE = 8
 # A wrong rewrite is wrong by about the values' own size, and a deep graph's rounding by far less.
 TOLERANCE = 5e-4
+# What is left where values of about 1 cancel.
+NOISE = 1e-6
 
 
-def differences(seeds):
+def differences(seeds, is_open=False, settings=(True, False)):
     """A line for each graph and setting under which some output is not onnxruntime's."""
-    case, found = random_model(seeds), {}
+    case, found = random_model(seeds, is_open), {}
     expected = [reference(case.model, feeds) for feeds in case.feeds]
-    for optimize in (True, False):
+    for optimize in settings:
         program = compiler.plan(case.model, dims=case.dims, optimize=optimize)
         with compiler.instantiate(program) as model:
             for feeds, wanted in zip(case.feeds, expected, strict=True):
@@ -35,7 +38,8 @@ def differences(seeds):
 
 def agree(got, want):
     allowed = TOLERANCE * np.abs(want).max(initial=1)
-    return got.shape == want.shape and np.allclose(got, want, 0, allowed)
+    is_close = got.shape == want.shape and np.allclose(got, want, 0, allowed)
+    return is_close and not wrong_small_values(got, want, TOLERANCE, NOISE).any()
 
 
 @pytest.mark.usefixtures("sanitizing")
@@ -44,24 +48,38 @@ def test_random_graphs_agree_with_onnxruntime(first):
     assert differences(range(first, first + GRAPHS_PER_MODULE)) == []
 
 
-def failures(seeds):
+@pytest.mark.usefixtures("sanitizing")
+@pytest.mark.parametrize("first", range(0, 16, GRAPHS_PER_MODULE))
+def test_so_do_graphs_with_open_sizes(first):
+    assert differences(range(first, first + GRAPHS_PER_MODULE), is_open=True) == []
+
+
+def failures(seeds, *how):
     """As `differences`, and a crash is pinned on its seed."""
     try:
-        return differences(seeds)
+        return differences(seeds, *how)
     except Exception as error:
         if len(seeds) == 1:
             return [f"seed {seeds[0]} raises {error!r}"]
-        return [line for seed in seeds for line in failures([seed])] or [f"{seeds}: {error!r}"]
+        return [line for seed in seeds for line in failures([seed], *how)] or [
+            f"{seeds}: {error!r}"
+        ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--graphs", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--open", action="store_true", help="with open sizes, and some from data")
+    parser.add_argument("--sanitized", action="store_true", help="natively, under the sanitizers")
+    parser.add_argument("--optimized-only", action="store_true", help="in half the time")
     options = parser.parse_args()
+    settings = (True,) if options.optimized_only else (True, False)
+    if options.sanitized:
+        compiler.instantiate = sanitized.instantiate
     seeds, count = range(options.first_seed, options.first_seed + options.graphs), 0
     for start in range(0, len(seeds), GRAPHS_PER_MODULE):
-        for line in failures(seeds[start : start + GRAPHS_PER_MODULE]):
+        for line in failures(seeds[start : start + GRAPHS_PER_MODULE], options.open, settings):
             print(line, flush=True)
             count += 1
     print(f"{len(seeds)} graphs, {count} failure(s)")

@@ -37,21 +37,21 @@ class Cases(graphs.Graph):
         """An output that must have this value."""
         self._expected.append((output, np.asarray(value)))
 
-    def verify(self, tolerance=1e-5):
-        self.judge(graphs.run(self.everything(), self.feeds, dims=self.dims), tolerance)
+    def verify(self, tolerance=1e-5, noise=0):
+        self.judge(graphs.run(self.everything(), self.feeds, dims=self.dims), tolerance, noise)
 
     def everything(self):
         assert self._outputs or self._expected
         return self.model(*self._outputs, *(name for name, _ in self._expected))
 
-    def judge(self, results, tolerance):
+    def judge(self, results, tolerance, noise=0):
         wanted = graphs.reference(self.model(*self._outputs), self.feeds) if self._outputs else []
         names = self._outputs + [name for name, _ in self._expected]
         wanted += [value for _, value in self._expected]
         makers = {name: node for node in self._nodes for name in node.output}
         for name, actual, expected in zip(names, results, wanted, strict=True):
             try:
-                graphs.assert_close([actual], [expected], tolerance)
+                graphs.assert_close([actual], [expected], tolerance, noise)
             except AssertionError as error:
                 error.add_note(str(makers[name]))
                 raise

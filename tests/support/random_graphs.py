@@ -7,11 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from tests.support import random_control  # noqa: F401  It adds to MOVES.
-from tests.support.graphs import Graph
+from tests.support.graphs import Graph, reference
 from tests.support.random_nodes import MOVES
-from tests.support.random_values import RUNS, Builder, Extent
+from tests.support.random_sizes import OPEN_MOVES
+from tests.support.random_values import RUNS, Builder, Extent, NeedsValues
+
+ONNXRUNTIME_ERRORS = (errors.Fail, errors.InvalidArgument, errors.RuntimeException)
 
 
 @dataclass(frozen=True)
@@ -22,20 +26,41 @@ class RandomModel:
     seed_of: dict[str, int]  # By output.
 
 
-def random_model(seeds):
+def random_model(seeds, is_open=False):
+    smallest = [0 if is_open and _may_be_empty(seed) else 1 for seed in seeds]
+    return _side_by_side(seeds, is_open, smallest)
+
+
+def _may_be_empty(seed):
+    """Half of the graphs try, and keep their empty tensors if onnxruntime takes them."""
+    try:
+        case = _side_by_side([seed], True, [0]) if seed % 2 else None
+        return case is not None and all(reference(case.model, feeds) for feeds in case.feeds)
+    except (NeedsValues, *ONNXRUNTIME_ERRORS):
+        return False
+
+
+def _side_by_side(seeds, is_open, smallest):
     g, dims, feeds, seed_of = Graph(), {}, [{} for _ in range(RUNS)], {}
-    for seed in seeds:
-        builder = Builder(g, seed, MOVES, dims, feeds)
+    moves = MOVES | OPEN_MOVES if is_open else MOVES
+    for seed, least in zip(seeds, smallest, strict=True):
+        builder = Builder(g, seed, moves, dims, feeds, is_open, least)
         seed_of |= dict.fromkeys(_random_graph(builder), seed)
-    return RandomModel(g.model(*seed_of), dims, feeds, seed_of)
+    model = g.model(*seed_of)
+    used = {axis.dim_param for x in model.graph.input for axis in x.type.tensor_type.shape.dim}
+    return RandomModel(model, {name: dims[name] for name in dims if name in used}, feeds, seed_of)
 
 
 def _random_graph(b):
-    varies = b.chance(0.5)
+    varies = b.chance(0.5) or b.is_open
 
     def extent(*choices):
         size = b.pick(choices)
-        return b.new_size(b.pick([1, 1, 2]), size + 2) if varies and b.chance(0.6) else Extent(size)
+        return (
+            b.new_size(b.pick([b.smallest, 1, 2]), size + 2)
+            if varies and b.chance(0.6)
+            else Extent(size)
+        )
 
     channels = Extent(b.pick([1, 3, 4, 8, 8, 12, 16, 19, 32]))
     if b.chance(0.55):

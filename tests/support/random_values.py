@@ -10,6 +10,10 @@ RUNS = 3  # With the least sizes, the greatest, and some between.
 MAX_ELEMENTS = 30_000
 
 
+class NeedsValues(Exception):
+    """A move has met an empty axis that it can do nothing with."""
+
+
 class Extent(tuple):
     """An axis's size in each run."""
 
@@ -50,7 +54,8 @@ class Value:
 class Builder:
     """Adds nodes to `g`. A move takes this and a value, and gives new values or None."""
 
-    def __init__(self, g, seed, moves, dims, feeds):
+    def __init__(self, g, seed, moves, dims, feeds, is_open=False, smallest=1):
+        self.is_open, self.smallest = is_open, smallest  # The least that a size may be.
         self.g, self.values, self.read = g, [], set()
         self.dead_ends = []  # Outputs whose shapes depend on the data.
         self.depth = 0  # Of branches and loops.
@@ -77,15 +82,25 @@ class Builder:
         extent = Extent([least, most, self.between(least, most)])
         if extent not in self._size_names:
             self._size_names[extent] = name = f"size{len(self._dims)}"
-            self._dims[name] = (least, most)
+            self._dims[name] = (0, None) if self.is_open else (least, most)
         return extent
+
+    def any_name(self):
+        """For an open size. One that is in use serves as well, since the two may differ."""
+        if self._size_names and self.chance(0.5):
+            return self.pick(self._size_names.values())
+        self._dims[name := f"size{len(self._dims)}"] = (0, None)
+        return name
 
     def can_declare(self, shape):
         return all(extent.fixed is not None or extent in self._size_names for extent in shape)
 
-    def input(self, shape):
+    def input(self, shape, named=False):
+        """With `named`, its axes may be any sizes."""
         arrays = [self.normal(*(extent[run] for extent in shape)) for run in range(RUNS)]
-        return Value(self.fed(arrays, [self._size_names.get(n, n[0]) for n in shape]), tuple(shape))
+        axes = [self.any_name() if named and n.fixed is None else n[0] for n in shape]
+        axes = [self._size_names.get(n, axis) for n, axis in zip(shape, axes, strict=True)]
+        return Value(self.fed(arrays, axes), tuple(shape))
 
     def fed(self, arrays, declared=None):
         """An input with one of `arrays` in each run."""
@@ -108,7 +123,12 @@ class Builder:
         moves, weights = zip(*self._moves.items(), strict=True)
         while count > 0:
             x = self.values[-1] if self.chance(0.7) else self.pick(self.values)
-            made = self._random.choices(moves, weights)[0](self, x)
+            try:
+                made = self._random.choices(moves, weights)[0](self, x)
+            except (ValueError, ZeroDivisionError):
+                if self.smallest:
+                    raise
+                raise NeedsValues from None
             made = made if isinstance(made, list) else [made] if made else []
             self.values += [value for value in made if value.most_elements <= MAX_ELEMENTS]
             count -= bool(made)

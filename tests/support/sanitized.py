@@ -20,6 +20,9 @@ from onnc_wasm import compiler, host
 from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.codegen.emit import emit
+from onnc_wasm.host import feeds
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.program import calls_in
 from onnc_wasm.plan.placement import aligned
 from onnc_wasm.support.atomic import write_file
 from onnc_wasm.targets.toolchain import sources, tools
@@ -68,7 +71,9 @@ def _set_apart(program):
     weights = {buffer: place(buffer) for buffer in program.weights}
     weight_bytes = end
     expanded = {buffer: place(buffer) for buffer in program.expanded}
-    arena = {buffer: replace(old, offset=place(buffer)) for buffer, old in program.arena.items()}
+    arena = program.arena
+    if not program.graph.is_open:
+        arena = {buffer: replace(old, offset=place(buffer)) for buffer, old in arena.items()}
     placed = {"weights": weights, "expanded": expanded, "arena": arena, "arena_offset": 0}
     return replace(program, **placed, weight_bytes=weight_bytes, memory_bytes=end)
 
@@ -77,14 +82,16 @@ def _tables(program):
     def table(declaration, rows):
         return f"static const {declaration}[] = {{{', '.join([*map(str, rows), '{0}'])}}};\n"
 
-    graph = program.graph
-    offsets = program.weights | program.expanded | {b: p.offset for b, p in program.arena.items()}
-    needs = (f"{{call_{n}, {call.scratch_bytes}}}" for n, (_, call) in enumerate(program.calls))
-    return (
-        table("extent buffers", (f"{{{at}, {buffer.capacity}}}" for buffer, at in offsets.items()))
-        + table("size_t input_bytes", (view.buffer.capacity for view in graph.inputs.values()))
-        + table("size_t output_bytes", (view.buffer.capacity for view in graph.outputs.values()))
-        + table("scratch_need scratch_needs", needs)
+    graph, offsets = program.graph, program.weights | program.expanded
+    if not graph.is_open:
+        offsets |= {buffer: place.offset for buffer, place in program.arena.items()}
+    calls = calls_in([*program.setup, *(step for each in graph.versions for step in each.steps)])
+    # Scratch whose size is open is a region.
+    needs = (0 if call.scratch else sizes.high(call.scratch_bytes) for _, call in calls)
+    return table(
+        "extent buffers", (f"{{{at}, {buffer.capacity}}}" for buffer, at in offsets.items())
+    ) + table(
+        "scratch_need scratch_needs", (f"{{call_{n}, {need}}}" for n, need in enumerate(needs))
     )
 
 
@@ -93,6 +100,7 @@ def _executable(program, source, defines):
     flags = [*_FLAGS, *defines, "-O1"]
     parts = {"model.c": source.code.encode(), "tables.h": _tables(program).encode()}
     parts |= sources.included_by(source.code)
+    parts["regions.h"] = _HARNESS.with_name("sanitized_regions.h").read_bytes()
     objects = [clang().compile(_HARNESS.read_text(), [*_FLAGS, *defines, "-O0"], parts)]
     objects += (
         clang().compile(sources.including(f), flags) for f in sources.linked_with(source.code)
@@ -110,30 +118,44 @@ class _Process:
     def __init__(self, program, defines, tasks):
         self._source, self._tasks = emit(program, "model"), tasks
         self.description = abi.Description(self._source.manifest)
-        graph = program.graph
         self._sizes = np.zeros(4 * len(self._source.manifest.dimensions), np.uint8)
-        self._ports = {
-            kind: [np.zeros(view.buffer.capacity, np.uint8) for view in views.values()]
-            for kind, views in (("input", graph.inputs), ("output", graph.outputs))
-        }
+        self._ports = {}  # By number, with outputs counting on from inputs.
         self._folder = tempfile.TemporaryDirectory()
         self._program = Path(self._folder.name, "sanitized")
         write_file(self._program, _executable(program, self._source, defines), executable=True)
 
     def view(self, function, arguments, size):
-        return self._sizes if function == "sizes" else self._ports[function][arguments[0]][:size]
+        if function == "sizes":
+            return self._sizes
+        first = len(self._source.manifest.inputs) if function == "output" else 0
+        return self.port(first + arguments[0], size)
 
-    def status(self, _function):
+    def port(self, index, size):
+        if index not in self._ports or len(self._ports[index]) < size:
+            self._ports[index] = np.zeros(size, np.uint8)
+        return self._ports[index][:size]
+
+    def _at_these_sizes(self, ports, first):
+        names = (dimension.name for dimension in self._source.manifest.dimensions)
+        values = dict(zip(names, self._sizes.view(np.int32).tolist(), strict=True))
+        return [self.port(i, feeds.byte_count(port, values)) for i, port in enumerate(ports, first)]
+
+    def status(self, function):
+        if function == "prepare":
+            return 0
+        manifest = self._source.manifest
+        inputs = self._at_these_sizes(manifest.inputs, 0)
         done = subprocess.run(
             [self._program, str(self._tasks)],
-            input=b"".join([self._source.weights, self._sizes, *self._ports["input"]]),
+            input=b"".join([self._source.weights, self._sizes, *inputs]),
             capture_output=True,
             # Nothing is allocated but scratch, and the leak checker needs ptrace.
             env=os.environ | {"ASAN_OPTIONS": "detect_leaks=0"},
         )
         assert done.returncode == 0, done.stderr.decode(errors="replace")[:4000]
         reply, status = io.BytesIO(done.stdout), np.zeros(1, np.int32)
-        for array in (status, self._sizes, *self._ports["output"]):
+        reply.readinto(status), reply.readinto(self._sizes)
+        for array in () if status[0] else self._at_these_sizes(manifest.outputs, len(inputs)):
             assert reply.readinto(array) == array.nbytes
         return int(status[0])
 
