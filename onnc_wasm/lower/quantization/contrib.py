@@ -244,6 +244,7 @@ def matmul_bnb4(
         raise Error(f"attribute {name!r} cannot be {value}")
     if min(K, N, block_size) < 1 or block_size % 2:
         raise Error(f"attributes 'K', 'N' and 'block_size' cannot be {K}, {N} and {block_size}")
+    block_size = min(block_size, N * K + N * K % 2)
     blocks, levels = -(-N * K // block_size), _NF4 if quant_type else _FP4
     codes = _rows("B", packed, UINT8, (N * K + 1) // 2)
     codes = np.pad(codes, (0, blocks * block_size // 2 - len(codes)))

@@ -107,7 +107,8 @@ def for_all_layers(make: Callable[..., _T], source: Tensor, *others: Hashable) -
     """Each layer of a model derives the same from its mask or its lengths, and once will do."""
     work = functools.partial(make, source, *others)
     key = make, source, *others
-    return work() if source.buffer.mutable else trace.builder_of(source).once(key, work)
+    changes = any(isinstance(part, Tensor) and part.buffer.mutable for part in key)
+    return work() if changes else trace.builder_of(source).once(key, work)
 
 
 def refuse_given(kind: str, **values: object) -> None:

@@ -115,8 +115,7 @@ def group_query_attention(
 
     (batch, _, length, _), room = q.shape, past_key.shape[2]
     total = length_from("total_sequence_length", total_length, length, room + length)
-    starts, ends = for_all_layers(_spans, reshape(seqlens_k, (batch, 1)), length, total)
-    places = starts + arange(length, INT32)
+    starts, ends, places = for_all_layers(_spans, reshape(seqlens_k, (batch, 1)), length, total)
     if do_rotary:
         if cos is None or sin is None:
             raise Error("attribute 'do_rotary' needs the inputs cos_cache and sin_cache")
@@ -125,12 +124,7 @@ def group_query_attention(
     room = sizes.maximum(total, room)
     k, v = _appended(past_key, k, starts, room), _appended(past_value, v, starts, room)
 
-    keys = arange(total, INT32)
-    limits = (apply("min", places + 1, ends) if causal else ends).unsqueeze([1, 3])
-    visible = keys < limits
-    if local_window_size > 0:
-        firsts = places - min(local_window_size - 1, sizes.LARGEST)
-        visible &= keys >= apply("min", firsts, ends - 1).unsqueeze([1, 3])
+    window = min(local_window_size, sizes.LARGEST)
     if sinks is None and smooth_softmax == 1:
         sinks = constant(0, q.dtype).expand([num_heads])
     y, _ = attend(
@@ -140,11 +134,11 @@ def group_query_attention(
         scale=scale,
         softcap=softcap,
         biases=[attention_bias],
-        visible=visible,
+        visible=for_all_layers(_visible, places, ends, total, causal, window),
         sinks=sinks,
     )
-    if local_window_size > 0:  # Padding whose window lies beyond its row's end gives zeros.
-        y = where((firsts < ends).unsqueeze([2]), y, 0)
+    if window > 0:  # Padding whose window lies beyond its row's end gives zeros.
+        y = where((places - window + 1 < ends).unsqueeze([2]), y, 0)
     return [y, k, v]
 
 
@@ -164,11 +158,21 @@ def _projections(
     return [q, *(split_heads(name, fitted(name, x, shape), groups) for name, x in named)]
 
 
-def _spans(lasts: Tensor, length: Size, total: Size) -> tuple[Tensor, Tensor]:
-    """Where each row's new tokens start and end."""
+def _spans(lasts: Tensor, length: Size, total: Size) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each row's new tokens start and end, and the place of each."""
     ends = lasts.cast(INT32) + 1
     fail_if(trace.builder_of(ends), (ends < 1) | (ends > total), "size_out_of_range")
-    return apply("max", ends - length, 0), ends
+    starts = apply("max", ends - length, 0)
+    return starts, ends, starts + arange(length, INT32)
+
+
+def _visible(places: Tensor, ends: Tensor, total: Size, causal: int, window: int) -> Tensor:
+    """Each query sees at least one key, or its softmax would be NaN."""
+    keys = arange(total, INT32)
+    visible = keys < (apply("min", places + 1, ends) if causal else ends).unsqueeze([1, 3])
+    if window > 0:
+        visible &= keys > (apply("min", places - window, ends - 2)).unsqueeze([1, 3])
+    return visible
 
 
 def _given_positions(positions: Tensor, batch: Size, length: Size, total: Size) -> Tensor:
@@ -206,7 +210,8 @@ def _rotated(
     (batch, _, length, width), half = tensors[0].shape, shape_of("cos_cache", cos, 2)[1]
     trace.require(2, 2 * half, width, f"cos_cache {list(cos.shape)} does not fit heads of {width}")
     positions = stretch(positions, (batch, length)).unsqueeze([1])
-    cos, sin = (take(x, positions, 0) for x in (cos, fitted("sin_cache", sin, cos.shape)))
+    caches = cos, fitted("sin_cache", sin, cos.shape)
+    cos, sin = (for_all_layers(_rows_at, positions, cache) for cache in caches)
     layout, axis = ((half, 2), 4) if interleaved else ((2, half), 3)
 
     def rotated(x: Tensor) -> Tensor:
@@ -217,3 +222,7 @@ def _rotated(
         return concat([reshape(concat(turned, axis), turning.shape), staying], 3)
 
     return list(map(rotated, tensors))
+
+
+def _rows_at(positions: Tensor, cache: Tensor) -> Tensor:
+    return take(cache, positions, 0)
