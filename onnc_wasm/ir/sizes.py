@@ -43,6 +43,9 @@ class Symbol:
     def __str__(self) -> str:
         return self.name
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
 
 @dataclass(frozen=True)
 class Irreducible:
@@ -84,11 +87,13 @@ class Varying:
     def __add__(self, other: Size) -> Size:
         if not isinstance(other, (Varying, int, np.integer)):
             return NotImplemented  # A tensor on the right takes over.
-        return _collect([*self.terms, *_terms(other).items()])
+        return self if other == 0 else _collect([*self.terms, *_terms(other).items()])
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, (Varying, int, np.integer)):
             return NotImplemented
+        if not isinstance(other, Varying):
+            return Varying(tuple((a, c * int(other)) for a, c in self.terms)) if other else 0
         pairs = itertools.product(self.terms, _terms(other).items())
         return _collect((tuple(sorted(a + b, key=str)), c * d) for (a, c), (b, d) in pairs)
 
@@ -326,13 +331,13 @@ def _of_atom(atom: Atom) -> Varying:
 
 
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Size:
-    sums: Counter[Monomial] = Counter()
+    sums: _Terms = {}
     for atoms, coefficient in terms:
-        sums[atoms] += coefficient
+        sums[atoms] = sums.get(atoms, 0) + coefficient
     kept = [term for term in sums.items() if term[1]]
     if all(not atoms for atoms, _ in kept):
-        return sums[()]
-    return Varying(tuple(sorted(kept, key=lambda t: (-len(t[0]), [str(a) for a in t[0]]))))
+        return sums.get((), 0)
+    return Varying(tuple(sorted(kept, key=lambda term: (-len(term[0]), *map(str, term[0])))))
 
 
 def _floor_div(a: Size, b: Size) -> Size:

@@ -6,6 +6,7 @@ channels-last data passes through operators that speak of channels first.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -84,14 +85,14 @@ class View:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @functools.cached_property
     def size(self) -> Size:
         return sizes.product(self.shape)
 
-    @property
-    def symbols(self) -> set[Symbol]:
+    @functools.cached_property
+    def symbols(self) -> frozenset[Symbol]:
         parts = (*self.shape, *self.strides, self.offset)
-        return {s for part in parts if not isinstance(part, int) for s in sizes.symbols(part)}
+        return frozenset(s for n in parts if not isinstance(n, int) for s in sizes.symbols(n))
 
     @property
     def is_known(self) -> bool:
@@ -117,7 +118,7 @@ class View:
         )
         return array if plain is data else array.view(data.dtype)
 
-    @property
+    @functools.cached_property
     def order(self) -> tuple[int, ...]:
         """The axes from outermost to innermost in memory. Those of stride 0 keep their places."""
         moving = [axis for axis, stride in enumerate(self.strides) if stride != 0]
@@ -129,7 +130,7 @@ class View:
         """Whether the elements lie side by side in row-major order."""
         return self.size == 0 or self.strides == dense_strides(self.shape)
 
-    @property
+    @functools.cached_property
     def covers_buffer(self) -> bool:
         """Whether it sees each element of its buffer exactly once."""
         return (

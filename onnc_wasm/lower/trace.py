@@ -131,6 +131,9 @@ class Builder:
         for view in writes:
             self.writers[view.buffer].append(primitive)
 
+    def check(self, check: Require) -> None:
+        self.once(check, lambda: self.emit(replace(check, subject=self.subject)))
+
     def own(self, *views: View) -> None:
         for view in views:
             self._adopt(view.buffer.builder or self)
@@ -241,8 +244,7 @@ def require(
     if sizes.at_most(size + 1, low) or sizes.at_most(high + 1, size):
         raise Misfit(complaint)
     if known_low(size - low) < 0 or not sizes.at_most(size, high):
-        builder, check = builder_of(low, size, high), Require(low, size, high, fault)
-        builder.once(check, lambda: builder.emit(replace(check, subject=builder.subject)))
+        (builder := builder_of(low, size, high)).check(Require(low, size, high, fault))
         builder.learn(size - low, 0)
 
 

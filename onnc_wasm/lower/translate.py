@@ -1,6 +1,7 @@
 """Walks a model's nodes and lowers each into primitives."""
 
 import functools
+import math
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +11,7 @@ from onnc_wasm import limits
 from onnc_wasm.errors import Error, about
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT32, STRING
-from onnc_wasm.ir.primitives import Origin, Subject, walk
+from onnc_wasm.ir.primitives import Origin, Require, Subject, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Misfit, View
@@ -133,7 +134,7 @@ def _lower_node(
                 builder.budget.credit(tensors)
             builder.budget.charge(tensors)
             builder.own(*tensors)
-            _check_sizes(tensors)
+            _check_sizes(builder, tensors)
             return [map_tensor(functools.partial(_settled, builder), x) for x in results]
     except NotKnown as error:
         wanted = error.tensor.buffer
@@ -189,13 +190,14 @@ def _settled(builder: Builder, tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _check_sizes(tensors: Sequence[View]) -> None:
+def _check_sizes(builder: Builder, tensors: Sequence[View]) -> None:
     """What the budget could not hold against its limits before the run."""
     for tensor in (tensor for tensor in tensors if tensor.symbols):
-        for size in dict.fromkeys((*tensor.shape, tensor.size)):
-            low = sizes.low(size) if size not in tensor.shape else 0
-            complaint = f"its result cannot have the shape {list(tensor.shape)}"
-            trace.require(low, size, limits.MAX_ELEMENTS, complaint, "size_out_of_range")
+        complaint = f"its result cannot have the shape {list(tensor.shape)}"
+        for size in tensor.shape:
+            trace.require(0, size, limits.MAX_ELEMENTS, complaint, "size_out_of_range")
+        if math.prod(map(sizes.high, tensor.shape)) > limits.MAX_ELEMENTS:
+            builder.check(Require(0, tensor.size, limits.MAX_ELEMENTS, "size_out_of_range"))
 
 
 def _input(builder: Builder, name: str, port: Input) -> Tensor:
@@ -217,7 +219,7 @@ def _input(builder: Builder, name: str, port: Input) -> Tensor:
     builder.inputs[name] = whole = Tensor.empty(dtype, map(owned, port.shape))
     with builder.on_behalf_of(subject=Subject(f"input {name!r}", (whole.shape,))):
         tensor = replace(Tensor.empty(dtype, map(assumed, whole.shape)), buffer=whole.buffer)
-        _check_sizes([tensor])
+        _check_sizes(builder, [tensor])
     return labels.labelled(tensor) if port.dtype == STRING else tensor
 
 

@@ -39,7 +39,8 @@ def reduce(combine: Combine, tensor: Tensor, axes: Iterable[int]) -> Tensor:
 
 def mean(tensor: Tensor, axes: Iterable[int]) -> Tensor:
     axes = set(map(tensor.axis, axes))
-    return reduce("add", tensor, axes) / sizes.product(tensor.shape[axis] for axis in axes)
+    count = sizes.product(tensor.shape[axis] for axis in axes)
+    return reduce("add", tensor, axes) / sizes.maximum(count, 1)  # Of nothing, onnxruntime has 0.
 
 
 def place_of(extreme: Combine, tensor: Tensor, axis: int, *, last: bool = False) -> Tensor:
