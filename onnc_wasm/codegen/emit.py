@@ -64,7 +64,7 @@ def describe(program: Program, name: str) -> Manifest:
         for port, view in views.items():
             shape = tuple(n if isinstance(n, int) else n.name for n in shapes[port])
             dtype = STRING_TYPE if port in graph.string_ports else view.dtype.name
-            yield Port(port, dtype, shape, labels.get(port))
+            yield Port(port, dtype, shape, labels.get(port), ports.ranks.get(port))
 
     return Manifest(
         name,
@@ -89,15 +89,20 @@ class _Ports:
         self.axes: dict[Shape, Symbol] = {tuple(s.size for s in each): each[0] for each in given}
         self.inputs = self._shapes([version.inputs for version in versions])
         self.outputs = self._shapes([version.outputs for version in versions])
+        self.ranks: dict[str, str] = {}  # The dimension for each output whose rank varies.
+        for name in graph.outputs:
+            ranks = tuple(each.ranks.get(name, each.outputs[name].rank) for each in versions)
+            if isinstance(rank := self._axis(f"{name}.rank", ranks), Symbol):
+                self.ranks[name] = rank.name
 
     def _shapes(self, versions: list[dict[str, View]]) -> dict[str, _PortShape]:
-        return {
-            name: tuple(
-                self._axis(f"{name}.{axis}", extents)
-                for axis, extents in enumerate(zip(*(v[name].shape for v in versions), strict=True))
-            )
-            for name in versions[0]
-        }
+        shapes = {}
+        for name in versions[0]:
+            rank = max(views[name].rank for views in versions)
+            padded = ((1,) * (rank - views[name].rank) + views[name].shape for views in versions)
+            axes = enumerate(zip(*padded, strict=True))
+            shapes[name] = tuple(self._axis(f"{name}.{axis}", extents) for axis, extents in axes)
+        return shapes
 
     def _axis(self, label: str, extents: Shape) -> int | Symbol:
         if isinstance(extents[0], int) and len(set(extents)) == 1:

@@ -24,6 +24,8 @@ class Graph:
     # The ports that hold indices into `words`, or past its end for the other strings of a run.
     string_ports: set[str] = field(default_factory=set)
     words: tuple[str, ...] = ()
+    # Of the outputs whose rank varies. Any axes before those that count are of size 1.
+    ranks: dict[str, Size] = field(default_factory=dict)
     notes: tuple[str, ...] = ()  # What was assumed, for the user to see.
     # It rounds floats to 8 bits, where a last bit can become a whole step. So no engine may fuse.
     reproducible: bool = False

@@ -254,6 +254,11 @@ def split_constant(size: Size) -> tuple[Size, int]:
     return size - constant, constant
 
 
+def unsigned(size: Size) -> Size:
+    """The same one of `size` and `-size`, whichever is given."""
+    return -size if next(iter(_terms(size).values()), 0) < 0 else size
+
+
 def exact_quotient(a: Size, b: Size) -> Size | None:
     """`a / b` where that is certain to be whole."""
     if b == 0:

@@ -89,6 +89,11 @@ class View:
     def size(self) -> Size:
         return sizes.product(self.shape)
 
+    @property
+    def plain(self) -> View:
+        """As steps hold it, with nothing that a subclass adds."""
+        return View(self.buffer, self.shape, self.strides, self.offset)
+
     @functools.cached_property
     def symbols(self) -> frozenset[Symbol]:
         parts = (*self.shape, *self.strides, self.offset)

@@ -34,6 +34,10 @@ _T = TypeVar("_T")
 _NAMES_SHOWN = 3
 
 
+class MustGrow(Exception):
+    """Has the model lowered again from its start, for memory that grows."""
+
+
 @dataclass
 class _Fixpoint:
     assumptions: dict[Hashable, Any] = field(default_factory=dict)
@@ -65,6 +69,8 @@ class Builder:
         # Whether a run that fails a check can start again in a version that assumes nothing, and
         # whether anything has been assumed for speed.
         self.speculates, self.has_speculated = True, False
+        self.grows = False  # Whatever the sizes of its inputs.
+        self.appended: set[View] = set()  # The results of loops that only add to their state.
         self._known: ChainMap[Hashable, Any] = ChainMap()
         self._adopter = self
         self._numbers = itertools.count()
@@ -85,6 +91,10 @@ class Builder:
             self._known[key] = make()
         return cast(_T, self._known[key])
 
+    def recall(self, key: Hashable) -> Any:
+        """What `once` has made for here, if anything."""
+        return self._known.get(key)
+
     def low(self, size: Size) -> int:
         """The least that a size can be here, given the checks so far."""
         varying, offset = sizes.split_constant(size)
@@ -96,8 +106,13 @@ class Builder:
 
     @property
     def is_open(self) -> bool:
-        """Whether its inputs already call for memory that grows."""
-        return any(sizes.is_open(n) for view in self.inputs.values() for n in view.shape)
+        """Whether memory is certain to grow, so that loops need no limit."""
+        extents = (n for view in self.inputs.values() for n in view.shape)
+        return self.grows or any(map(sizes.is_open, extents))
+
+    def make_open(self) -> None:
+        if not self.is_open:
+            raise MustGrow
 
     @contextmanager
     def on_behalf_of(self, *origins: Origin, subject: Subject | None = None) -> Iterator[None]:

@@ -11,12 +11,14 @@ from onnc_wasm import limits
 from onnc_wasm.errors import Error, about
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT32, STRING
-from onnc_wasm.ir.primitives import Origin, Require, Subject, walk
+from onnc_wasm.ir.primitives import Loop, Origin, Require, Subject, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Misfit, View
 from onnc_wasm.lower import ops, trace
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
+from onnc_wasm.lower.control import branches
+from onnc_wasm.lower.control.conditions import Either, Undecided, decided
 from onnc_wasm.lower.nodes import containers, definitions, halves, labels, registry, schema
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.quantization import contrib, rules
@@ -33,12 +35,22 @@ _Scope: TypeAlias = Mapping[str, NodeValue]
 
 def translate(model: OnnxModel, options: Options, observer: Observer | None = None) -> Graph:
     """`observer` sees the results of each node."""
+    try:
+        return _versions(model, options, observer, grows=False)
+    except trace.MustGrow:
+        return _versions(model, options, observer, grows=True)
+
+
+def _versions(model: OnnxModel, options: Options, observer: Observer | None, grows: bool) -> Graph:
     builder = Builder(options)
-    builder.observer = observer
+    builder.observer, builder.grows = observer, grows
     graph = _version(builder, model)
+    if graph.is_open and any(isinstance(step.primitive, Loop) for step in walk(graph.steps)):
+        builder.make_open()
     if graph.is_open and builder.has_speculated:
         general = Builder(options)
         general.speculates, general.words = False, builder.words
+        general.grows = True
         try:
             graph.fallback = _version(general, model)
             graph.fallback.is_open = True
@@ -52,6 +64,10 @@ def _version(builder: Builder, model: OnnxModel) -> Graph:
     inputs = {name: _input(builder, name, port) for name, port in model.inputs.items()}
     results = lower_graph(builder, model.graph, list(inputs.values()), {})
     graph = Graph(builder.inputs, {}, builder.steps)
+    for index, name in enumerate(model.graph.outputs):
+        with about(f"output {name!r}"), builder.on_behalf_of(Origin("output", name)):
+            results[index], rank = branches.as_output(builder, results[index])
+        graph.ranks |= {} if rank is None else {name: rank}
     ports = containers.as_ports(dict(zip(model.graph.outputs, results, strict=True)))
     for name, result in ports.items():
         strings = labels.as_labelled(result)
@@ -98,7 +114,7 @@ def lower_graph(
     values: ChainMap[str, NodeValue] = ChainMap({**local}, dict(outer))
     readers = rules.readers_in(graph)
     for node in graph.nodes:
-        results = _lower_node(builder, node, values, readers)
+        results = _lower_each_way(builder, node, values, readers)
         values.update(zip(node.outputs, results, strict=False))
         if builder.observer:
             builder.observer(node, [outline(result) for result in results])
@@ -108,6 +124,25 @@ def lower_graph(
             return as_tensor(values[name])
 
     return [exported(name) for name in graph.outputs]
+
+
+def _lower_each_way(
+    builder: Builder, node: OnnxNode, values: _Scope, readers: Mapping[str, list[str]]
+) -> Sequence[NodeValue]:
+    """Once for each rank that it may meet. An If leaves that to the nodes of its branches."""
+    try:
+        used = {name: values[name] for name in node.needs}
+        names = node.inputs if node.operator == "If" else used
+        sides = {n: decided(builder, x) for n in names if isinstance(x := used.get(n), Either)}
+        return _lower_node(builder, node, {**values, **sides} if sides else values, readers)
+    except Undecided as undecided:
+        condition = undecided.condition
+
+    def lower() -> list[Tensor]:
+        return list(map(as_tensor, _lower_each_way(builder, node, values, readers)))
+
+    with builder.on_behalf_of(Origin(node.operator, node.name), subject=Subject(str(node), ())):
+        return branches.split(builder, condition, lower)
 
 
 def _lower_node(

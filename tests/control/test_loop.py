@@ -14,11 +14,6 @@ F32, I64 = np.float32, np.int64
 TRUE = np.array(True)
 
 
-def loop(g, trips, condition, state, body, outputs=1, dtypes=None):
-    graph = g.subgraph(body, I64, bool, *(dtypes or [F32] * len(state)), scalars=2)
-    return g.Loop(trips, condition, *state, body=graph, outputs=outputs)
-
-
 def counts(name, *values):
     return ({name: np.array(value)} for value in values)
 
@@ -32,14 +27,14 @@ def test_all_of_the_state_changes_at_once(optimize):
         mixed = g.Tanh(g.Add(g.MatMul(a, weights), g.Mul(b, same)))
         return [going, b, mixed, g.Transpose(c), same, g.Add(a, g.Cast(index, to=1)), c]
 
-    outputs = loop(g, trips, TRUE, [g.input(4, 4) for _ in range(4)], body, outputs=6)
+    outputs = g.loop(trips, TRUE, [g.input(4, 4) for _ in range(4)], body, outputs=6)
     g.check_each(outputs, counts(trips, 1, 2, 7), optimize=optimize)
 
 
 def test_no_iterations_leave_the_state_and_stack_nothing():
     g = Graph()
     x, trips, starts = g.input(3), g.input(value=0), g.input(value=True)
-    outputs = loop(g, trips, starts, [x], lambda _, c, s: [c, g.Neg(s), s], outputs=2)
+    outputs = g.loop(trips, starts, [x], lambda _, c, s: [c, g.Neg(s), s], outputs=2)
     expected = [g.feeds[x], np.zeros((0, 3), F32)]
     with g.compile(*outputs) as model:
         for changes in ({}, {trips: np.array(-5)}, {trips: np.array(4), starts: ~TRUE}):
@@ -54,7 +49,7 @@ def test_a_fixed_count_gives_a_fixed_shape():
         total = g.Add(total, g.Gather(x, index))
         return [going, total, total]
 
-    outputs = loop(g, np.array(5), TRUE, [np.zeros(3, F32)], body, outputs=2)
+    outputs = g.loop(np.array(5), TRUE, [np.zeros(3, F32)], body, outputs=2)
     assert compiler.plan(g.model(*outputs)).graph.outputs[outputs[1]].shape == (5, 3)
     g.check(*outputs)
 
@@ -67,7 +62,7 @@ def collatz(g, start, keeps_trail):
         n = g.Where(is_odd, g.Add(g.Mul(n, 3 * one), one), g.Div(n, 2 * one))
         return [g.Greater(n, one), n, index] + [n] * keeps_trail
 
-    return loop(g, None, TRUE, [start, one], body, outputs=2 + keeps_trail, dtypes=[I64, I64])
+    return g.loop(None, TRUE, [start, one], body, outputs=2 + keeps_trail, dtypes=[I64, I64])
 
 
 def test_a_while_loop_has_a_limit_only_if_it_stacks():
@@ -85,7 +80,7 @@ def test_a_while_loop_has_a_limit_only_if_it_stacks():
 def test_a_counted_loop_ignores_its_body_s_condition():
     g = Graph()
     x = g.input(2)
-    y = loop(g, np.array(3), None, [x], lambda _, c, s: [g.Not(c), g.Add(s, s)])
+    y = g.loop(np.array(3), None, [x], lambda _, c, s: [g.Not(c), g.Add(s, s)])
     assert_close(g.run(y), [8 * g.feeds[x]])
 
 
@@ -98,13 +93,13 @@ def test_state_that_grows_and_shrinks(optimize):
         mean = g.Add(g.ReduceMean(cache, axes=[1]), row)
         return [going, g.Concat(cache, mean, axis=1), g.Slice(rest, [1], [99]), g.Neg(cache)]
 
-    outputs = loop(g, trips, TRUE, [g.input(2, 1), g.input(6), g.input(2, 3)], body, outputs=3)
+    outputs = g.loop(trips, TRUE, [g.input(2, 1), g.input(6), g.input(2, 3)], body, outputs=3)
     g.check_each(outputs, counts(trips, 0, 1, 5, 12), loop_limit=12, optimize=optimize)
 
 
 def test_state_that_outgrows_its_room_is_a_fault():
     g = Graph()
-    y = loop(g, np.array(12), TRUE, [g.input(1)], lambda _, c, s: [c, g.Concat(s, s, axis=0)])
+    y = g.loop(np.array(12), TRUE, [g.input(1)], lambda _, c, s: [c, g.Concat(s, s, axis=0)])
     with refused("out of the range"):
         g.run(y)
 
@@ -122,11 +117,11 @@ def test_nested_loops_with_a_branch_and_slices_by_a_counter():
 
         following = g.Add(place, [1])
         prefix = g.ReduceSum(g.Slice(x, [0], following), [0], keepdims=0)
-        total = loop(g, row, TRUE, [prefix], inner)
+        total = g.loop(row, TRUE, [prefix], inner)
         return [going, following, total, g.Slice(x, place, following)]
 
     rows = g.Gather(g.Shape(x), np.array(0))
-    outputs = loop(g, rows, TRUE, [np.array([0])], outer, outputs=3, dtypes=[I64])
+    outputs = g.loop(rows, TRUE, [np.array([0])], outer, outputs=3, dtypes=[I64])
     g.check_each(outputs, ({x: g.normal(n, 3)} for n in (1, 2, 8)), dims={"n": (1, 8)})
 
 
@@ -138,12 +133,12 @@ def test_rows_must_keep_their_shape():
         return [going, g.Slice(x, [0], g.Unsqueeze(index, [0]))]
 
     with refused("do not fit together"):
-        g.run(loop(g, np.array(3), TRUE, [], body))
+        g.run(g.loop(np.array(3), TRUE, [], body))
 
 
 def test_state_must_keep_its_rank():
     g = Graph()
-    y = loop(g, np.array(3), TRUE, [g.input(2)], lambda _, c, s: [c, g.Unsqueeze(s, [0])])
+    y = g.loop(np.array(3), TRUE, [g.input(2)], lambda _, c, s: [c, g.Unsqueeze(s, [0])])
     with refused("(Loop)", "float32[2] into float32[1, 2]"):
         g.run(y)
 
@@ -189,7 +184,7 @@ def nest(g, depth, trips, state, innermost):
     def body(_, going, inner):
         return [going, nest(g, depth - 1, trips, inner, innermost)]
 
-    return loop(g, trips, TRUE, [state], body) if depth else innermost(state)
+    return g.loop(trips, TRUE, [state], body) if depth else innermost(state)
 
 
 @pytest.mark.parametrize("grows", [False, True])
@@ -226,7 +221,7 @@ def test_what_follows_an_inner_loop_sees_all_that_it_can_grow_to():
         return [going, g.Add(total, g.Reshape(row, [5]))]
 
     s0 = g.input(1)
-    g.check(loop(g, np.array(3), TRUE, [g.input(5)], outer))
+    g.check(g.loop(np.array(3), TRUE, [g.input(5)], outer))
 
 
 def test_a_variable_that_starts_from_a_constant_starts_anew_in_each_iteration():
@@ -236,4 +231,4 @@ def test_a_variable_that_starts_from_a_constant_starts_anew_in_each_iteration():
     def body(_, going, x):
         return [going, g.Slice(g.ConvTranspose(x, weights), [1], [5], [2])]
 
-    g.check(loop(g, np.array(3), TRUE, [g.input(1, 1, 4)], body))
+    g.check(g.loop(np.array(3), TRUE, [g.input(1, 1, 4)], body))

@@ -102,11 +102,6 @@ def test_a_shape_that_comes_from_an_input_names_the_flag():
     g.refuses(g.Reshape(x, g.Concat(rows, ints(-1), axis=0)), f"--const {rows}=VALUE")
 
 
-def test_a_rank_that_would_vary_is_refused():
-    g = Cases(varies=True)
-    g.refuses(g.Squeeze(g.sized(2, 3)), "rank")
-
-
 def test_unsupported_operators_are_listed_at_once():
     g = Cases(22)
     x = g.ImageDecoder(g.Frobnicate(g.Frobnicate(g.input(2))))

@@ -49,10 +49,9 @@ class Graph:
 
     def subgraph(self, body, *dtypes, scalars=0):
         """A branch or a loop's body: the nodes that `body` adds, given an input of each type."""
-        kinds = [onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in dtypes]
         inputs = [
-            onnx.helper.make_tensor_value_info(next(self._names), kind, () if i < scalars else None)
-            for i, kind in enumerate(kinds)
+            onnx.helper.make_value_info(next(self._names), _type_of(dtype, i < scalars))
+            for i, dtype in enumerate(dtypes)
         ]
         outer, self._nodes = self._nodes, []
         results = body(*(value.name for value in inputs))
@@ -60,6 +59,15 @@ class Graph:
         outputs = list(map(onnx.helper.make_empty_tensor_value_info, names))
         inner, self._nodes = self._nodes, outer
         return onnx.helper.make_graph(inner, next(self._names), inputs, outputs)
+
+    def branch(self, condition, then, otherwise, outputs=1):
+        branches = {"then_branch": self.subgraph(then), "else_branch": self.subgraph(otherwise)}
+        return self.If(condition, **branches, outputs=outputs)
+
+    def loop(self, trips, condition, state, body, outputs=1, dtypes=None):
+        dtypes = dtypes or [np.float32] * len(state)
+        graph = self.subgraph(body, np.int64, bool, *dtypes, scalars=2)
+        return self.Loop(trips, condition, *state, body=graph, outputs=outputs)
 
     def model(self, *outputs):
         results = [onnx.helper.make_empty_tensor_value_info(name) for name in outputs]
@@ -105,6 +113,16 @@ class Graph:
         name = next(self._names)
         self._initializers.append(onnx.numpy_helper.from_array(np.asarray(value), name))
         return name
+
+
+def _type_of(dtype, is_scalar=False):
+    """`[dtype]` is a sequence, and `{dtype}` an optional."""
+    if isinstance(dtype, list):
+        return onnx.helper.make_sequence_type_proto(_type_of(*dtype))
+    if isinstance(dtype, set):
+        return onnx.helper.make_optional_type_proto(_type_of(*dtype))
+    kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return onnx.helper.make_tensor_type_proto(kind, () if is_scalar else None)
 
 
 def run(model, feeds, **options):

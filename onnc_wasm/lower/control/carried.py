@@ -3,13 +3,15 @@
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 
+from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.primitives import SetSize
+from onnc_wasm.ir.primitives import Block, SetSize
 from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.ir.view import Buffer, dense_strides
 from onnc_wasm.lower import trace
-from onnc_wasm.lower.algebra.tensor import Tensor, assign
+from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
+from onnc_wasm.lower.control import appending
 
 # A size that outgrows its room this often is left to the check at run time.
 MAX_WIDENINGS = 6
@@ -30,19 +32,32 @@ class Room:
         return max(min(sizes.low(start), self.low), 0), min(high, sizes.LARGEST)
 
 
+def grow_if_vast(builder: trace.Builder, buffer: Buffer) -> None:
+    """Room for every iteration that a run might take can be more than there is."""
+    if buffer.capacity > limits.MAX_MEMORY // 4 or sizes.is_open(buffer.size):
+        builder.make_open()
+
+
 class Carried:
     """A mutable buffer, with a symbol for each size that changes."""
 
     def __init__(self, builder: trace.Builder, initial: Tensor, rooms: Mapping[int, Room]) -> None:
         self._builder, self._start, self._order = builder, initial.shape, initial.order
+        self._only_grows = False
         self.rooms = {axis: room for axis, room in rooms.items() if axis < initial.rank}
+        if len(self.rooms) == 1:  # What an iteration appends then lies after all that is there.
+            self._order = tuple(dict.fromkeys([*self.rooms, *self._order]))
         self._symbols = {
             axis: builder.new_symbol(*room.bounds(initial.shape[axis]))
             for axis, room in self.rooms.items()
         }
         largest = self._with({axis: symbol.size for axis, symbol in self._symbols.items()})
         self.buffer = Buffer(initial.dtype, sizes.product(largest), mutable=True, builder=builder)
+        if self.rooms:
+            grow_if_vast(builder, self.buffer)
         self.write(initial)
+        if initial.size == 0:  # Its life must still begin before the loop.
+            assign(self._view(largest), constant(0, initial.dtype))
 
     def read(self) -> Tensor:
         """Its sizes are copied, so that they stay as they are when the next state is written."""
@@ -59,7 +74,10 @@ class Carried:
                 extents[axis] = start + trace.found_size(size - start, 0, room.growth)
             else:
                 extents[axis] = trace.found_size(size, *room.bounds(start))
-        return self._view(self._with(extents))
+        result = self._view(self._with(extents))
+        if self._only_grows:
+            self._builder.appended.add(result.plain)
+        return result
 
     def write(self, value: Tensor) -> None:
         for axis, symbol in self._symbols.items():
@@ -74,6 +92,12 @@ class Carried:
         copy = Tensor.empty(value.dtype, value.shape, self._order)
         assign(copy, value)
         return copy
+
+    def append_in_place(self, body: Block, before: Tensor, after: Tensor) -> None:
+        """Spares the copies of a state that `body` only adds to, once that has written it."""
+        if self.rooms:
+            wholes = self._builder.appended | {before.plain}
+            self._only_grows = appending.share_buffer(body, self.buffer, wholes, after.plain)
 
     def rooms_for(self, before: Tensor, after: Tensor, iterations: int) -> dict[int, Room]:
         """Rooms that also hold the shape that an iteration gave to the state."""

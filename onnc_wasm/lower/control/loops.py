@@ -12,8 +12,10 @@ from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import concat
 from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
-from onnc_wasm.lower.control.carried import Carried, Room
-from onnc_wasm.lower.static.known import known_array
+from onnc_wasm.lower.control import stored
+from onnc_wasm.lower.control.carried import Carried, Room, grow_if_vast
+from onnc_wasm.lower.control.conditions import Either
+from onnc_wasm.lower.nodes.containers import Container, ItemType, StoredSequence, is_sequence
 from onnc_wasm.lower.trace import Builder
 
 
@@ -53,12 +55,15 @@ def repeat(
     is_endless = sizes.high(count) == sizes.LARGEST
     is_open = builder.is_open if is_endless else sizes.is_open(count)
     is_bounded = is_open or not is_endless
+    # A large count is often only a cap, on a loop that its condition ends.
+    is_capped = builder.is_open and sizes.high(count) > builder.options.loop_limit
 
     def attempt(assumed: _Assumption, revise: Callable[[_Assumption], None]) -> Results:
         # The user's limit serves where memory needs a bound and the count has none.
         limit = sizes.LARGEST - 1 if assumed.needs_memory is False else builder.options.loop_limit
         limit = sizes.high(count) if is_bounded else limit
-        index = builder.new_symbol(0, count if is_open else max(limit - 1, 0))
+        last = count if is_open else sizes.LARGEST if is_capped else max(limit - 1, 0)
+        index = builder.new_symbol(0, last)
         state = [Carried(builder, x, assumed.rooms.get(i, {})) for i, x in enumerate(initial)]
         block: Block = []
         with builder.inside(block):
@@ -77,6 +82,8 @@ def repeat(
         revise(_Assumption({i: each for i, each in enumerate(rooms) if each}, needs_memory))
         loop = Loop(index, count if is_bounded else sizes.minimum(count, limit + 1), None, block)
         stacks = _end_iteration(builder, loop, state, iteration, starts, may_stop=not is_bounded)
+        for carried, old, new in zip(state, current, iteration.state, strict=True):
+            carried.append_in_place(block, old, new)
         return [carried.result(room) for carried, room in zip(state, rooms, strict=True)], stacks
 
     results: Results = builder.assuming(_Assumption(), attempt)
@@ -85,21 +92,96 @@ def repeat(
 
 def unroll(
     builder: Builder, count: Size, initial: Sequence[Tensor], body: Body, starts: Tensor | None
-) -> Results:
-    """Lowers each iteration by itself, as a loop that carries a sequence needs."""
-    if not isinstance(count, int):
-        raise Error("it carries a sequence, so its trip count must be static")
+) -> Results | None:
+    """Lowers each iteration by itself, if that keeps the loop's sequences in the compiler."""
     limit = builder.options.loop_limit
+    if not isinstance(count, int) or limit < count < sizes.LARGEST:
+        return None
     state, rows, goes_on = initial, [], starts
-    for index in range(limit + 1):
-        if index == count or (goes_on is not None and not known_array(goes_on)):
-            break
-        if index == limit:
-            raise Error(f"it takes over {limit} iterations; --loop-limit N changes that")
-        iteration = body(index, state)
-        state, goes_on = iteration.state, iteration.goes_on
-        rows.append([row.unsqueeze([0]) for row in iteration.rows])
+    draft: Block = []
+    with builder.inside(draft):
+        for index in range(limit + 1):
+            stops = goes_on is not None and goes_on.is_constant and not goes_on.array
+            if index == count or stops:
+                break
+            varies = any(isinstance(x, StoredSequence | Either) for x in state)
+            if index == limit or varies or not _always(goes_on):
+                return None
+            iteration = body(index, state)
+            state, goes_on = iteration.state, iteration.goes_on
+            rows.append([row.unsqueeze([0]) for row in iteration.rows])
+    builder.block += draft
     return list(state), [concat(column, 0) for column in zip(*rows, strict=True)]
+
+
+def repeat_with_sequences(
+    builder: Builder,
+    count: Size,
+    initial: Sequence[Tensor],
+    body: Body,
+    starts: Tensor | None = None,
+) -> Results:
+    """`repeat`, which carries a sequence as its items, or if their count changes, as stored."""
+
+    def attempt(
+        assumed: list[ItemType | None], revise: Callable[[list[ItemType | None]], None]
+    ) -> Results:
+        types = list(map(_stored_as, assumed, initial, initial))
+        first = _in_form(builder, initial, types)
+
+        def iterate(index: Size, parts: Sequence[Tensor]) -> Iteration:
+            iteration = body(index, _assembled(first, parts))
+            revise(wider := list(map(_stored_as, types, initial, iteration.state)))
+            if wider == types:
+                parts = _parts(_in_form(builder, iteration.state, types))
+            return replace(iteration, state=parts)
+
+        parts, stacks = repeat(builder, count, _parts(first), iterate, starts)
+        return _assembled(first, parts), stacks
+
+    unstored: list[ItemType | None] = [None] * len(initial)
+    results: Results = builder.assuming(unstored, attempt)
+    return results
+
+
+def _stored_as(assumed: ItemType | None, before: Tensor, after: Tensor) -> ItemType | None:
+    """The type of its items, for a sequence that the loop has to store."""
+    if is_sequence(before) != is_sequence(after):
+        raise Error("an iteration changes a sequence into a tensor, or a tensor into a sequence")
+    if not (is_sequence(before) and is_sequence(after)):
+        return None
+    is_static = isinstance(before, Container) and isinstance(after, Container)
+    if assumed is None and is_static and before.length == after.length:
+        return None
+    return stored.common_type([*filter(None, [assumed]), *stored.item_types(before, after)])
+
+
+def _in_form(
+    builder: Builder, state: Sequence[Tensor], types: Sequence[ItemType | None]
+) -> list[Tensor]:
+    pairs = zip(state, types, strict=True)
+    return [stored.store(builder, x, item) if item and is_sequence(x) else x for x, item in pairs]
+
+
+def _parts(state: Sequence[Tensor]) -> list[Tensor]:
+    """Plain tensors come first, where they keep their numbers from one attempt to the next."""
+    parts = [value for value in state if not is_sequence(value)]
+    for value in filter(is_sequence, state):
+        parts += value.items if isinstance(value, Container) else (value.data, value.table)
+    return parts
+
+
+def _assembled(like: Sequence[Tensor], parts: Sequence[Tensor]) -> list[Tensor]:
+    plain, rest = iter(parts), iter(parts[sum(not is_sequence(value) for value in like) :])
+
+    def assembled(value: Tensor) -> Tensor:
+        if isinstance(value, Container):
+            return replace(value, items=tuple(next(rest) for _ in value.items))
+        if isinstance(value, StoredSequence):
+            return replace(value, data=next(rest), table=next(rest))
+        return next(plain)
+
+    return list(map(assembled, like))
 
 
 def _end_iteration(
@@ -120,6 +202,8 @@ def _end_iteration(
     so_far = loop.index.size + 1  # Room for an open number of rows is made as they come.
     room = (so_far if sizes.is_open(so_far) else loop.index.high + 1) if may_stop else loop.count
     stacks = [_stack(builder, loop, row, room) for row in iteration.rows]
+    for stack in stacks if may_stop else ():
+        grow_if_vast(builder, stack.buffer)
     with builder.inside(loop.body):
         # All of the next state is worked out from this one before any of this one changes.
         buffers = {carried.buffer for carried in state}

@@ -1,11 +1,14 @@
-"""Sequences and optionals. They exist only in the compiler, so their lengths must be static."""
+"""Sequences and optionals: in the compiler, or where a run decides what they hold, in memory."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal, TypeAlias, TypeGuard
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import NOT_A_TENSOR, DType
+from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Buffer
 from onnc_wasm.lower.algebra.tensor import Tensor
 
@@ -17,6 +20,47 @@ class Container(Tensor):
     kind: Literal["sequence", "optional"] = "sequence"
     items: tuple[Tensor, ...] = ()
     element: DType | None = None  # The type of a sequence's tensors.
+
+    @property
+    def length(self) -> int:
+        return len(self.items)
+
+
+@dataclass(frozen=True)
+class ItemType:
+    """What the tensors of a sequence have in common. None is a size in which they may differ."""
+
+    dtype: DType
+    shape: tuple[Size | None, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredSequence(Tensor):
+    """Each item is dense in the flat `data`. Its row of `table` gives its start and its shape."""
+
+    data: Tensor
+    table: Tensor
+    item: ItemType
+    kind: ClassVar = "sequence"
+
+    @staticmethod
+    def holding(data: Tensor, table: Tensor, item: ItemType) -> StoredSequence:
+        return StoredSequence(Buffer(NOT_A_TENSOR, 1), (), (), data=data, table=table, item=item)
+
+    @property
+    def length(self) -> Size:
+        return self.table.shape[0]
+
+    @property
+    def element(self) -> DType:
+        return self.item.dtype
+
+
+AnySequence: TypeAlias = Container | StoredSequence
+
+
+def is_sequence(value: Tensor) -> TypeGuard[AnySequence]:
+    return isinstance(value, AnySequence) and value.kind == "sequence"
 
 
 def sequence(element: DType | None, items: Iterable[Tensor] = ()) -> Container:

@@ -12,7 +12,7 @@ from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import FLOATS, DType
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes import labels, signatures
-from onnc_wasm.lower.nodes.containers import Container
+from onnc_wasm.lower.nodes.containers import Container, StoredSequence
 from onnc_wasm.reader.model import OnnxGraph, OnnxNode, find_schema
 
 _ATTRIBUTE_TYPES: dict[str, type] = {
@@ -87,7 +87,7 @@ def output_types(node: OnnxNode, inputs: Sequence[DType | None], count: int) -> 
 
 
 def _type_name(tensor: Tensor) -> str:
-    if isinstance(tensor, Container):
+    if isinstance(tensor, Container | StoredSequence):
         return tensor.kind
     element = onnx.helper.np_dtype_to_tensor_dtype(labels.element_type(tensor))
     return onnx.TensorProto.DataType.Name(element).lower()
@@ -95,7 +95,7 @@ def _type_name(tensor: Tensor) -> str:
 
 def _admits(types: Collection[str], tensor: Tensor) -> bool:
     """Schemas spell types as `tensor(float)`, `seq(...)` and `optional(...)`."""
-    if isinstance(tensor, Container):
+    if isinstance(tensor, Container | StoredSequence):
         return any(name.startswith(tensor.kind[:3]) for name in types)
     return f"tensor({_type_name(tensor)})" in types
 

@@ -1,18 +1,25 @@
 """If, Loop and Scan."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import BOOL, INT64
+from onnc_wasm.ir.dtypes import BOOL, INT64, NOT_A_TENSOR
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import flip, pad, reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant
-from onnc_wasm.lower.control import loops
-from onnc_wasm.lower.control.branches import choose, flag
-from onnc_wasm.lower.control.loops import Iteration
-from onnc_wasm.lower.nodes.containers import Container
+from onnc_wasm.lower.control import loops, stored
+from onnc_wasm.lower.control.branches import choose, flag, merged, with_one_rank
+from onnc_wasm.lower.control.loops import Body, Iteration, Results
+from onnc_wasm.lower.nodes.containers import (
+    Container,
+    StoredSequence,
+    is_sequence,
+    optional,
+    sequence,
+)
 from onnc_wasm.lower.nodes.registry import Subgraph, operator
 from onnc_wasm.lower.static.known import known_sizes
 from onnc_wasm.lower.trace import Builder
@@ -37,13 +44,53 @@ def loop(*inputs: Tensor | None, body: Subgraph, builder: Builder) -> list[Tenso
         # The body only ever sees a condition that holds.
         holds = constant(True, BOOL).expand(() if condition is None else (1,) * condition.rank)
         goes_on, *results = body(constant(index, INT64), holds, *state)
-        carried, rows = results[: len(state)], results[len(state) :]
-        return Iteration(carried, rows, None if is_counted else flag(goes_on))
+        rows = [with_one_rank(builder, row) for row in results[len(state) :]]
+        going = None if is_counted else merged(builder, goes_on, lambda x: [flag(x)])[0]
+        return Iteration(results[: len(state)], rows, going)
 
-    repeat = loops.unroll if any(isinstance(x, Container) for x in initial) else loops.repeat
-    starts = None if condition is None else flag(condition)
-    state, stacks = repeat(builder, _trip_count(trips), initial, iterate, starts)
+    count, starts = _trip_count(trips), None if condition is None else flag(condition)
+    holds_containers = any(x.dtype == NOT_A_TENSOR for x in initial)
+    unrolled = loops.unroll(builder, count, initial, iterate, starts) if holds_containers else None
+    state, stacks = unrolled or _loop_at_run_time(builder, count, initial, iterate, starts)
     return [*state, *stacks]
+
+
+def _loop_at_run_time(
+    builder: Builder, count: Size, initial: Sequence[Tensor], body: Body, starts: Tensor | None
+) -> Results:
+    """An optional is carried as a sequence of at most one tensor."""
+    optionals = [isinstance(x, Container) and x.kind == "optional" for x in initial]
+
+    def listed(value: Tensor) -> list[Tensor]:
+        items = value.items if isinstance(value, Container) and not is_sequence(value) else [value]
+        if any(item.dtype == NOT_A_TENSOR for item in items):
+            raise Error("it carries an optional sequence, so its trip count must be static")
+        return [sequence(None, items)]
+
+    def unlisted(value: Tensor) -> Tensor:
+        if isinstance(value, Container):
+            return optional(*value.items)
+        assert isinstance(value, StoredSequence)
+        is_empty = constant(value.length, INT64).equal(0)
+        return choose(
+            builder, is_empty, lambda: [optional()], lambda: [optional(stored.read(value, 0))]
+        )[0]
+
+    def packed(state: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(state, optionals, strict=True)
+        state = [merged(builder, x, listed)[0] if is_optional else x for x, is_optional in pairs]
+        return [with_one_rank(builder, x) for x in state]
+
+    def unpacked(state: Sequence[Tensor]) -> list[Tensor]:
+        pairs = zip(state, optionals, strict=True)
+        return [unlisted(x) if is_optional else x for x, is_optional in pairs]
+
+    def iterate(index: Size, state: Sequence[Tensor]) -> Iteration:
+        iteration = body(index, unpacked(state))
+        return replace(iteration, state=packed(iteration.state))
+
+    state, stacks = loops.repeat_with_sequences(builder, count, packed(initial), iterate, starts)
+    return unpacked(state), stacks
 
 
 def _trip_count(trips: Tensor | None) -> Size:
@@ -80,6 +127,7 @@ def scan(
 
     def iterate(index: Size, state: Sequence[Tensor]) -> Iteration:
         results = body(*state, *(x.pick(0, index) for x in sequences))
+        results = [with_one_rank(builder, result) for result in results]
         return Iteration(results[:carried], results[carried:])
 
     state, stacks = loops.repeat(builder, length, _present(inputs[:carried]), iterate)

@@ -25,6 +25,8 @@ def gemm(
     opset: int,
 ) -> Tensor:
     """`broadcast`, of opset 6, only permits what later opsets always do."""
+    if a.rank == 1 and opset < 29:  # onnxruntime allows it, as after a batch of 1 is squeezed.
+        a = a.unsqueeze([0])
     products.check_gemm(a.shape, b.shape, opset)
     y = products.matmul(
         a.move_axis(-1, -2) if transA and a.rank > 1 else a, b.move_axis(1, 0) if transB else b

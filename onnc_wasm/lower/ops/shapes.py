@@ -18,6 +18,7 @@ from onnc_wasm.lower.algebra.tensor import (
     stretch,
     where,
 )
+from onnc_wasm.lower.control.conditions import is_one
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.static.known import known_ints, known_shape, known_sizes
 
@@ -93,9 +94,7 @@ def unsqueeze(x: Tensor, axes: Tensor | Sequence[int]) -> Tensor:
 @operator("Squeeze")
 def squeeze(x: Tensor, axes: Tensor | Sequence[int] | None = None) -> Tensor:
     if axes is None or axes == ():
-        if any(sizes.low(n) <= 1 <= sizes.high(n) and n != 1 for n in x.shape):
-            raise Error(f"without 'axes', the rank left of {list(x.shape)} would vary at run time")
-        return x.squeeze(axis for axis, extent in enumerate(x.shape) if extent == 1)
+        return x.squeeze(axis for axis, extent in enumerate(x.shape) if is_one(extent))
     dropped = [x.axis(axis) for axis in known_ints(axes)]
     for axis in dropped:
         trace.require_equal(1, x.shape[axis], f"axis {axis} of {list(x.shape)} is not of size 1")

@@ -169,6 +169,8 @@ def _product(
     if not isinstance(b, QuantizedTensor) or (transA and len(a.shape) != 2):
         return None
     if node.operator == "Gemm":
+        if len(a.shape) == 1:
+            return None
         check_gemm(a.shape, b.shape, node.opset)
     b = b.permute([1, 0]) if transB else b
     last = len(b.shape) - 1

@@ -8,7 +8,7 @@ sizes with too many values, is found by the run as an open size.
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -73,6 +73,18 @@ def size_behind(element: View, low: int = -sizes.LARGEST, high: int = sizes.LARG
 
     changes = any(isinstance(leaf, View) and leaf.buffer.mutable for leaf in term.leaves)
     return find() if changes else trace.builder_of(element).once((term, low, high), find)
+
+
+def condition_behind(element: View) -> tuple[Hashable, bool]:
+    """What a bool of rank 0 tests, and whether it negates that. A size is tested for being 0."""
+    term, negates = _Reader().element(element, ()), False
+    while term.value == "not":
+        term, negates = term.arguments[0], not negates
+    if term.value == "equal" and term.arguments[0].dtype.kind == "i":
+        left, right = map(_as_size, term.arguments)
+        if left is not None and right is not None and isinstance(left - right, Varying):
+            return sizes.unsigned(left - right), negates
+    return term, negates
 
 
 class _Reader:
