@@ -19,8 +19,8 @@ from onnc_wasm.artifact.manifest import item_names
 from onnc_wasm.errors import Error
 from onnc_wasm.host import Model
 from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.lower.graphs import is_supported
 from onnc_wasm.lower.static.known import NeedsConstants
-from onnc_wasm.lower.translate import is_supported
 from onnc_wasm.reader import read_proto
 from onnc_wasm.reader.bindings import Bindings, initialized_inputs, input_dtype
 from onnc_wasm.reader.convert import main_graph

@@ -34,8 +34,7 @@ def compile_model(
     source = emit(program, name_of(model))
     files = targets.files(source, **packaging)
     memory_bytes = program.memory_bytes + program.scratch_bytes
-    notes = graph.notes + program.graph.notes
-    return Product(files, source.manifest, memory_bytes, notes, graph.data_files)
+    return Product(files, source.manifest, memory_bytes, program.graph.notes, graph.data_files)
 
 
 def program_of(

@@ -31,6 +31,7 @@ from onnc_wasm.lower.budget import Budget
 from onnc_wasm.lower.options import Options
 
 _T = TypeVar("_T")
+_LONG_FORMULA = 24
 _NAMES_SHOWN = 3
 
 
@@ -71,6 +72,7 @@ class Builder:
         self.speculates, self.has_speculated = True, False
         self.grows = False  # Whatever the sizes of its inputs.
         self.appended: set[View] = set()  # The results of loops that only add to their state.
+        self.has_varying_ranks = False
         self._known: ChainMap[Hashable, Any] = ChainMap()
         self._adopter = self
         self._numbers = itertools.count()
@@ -250,6 +252,14 @@ def found_size(value: Size | View, low: int, high: Size = sizes.LARGEST) -> Size
     symbol = builder.new_symbol(low, high)
     builder.emit(SetSize(symbol, value, builder.subject))
     return symbol.size
+
+
+def named(size: Size) -> Size:
+    """A symbol for a long formula of open data, which each product of sizes would multiply out."""
+    from_data = any(not each.given and each.high == sizes.LARGEST for each in sizes.symbols(size))
+    if isinstance(size, int) or not from_data or len(str(size)) < _LONG_FORMULA:
+        return size
+    return builder_of(size).once(("named", size), lambda: found_size(size, known_low(size), size))
 
 
 def require(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -30,12 +30,6 @@ class Bindings:
     consts: Mapping[str, ArrayLike] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     loop_limit: int = limits.LOOP_LIMIT  # The tools pass it on to `build` with the others.
-    opens_batch: bool = False  # Even where only leading sizes are unbound, which are else 1.
-
-    @property
-    def keywords(self) -> dict[str, Any]:
-        """Those that `build` takes."""
-        return {name: value for name, value in vars(self).items() if name != "opens_batch"}
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
@@ -105,7 +99,7 @@ def bind_constant(value: onnx.ValueInfoProto, given: ArrayLike) -> Array:
 
 
 def bind_inputs(
-    declared: Sequence[onnx.ValueInfoProto], bindings: Bindings
+    declared: Sequence[onnx.ValueInfoProto], bindings: Bindings, opens_batch: bool = False
 ) -> tuple[dict[str, Input], list[str]]:
     """The inputs, and a note for each size that was assumed."""
     extents = dict(bindings.dims)
@@ -113,7 +107,7 @@ def bind_inputs(
     axes = dict.fromkeys(axis for shape in shapes.values() for axis in shape)
     unbound = [axis for axis in axes if isinstance(axis, str) and axis not in extents]
     inner = {axis for shape in shapes.values() for axis in shape[1:]}
-    is_open = bindings.opens_batch or not inner.isdisjoint(unbound)
+    is_open = opens_batch or not inner.isdisjoint(unbound)
     extents |= dict.fromkeys(unbound, (0, None) if is_open else 1)
     notes = [
         f"size {name!r} is taken as 1; {hint('--dim', f'{name}=N')} changes that"

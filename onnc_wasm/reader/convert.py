@@ -44,9 +44,11 @@ def read_sound_proto(source: ModelSource, outputs: Sequence[str] = ()) -> onnx.M
 
 def bind(proto: onnx.ModelProto, graph: OnnxGraph, bindings: Bindings) -> OnnxModel:
     declared = {value.name: value for value in proto.graph.input}
-    inputs, notes = bind_inputs([declared[name] for name in graph.inputs], bindings)
-    notes += initializer_notes(initialized_inputs(proto.graph, bindings))
-    return OnnxModel(graph, inputs, tuple(notes))
+    ports = [declared[name] for name in graph.inputs]
+    notes = initializer_notes(initialized_inputs(proto.graph, bindings))
+    inputs, assumed = bind_inputs(ports, bindings)
+    opened = OnnxModel(graph, bind_inputs(ports, bindings, True)[0], (*notes,)) if assumed else None
+    return OnnxModel(graph, inputs, (*assumed, *notes), with_open_batch=opened)
 
 
 def main_graph(proto: onnx.ModelProto, bindings: Bindings) -> OnnxGraph:

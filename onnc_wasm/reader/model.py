@@ -138,3 +138,4 @@ class OnnxModel:
     inputs: dict[str, Input]
     notes: tuple[str, ...]  # What was assumed, for the user to see.
     data_files: tuple[str, ...] = ()  # Of its external data, relative to its folder.
+    with_open_batch: OnnxModel | None = None  # Where a lone leading size was taken as 1.

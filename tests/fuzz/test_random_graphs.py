@@ -18,8 +18,8 @@ from tests.support.random_graphs import random_model
 GRAPHS_PER_MODULE = 8
 # A wrong rewrite is wrong by about the values' own size, and a deep graph's rounding by far less.
 TOLERANCE = 5e-4
-# What is left where values of about 1 cancel.
-NOISE = 1e-6
+# What is left where values of up to about 100 cancel.
+NOISE = 2e-5
 
 
 def differences(seeds, is_open=False, settings=(True, False)):

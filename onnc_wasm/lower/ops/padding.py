@@ -36,9 +36,9 @@ def pad(
         length = lead + extent + trail
         limits.check_shape("a padded axis", [sizes.low(length)])
         trace.require(0, length, sizes.LARGEST, f"'pads' crop more than the shape {list(x.shape)}")
-        kept = sizes.maximum(extent - start - sizes.maximum(-trail, 0), 0)
+        kept = trace.named(sizes.maximum(extent - start - sizes.maximum(-trail, 0), 0))
         x = x.narrow(axis, 0 if kept == 0 else start, kept)
-        before[axis] = sizes.clamp(lead, 0, sizes.maximum(length, 0))
+        before[axis] = trace.named(sizes.clamp(lead, 0, sizes.maximum(length, 0)))
         after[axis] = length - before[axis] - kept
     if mode == "constant":
         filler = value if isinstance(value, Tensor) else constant(value or 0, x.dtype)

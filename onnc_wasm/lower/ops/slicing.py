@@ -42,13 +42,15 @@ def _slice_along(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Te
     extent, backwards = x.shape[axis], sizes.clamp(-step, 0, 1)
     sign = 1 - 2 * backwards
     trace.require(1, step * sign, 2**63, "a step cannot be 0", "size_out_of_range")
-    start = _clamp(_from_start(start, extent), 0, extent - backwards)
-    end = _clamp(_from_start(end, extent), -backwards, extent - backwards)
+    start = trace.named(_clamp(_from_start(start, extent), 0, extent - backwards))
+    end = trace.named(_clamp(_from_start(end, extent), -backwards, extent - backwards))
     # A longer step takes one element just the same, and would not fit a stride.
     length = sizes.minimum(step * sign, sizes.clamp(sizes.high(extent), 1, sizes.LARGEST))
     distance = (end - start) * sign
     count = sizes.ceil_div(_clamp(distance, 0, max(sizes.high(distance), 0)), length)
-    return x.narrow(axis, 0 if count == 0 else start, count, length * sign)
+    return x.narrow(
+        axis, 0 if count == 0 else start, trace.named(count), trace.named(length * sign)
+    )
 
 
 def _clamp(place: Size, first: Size, last: Size) -> Size:

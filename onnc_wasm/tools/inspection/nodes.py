@@ -10,7 +10,7 @@ from google.protobuf.message import EncodeError
 
 from onnc_wasm.ir.dtypes import NOT_A_TENSOR, Array
 from onnc_wasm.ir.view import View
-from onnc_wasm.lower.translate import is_supported
+from onnc_wasm.lower.graphs import is_supported
 from onnc_wasm.reader.bindings import declared_shape
 from onnc_wasm.reader.model import OnnxGraph, OnnxNode
 from onnc_wasm.support.text import counted

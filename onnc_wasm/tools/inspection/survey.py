@@ -13,8 +13,9 @@ from onnc_wasm.ir.program import Program
 from onnc_wasm.ir.sizes import LARGEST
 from onnc_wasm.ir.view import View
 from onnc_wasm.limits import LOOP_LIMIT
+from onnc_wasm.lower.graphs import refuse_unsupported
 from onnc_wasm.lower.options import Options
-from onnc_wasm.lower.translate import Observer, refuse_unsupported
+from onnc_wasm.lower.translate import Observer
 from onnc_wasm.reader import Bindings, ModelSource, read_proto
 from onnc_wasm.reader.bindings import Extent
 from onnc_wasm.reader.convert import bind, main_graph
@@ -95,17 +96,19 @@ class _Attempt:
             self.problems.append(str(error))
         try:
             model = bind(proto, graph, bindings)
-            self.notes += model.notes
-            for name, port in model.inputs.items():
-                view = View.empty(port.dtype, port.shape)
-                self.inputs[name] = of_tensor(name, view)
-                self.ranges |= {s.name: (s.low, s.high) for s in sorted(view.symbols, key=str)}
-            self.unbound = tuple(n for n, (_, high) in self.ranges.items() if high == LARGEST)
+            views = {name: View.empty(x.dtype, x.shape) for name, x in model.inputs.items()}
+            self._describe(views, model.notes)
             if not self.problems:
                 self.program = program_of(model, options, self.observer)
-                self.notes += self.program.graph.notes
+                self._describe(self.program.graph.inputs, self.program.graph.notes)
         except Error as error:
             self.problems.append(str(error))
+
+    def _describe(self, inputs: Mapping[str, View], notes: Sequence[str]) -> None:
+        self.inputs = {name: of_tensor(name, view) for name, view in inputs.items()}
+        symbols = (s for view in inputs.values() for s in sorted(view.symbols, key=str))
+        self.ranges, self.notes = {s.name: (s.low, s.high) for s in symbols}, list(notes)
+        self.unbound = tuple(name for name, (_, high) in self.ranges.items() if high == LARGEST)
 
 
 def _operators(nodes: Sequence[Node]) -> tuple[Operator, ...]:

@@ -29,7 +29,7 @@ def build_mode(mode: str, model: Path, folder: Path, bindings: Bindings) -> None
     tools = {"jpg2t": "jpg2t", "detection": 'detection --build "$(dirname "$0")"'}
     for name in tools:
         check_default_output(binaries / name, _MARK.encode(), "build into another folder")
-    build(model, binaries, target=TARGET_OF_MODE[mode], **bindings.keywords)
+    build(model, binaries, target=TARGET_OF_MODE[mode], **vars(bindings))
     for name, command in tools.items():
         script = _TOOL.format(mark=_MARK, python=shlex.quote(sys.executable), command=command)
         write_file(binaries / name, script, executable=True)

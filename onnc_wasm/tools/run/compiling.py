@@ -27,12 +27,12 @@ def temporary_build(
     model: onnx.ModelProto, bindings: Bindings, target: str = "wasm"
 ) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as folder:
-        build(model, folder, target=target, **bindings.keywords)
+        build(model, folder, target=target, **vars(bindings))
         yield Path(folder)
 
 
 def compile_and_load(model: onnx.ModelProto, bindings: Bindings, seed: int | None = None) -> Model:
-    return instantiate(plan(model, **bindings.keywords), seed)
+    return instantiate(plan(model, **vars(bindings)), seed)
 
 
 def run_on(model: Model, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -66,7 +66,7 @@ def bindings_for(model: onnx.ModelProto, inputs: Mapping[str, Array], given: Bin
 
 def _lowers(model: onnx.ModelProto, bindings: Bindings) -> bool:
     try:
-        plan(model, **bindings.keywords)
+        plan(model, **vars(bindings))
     except Error:
         return False
     return True
