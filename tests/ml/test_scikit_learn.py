@@ -123,6 +123,12 @@ def text_pipeline():
     return to_onnx(steps, initial_types=types), {"words": words[200:], "X": TEST[:, :2]}
 
 
+def knn_imputer():
+    """Each row keeps a value: the export's branch for one with none fails in onnxruntime too."""
+    gappy = np.where(np.random.default_rng(0).random((260, 3)) < [0, 0.3, 0.3], np.nan, X[:, :3])
+    return exported(impute.KNNImputer(n_neighbors=3), None, gappy[:200]), {"X": gappy[200:]}
+
+
 def several_outputs():
     forests = multioutput.MultiOutputClassifier(ensemble.RandomForestClassifier(3, random_state=0))
     targets = np.c_[TARGETS["strings"], np.where(AMOUNTS > 0, "up", "down")]
@@ -138,7 +144,7 @@ def as_tensors(outputs):
             yield from y if isinstance(y, list) else [y]
 
 
-@pytest.mark.parametrize("make", [text_pipeline, several_outputs])
+@pytest.mark.parametrize("make", [text_pipeline, knn_imputer, several_outputs])
 def test_default_exports_agree_with_onnxruntime_at_any_batch(make):
     model, samples = make()
     for dims, counts in (({}, [1]), ({f"{name}.0": (1, None) for name in samples}, [1, 60, 7])):
