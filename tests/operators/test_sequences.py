@@ -58,6 +58,6 @@ def test_what_would_need_a_sequence_at_run_time_is_refused():
     with refused("Relu", "cannot be sequence"):
         graphs.run(model("s = SplitToSequence(x)  y = Relu(s)"), {})
     g = Cases(18, varies=True)
-    with refused("only a run can tell the length of this sequence"):
+    with refused("the number of its tensors must be known at compile time"):
         g.plan(g.SplitToSequence(g.sized(4)), dims=g.dims)
     g.refuses(g.SequenceAt(g.SequenceConstruct(g.input(2)), np.int64(1)), "out of range")

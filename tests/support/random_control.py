@@ -3,8 +3,9 @@
 import numpy as np
 import onnx
 
+from tests.support import random_sizes
 from tests.support.random_nodes import F32, move
-from tests.support.random_values import ONE, RUNS, Extent, Value
+from tests.support.random_values import MAX_ELEMENTS, ONE, RUNS, Extent, Value
 
 
 def nested(b, starts, like):
@@ -131,3 +132,115 @@ def recurrent(b, x):
     y, h = b.raw(name, x, *weights, b.normal(count, 2 * gates * hidden), outputs=2, **attributes)
     state = (Extent(count), x.shape[1], Extent(hidden))
     return b.shuffled([Value(y, (x.shape[0], *state)), Value(h, state)])
+
+
+@random_sizes.move(2)
+def squeeze_and_restore(b, x):
+    """Nodes in between meet each rank that the sizes allow."""
+    if b.chance(0.5) and sum(n.fixed is None for n in x.shape) < 3:
+        y = b.raw("Squeeze", x)
+    else:
+        axis = random_sizes.some_axis(b, x)
+        if x.shape[axis].fixed not in (None, 1):
+            return None
+        is_one = b.raw("Equal", random_sizes.extent_of(b, x, axis), [1])
+        y = b.g.branch(is_one, lambda: b.raw("Squeeze", x, [axis]), lambda: x.name)
+    z = b.raw(b.pick(["Add", "Max"]), b.raw(b.pick(["Tanh", "Neg", "Identity"]), y), y)
+    if not b.depth and b.chance(0.5):
+        b.dead_ends.append(b.raw("Transpose", z))
+    return b.node("Reshape", x.shape, z, b.raw("Shape", x), allowzero=1)
+
+
+@random_sizes.move(2)
+def branch_between_sizes(b, x):
+    if b.depth > 1:
+        return None
+    axis, takes = random_sizes.some_axis(b, x), b.shuffled([True, False, b.chance(0.5)])
+
+    def side(copies):
+        (y,), _ = nested(b, [x], [x])
+        return b.raw("Concat", *[x, y][-copies:], axis=axis)
+
+    name = b.g.branch(b.fed(takes), lambda: side(2), lambda: side(1))
+    return Value(name, x.resized(axis, x.shape[axis].map(lambda n, two: n + n * two, takes)))
+
+
+@random_sizes.move(3)
+def growing_loops(b, x):
+    """State that gains a part in some turns or doubles, in an inner loop too, or in no turn."""
+    if b.depth:
+        return None
+    axis = random_sizes.some_axis(b, x)
+
+    def grower(depth):
+        """Gives what adds the nodes, and what they make of a state's size in a run."""
+        kind = b.pick(["append", "append", "prepend", "double", *["if", "loop", "twice"] * depth])
+        if kind == "double":
+            return lambda s: b.raw("Concat", s, b.raw("Neg", s), axis=axis), lambda n, _: 2 * n
+        if kind in ("append", "prepend"):
+
+            def add(state):
+                part = b.raw("Tanh", b.raw("Add", x, b.raw("ReduceL1", state, keepdims=0)))
+                part = b.raw("Sub", x, part) if b.chance(0.5) else x
+                return b.raw("Concat", *[state, part][:: 1 if kind == "append" else -1], axis=axis)
+
+            return add, lambda n, run: n + x.shape[axis][run]
+        grow, size = grower(depth - 1)
+        if kind == "twice":
+            return lambda s: grow(grow(s)), lambda n, run: size(size(n, run), run)
+        turns = [b.between(0, 1 if kind == "if" else 3) for _ in range(RUNS)]
+
+        def repeated(n, run):
+            for _ in range(turns[run]):
+                n = min(size(n, run), MAX_ELEMENTS + 1)
+            return n
+
+        def nodes(state):
+            if kind == "if":
+                return b.g.branch(b.fed(np.array(turns, bool)), lambda: grow(state), lambda: state)
+            return b.g.loop(b.fed(turns), np.array(True), [state], lambda _, c, s: [c, grow(s)])
+
+        return nodes, repeated
+
+    grow, size = grower(2)
+    turns, extent = [b.between(0, 3) for _ in range(RUNS)], list(x.shape[axis])
+    for run, count in enumerate(turns):
+        for _ in range(count):
+            extent[run] = size(extent[run], run)
+    shape = x.resized(axis, Extent(extent))
+    if Value("", shape).most_elements > MAX_ELEMENTS or max(extent) > 500:
+        return None
+
+    def body(_, going, state, before):
+        return [going, grow(state), b.raw("Neg", state)]
+
+    b.read.add(x.name)
+    grown, before = b.g.loop(b.fed(turns), np.array(True), [x.name] * 2, body, outputs=2)
+    b.dead_ends.append(before)
+    return Value(grown, shape)
+
+
+@random_sizes.move(2)
+def sequence_loop(b, x):
+    """Takes an axis apart, and puts together what a loop makes of the parts."""
+    axis = random_sizes.some_axis(b, x)
+    if b.depth or not all(map(min, x.shape)):
+        return None
+    parts, skipped = b.raw("SplitToSequence", x, axis=axis), b.fed([0, 1, 2])
+    place = b.pick([None, np.array(0)])
+
+    def body(index, going, items):
+        part = Value(b.raw("SequenceAt", parts, index), x.resized(axis, ONE))
+        (made,), _ = nested(b, [part], [part])
+        items = b.raw("SequenceInsert", items, made, place)
+        more = b.g.branch(
+            b.raw("Equal", index, skipped),
+            lambda: items,
+            lambda: b.raw("SequenceInsert", items, part),
+        )
+        return [going, more]
+
+    count, empty = b.raw("SequenceLength", parts), b.raw("SequenceEmpty")
+    items = b.g.loop(count, np.array(True), [empty], body, dtypes=[[F32]])
+    extent = x.shape[axis].map(lambda n, skip: 2 * n - (skip < n), [0, 1, 2])
+    return b.node("ConcatFromSequence", x.resized(axis, extent), items, axis=axis)

@@ -8,8 +8,8 @@ import numpy as np
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import BOOL, INT32, INT64, NOT_A_TENSOR, STRING
-from onnc_wasm.ir.primitives import Block, Fault, If, Require, SetSize
+from onnc_wasm.ir.dtypes import BOOL, FLOATS, INT32, INT64, NOT_A_TENSOR, STRING
+from onnc_wasm.ir.primitives import Block, Fault, If, Require, SetSize, walk
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Misfit, leading_order
 from onnc_wasm.lower import trace
@@ -19,7 +19,14 @@ from onnc_wasm.lower.algebra.tensor import Tensor, assign, constant
 from onnc_wasm.lower.control import stored
 from onnc_wasm.lower.control.conditions import Condition, Either, Undecided, decided, either, sides
 from onnc_wasm.lower.nodes import labels
-from onnc_wasm.lower.nodes.containers import AnySequence, Container, StoredSequence, is_sequence
+from onnc_wasm.lower.nodes.containers import (
+    AnySequence,
+    Container,
+    StoredSequence,
+    is_sequence,
+    sequence,
+)
+from onnc_wasm.lower.static.known import NeedsConstants
 from onnc_wasm.lower.trace import Builder
 
 Branch: TypeAlias = Callable[[], Sequence[Tensor]]
@@ -96,10 +103,7 @@ def with_one_rank(builder: Builder, value: Tensor) -> Tensor:
 def as_output(builder: Builder, value: Tensor) -> tuple[Tensor, Size | None]:
     """A value whose rank varies gets leading 1s up to its greatest, and comes with its rank."""
     if any(side.dtype == NOT_A_TENSOR for side in sides(value)):
-        (value,) = merged(builder, value)
-        if isinstance(value, Either):
-            raise Error("only a run can tell what it holds")
-        return stored.taken_apart(value) if isinstance(value, StoredSequence) else value, None
+        return _taken_apart(builder, merged(builder, value)[0]), None
     if not isinstance(value, Either):
         return value, None
     highest = max(side.rank for side in sides(value))
@@ -111,6 +115,22 @@ def as_output(builder: Builder, value: Tensor) -> tuple[Tensor, Size | None]:
 
     result, rank = merged(builder, value, padded)
     return labels.labelled(result) if is_text else result, rank.array.item()
+
+
+def _taken_apart(builder: Builder, value: Tensor) -> Tensor:
+    """Each tensor of a sequence or an optional is an output of its own."""
+    if isinstance(value, Container):
+        return replace(value, items=tuple(_taken_apart(builder, item) for item in value.items))
+    if isinstance(value, StoredSequence) and isinstance(count := value.length, int):
+        return sequence(value.element, (stored.read(value, place) for place in range(count)))
+    if not isinstance(value, StoredSequence | Either):
+        return value
+    steps = (step.primitive for step in walk(builder.steps))
+    deciding = [view for each in steps if not each.writes for view in each.reads]
+    deciding += [value.condition.emit_flag(builder)] if isinstance(value, Either) else []
+    names = dict.fromkeys(name for view in deciding for name in builder.inputs_behind(view))
+    integers = [name for name in names if builder.inputs[name].dtype not in FLOATS]
+    raise NeedsConstants("the number of its tensors", integers)
 
 
 class _Fork:

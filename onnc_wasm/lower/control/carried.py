@@ -81,7 +81,7 @@ class Carried:
 
     def write(self, value: Tensor) -> None:
         for axis, symbol in self._symbols.items():
-            self._builder.emit(SetSize(symbol, value.shape[axis]))
+            self._builder.emit(SetSize(symbol, value.shape[axis], self._builder.subject))
         if value != (target := self._view(value.shape)):
             assign(target, value)
 
@@ -123,10 +123,15 @@ class Carried:
             low=room.low if sizes.low(new) >= low else 0,
             is_steady=room.is_steady and sizes.low(step) >= 0,
         )
-        if sizes.high(new) <= high or room.widenings >= MAX_WIDENINGS:
-            return room
         own = set(sizes.symbols(old))
-        if own.isdisjoint(sizes.symbols(new)):
+        is_found_anew = own.isdisjoint(sizes.symbols(new))
+        if sizes.high(new) <= high:
+            return room
+        if room.widenings >= MAX_WIDENINGS:
+            if is_found_anew:  # As when a branch appends: nothing tells how fast it grows.
+                self._builder.make_open()
+            return room
+        if is_found_anew:
             return replace(room, high=sizes.high(new), widenings=room.widenings + 1)
         if own.isdisjoint(sizes.symbols(step)):  # As when each iteration appends to the state.
             growth = min(sizes.high(step) * iterations, sizes.LARGEST)

@@ -14,7 +14,6 @@ from onnc_wasm.lower.algebra.arrange import concat, contiguous, reshape
 from onnc_wasm.lower.algebra.tensor import Tensor, constant
 from onnc_wasm.lower.nodes.containers import (
     AnySequence,
-    Container,
     ItemType,
     StoredSequence,
     sequence,
@@ -70,12 +69,6 @@ def read(given: StoredSequence, place: Size) -> Tensor:
     )
     data = given.data
     return Tensor(data.buffer, tuple(shape), dense_strides(tuple(shape)), data.offset + start)
-
-
-def taken_apart(given: StoredSequence) -> Container:
-    if not isinstance(count := given.length, int):
-        raise Error("only a run can tell the length of this sequence; ConcatFromSequence joins it")
-    return sequence(given.element, (read(given, place) for place in range(count)))
 
 
 def insert(builder: Builder, given: AnySequence, place: Size, item: Tensor) -> AnySequence:

@@ -63,6 +63,10 @@ def is_sequence(value: Tensor) -> TypeGuard[AnySequence]:
     return isinstance(value, AnySequence) and value.kind == "sequence"
 
 
+def is_optional(value: Tensor) -> TypeGuard[Container]:
+    return isinstance(value, Container) and value.kind == "optional"
+
+
 def sequence(element: DType | None, items: Iterable[Tensor] = ()) -> Container:
     return Container(Buffer(NOT_A_TENSOR, 1), (), (), 0, "sequence", tuple(items), element)
 

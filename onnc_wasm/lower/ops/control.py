@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
@@ -15,7 +16,7 @@ from onnc_wasm.lower.control.branches import choose, flag, merged, with_one_rank
 from onnc_wasm.lower.control.loops import Body, Iteration, Results
 from onnc_wasm.lower.nodes.containers import (
     Container,
-    StoredSequence,
+    is_optional,
     is_sequence,
     optional,
     sequence,
@@ -58,32 +59,13 @@ def loop(*inputs: Tensor | None, body: Subgraph, builder: Builder) -> list[Tenso
 def _loop_at_run_time(
     builder: Builder, count: Size, initial: Sequence[Tensor], body: Body, starts: Tensor | None
 ) -> Results:
-    """An optional is carried as a sequence of at most one tensor."""
-    optionals = [isinstance(x, Container) and x.kind == "optional" for x in initial]
-
-    def listed(value: Tensor) -> list[Tensor]:
-        items = value.items if isinstance(value, Container) and not is_sequence(value) else [value]
-        if any(item.dtype == NOT_A_TENSOR for item in items):
-            raise Error("it carries an optional sequence, so its trip count must be static")
-        return [sequence(None, items)]
-
-    def unlisted(value: Tensor) -> Tensor:
-        if isinstance(value, Container):
-            return optional(*value.items)
-        assert isinstance(value, StoredSequence)
-        is_empty = constant(value.length, INT64).equal(0)
-        return choose(
-            builder, is_empty, lambda: [optional()], lambda: [optional(stored.read(value, 0))]
-        )[0]
-
     def packed(state: Sequence[Tensor]) -> list[Tensor]:
-        pairs = zip(state, optionals, strict=True)
-        state = [merged(builder, x, listed)[0] if is_optional else x for x, is_optional in pairs]
+        pairs = zip(state, initial, strict=True)
+        state = [merged(builder, x, partial(_as_carried, first))[0] for x, first in pairs]
         return [with_one_rank(builder, x) for x in state]
 
     def unpacked(state: Sequence[Tensor]) -> list[Tensor]:
-        pairs = zip(state, optionals, strict=True)
-        return [unlisted(x) if is_optional else x for x, is_optional in pairs]
+        return list(map(partial(_as_given, builder), initial, state))
 
     def iterate(index: Size, state: Sequence[Tensor]) -> Iteration:
         iteration = body(index, unpacked(state))
@@ -91,6 +73,29 @@ def _loop_at_run_time(
 
     state, stacks = loops.repeat_with_sequences(builder, count, packed(initial), iterate, starts)
     return unpacked(state), stacks
+
+
+def _as_carried(first: Tensor, value: Tensor) -> list[Tensor]:
+    """An optional tensor is carried as a sequence of at most one, an optional sequence as that."""
+    if not is_optional(first):
+        return [value]
+    items = value.items if is_optional(value) else (value,)
+    if any(map(is_sequence, first.items)) != any(map(is_sequence, items)):
+        raise Error("an iteration fills or empties an optional sequence, which is not supported")
+    return list(items) if any(map(is_sequence, items)) else [sequence(None, items)]
+
+
+def _as_given(builder: Builder, first: Tensor, value: Tensor) -> Tensor:
+    if not (is_optional(first) and is_sequence(value)):
+        return value
+    if any(map(is_sequence, first.items)):
+        return optional(value)
+    if isinstance(value, Container):
+        return optional(*value.items)
+    is_empty = constant(value.length, INT64).equal(0)
+    return choose(
+        builder, is_empty, lambda: [optional()], lambda: [optional(stored.read(value, 0))]
+    )[0]
 
 
 def _trip_count(trips: Tensor | None) -> Size:

@@ -22,6 +22,7 @@ from onnc_wasm.lower.nodes.containers import (
     AnySequence,
     Container,
     StoredSequence,
+    is_optional,
     is_sequence,
     optional,
     sequence,
@@ -195,7 +196,7 @@ def optional_get_element(given: Tensor) -> Tensor:
 
 
 def _contents(given: Tensor) -> tuple[Tensor, ...]:
-    return given.items if isinstance(given, Container) and given.kind == "optional" else (given,)
+    return given.items if is_optional(given) else (given,)
 
 
 def _place(given: AnySequence, position: Tensor, room: int = 0) -> Size:
