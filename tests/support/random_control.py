@@ -120,7 +120,8 @@ def appending_loop(b, x):
 
 @move(2)
 def recurrent(b, x):
-    if x.rank != 3 or not (inputs := x.shape[2].fixed):
+    # An empty batch aborts onnxruntime's process.
+    if x.rank != 3 or not (inputs := x.shape[2].fixed) or 0 in x.shape[1]:
         return None
     name, gates = b.pick([("RNN", 1), ("GRU", 3), ("LSTM", 4)])
     direction, hidden = b.pick(["forward", "reverse", "bidirectional"]), b.pick([1, 4, 6])
