@@ -182,3 +182,13 @@ def test_minilm_built_once_agrees_at_odd_sizes():
             feeds = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
             feeds["token_type_ids"] = ids % 2
             assert_close(model.run(feeds).values(), reference(path, feeds), 1e-4)
+
+
+def test_slices_whose_steps_are_data():
+    g = Graph()
+    x, (starts, ends, steps) = g.input(5, 4), (g.input(value=np.array([1, 1])) for _ in range(3))
+    choices = {starts: range(-7, 7), ends: range(-7, 7), steps: [-9, -2, -1, 1, 2, 3, 9]}
+    feeds = [
+        {name: g.random.choice(among, 2) for name, among in choices.items()} for _ in range(60)
+    ]
+    g.check_each([g.Slice(x, starts, ends, np.array([0, 1]), steps)], feeds)

@@ -48,6 +48,8 @@ def _slice_along(x: Tensor, axis: int, start: Size, end: Size, step: Size) -> Te
     length = sizes.minimum(step * sign, sizes.clamp(sizes.high(extent), 1, sizes.LARGEST))
     distance = (end - start) * sign
     count = sizes.ceil_div(_clamp(distance, 0, max(sizes.high(distance), 0)), length)
+    if not isinstance(step, int):  # Its sign hides from the algebra that the count fits the axis.
+        count = sizes.clamp(count, 0, extent)
     return x.narrow(
         axis, 0 if count == 0 else start, trace.named(count), trace.named(length * sign)
     )
