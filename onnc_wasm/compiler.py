@@ -33,8 +33,9 @@ def compile_model(
     progress.report("writing C and packing the weights")
     source = emit(program, name_of(model))
     files = targets.files(source, **packaging)
-    memory_bytes = program.memory_bytes + program.scratch_bytes
-    return Product(files, source.manifest, memory_bytes, program.graph.notes, graph.data_files)
+    return Product(
+        files, source.manifest, program.memory_at({}), program.graph.notes, graph.data_files
+    )
 
 
 def program_of(

@@ -12,7 +12,7 @@ from onnc_wasm.artifact.manifest import FORMATS, Dimension, Manifest, Port
 from onnc_wasm.errors import Error
 
 MAX_THREADS = 16
-PAGE_BYTES = 1 << 16
+MAX_DETAIL_BYTES = 1024
 MAX_PAGES = 1 << 16
 
 # A manifest of format 1 has these fields, at any depth, and no others.
@@ -64,6 +64,10 @@ MESSAGES = {
     Status.OUT_OF_MEMORY: "out of memory",
     Status.NOT_PREPARED: "the model has not been prepared for these sizes",
 }
+
+
+def explain(status: int, detail: str) -> str:
+    return MESSAGES[Status(status)] + (detail and f": {detail}")
 
 
 @dataclass(frozen=True)

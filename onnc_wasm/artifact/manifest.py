@@ -1,7 +1,7 @@
 """What a compiled model says of itself: the JSON in its `onnc` custom section."""
 
 import itertools
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 FORMATS = (1, 2)
@@ -19,6 +19,12 @@ class Dimension:
     # The first dimension that the model's file calls by the same name. The two may differ, but a
     # host that cannot read this one off a shape takes them as equal.
     like: str | None = None
+    typical: int | None = None  # Of an input's open size: what the build was tuned for.
+
+    @property
+    def range_text(self) -> str:
+        """As `--dim` takes it."""
+        return f"{self.low}..{'' if self.high == OPEN_HIGH else self.high}"
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,17 @@ class Manifest:
     is_open: bool = False  # Its memory grows with the sizes, and its ports move.
     is_random: bool = False  # It draws random numbers, and wants a seed or entropy.
     words: tuple[str, ...] = ()  # The host numbers the other strings of a run on from these.
+
+    @property
+    def typical_sizes(self) -> dict[str, int]:
+        """The open sizes of the inputs, as `arena_bytes` takes them."""
+        return {size.name: size.typical for size in self.dimensions if size.typical is not None}
+
+    def sizes_text(self, values: Mapping[str, int]) -> str:
+        """Without those that just repeat the first of their name."""
+        shown = (d for d in self.dimensions if d.name in values)
+        shown = (d for d in shown if d.like is None or values.get(d.like) != values[d.name])
+        return ", ".join(f"{size.name}={values[size.name]}" for size in shown)
 
     @property
     def format(self) -> int:

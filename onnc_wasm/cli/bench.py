@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import json
 import tempfile
 from pathlib import Path
@@ -13,8 +14,8 @@ from onnc_wasm.reader import Bindings
 from onnc_wasm.tools.build import build
 from onnc_wasm.tools.profile import bench
 from onnc_wasm.tools.profile.engines import ENGINES
-from onnc_wasm.tools.profile.workload import warning_if_busy, workload
-from onnc_wasm.tools.run.compiling import BUILT_SUFFIXES
+from onnc_wasm.tools.profile.workload import time_workload, warning_if_busy
+from onnc_wasm.tools.run.compiling import BUILT_SUFFIXES, checks_of
 
 
 def register(commands: flags.Commands) -> None:
@@ -27,6 +28,7 @@ def register(commands: flags.Commands) -> None:
     flag("--threads", type=flags.positive_integer, default=1, metavar="N")
     flag("--seconds", type=flags.number, default=2.0, help="how long to measure (default 2)")
     flag("--json", action="store_true", help="print the figures for scripts")
+    flags.add_at_flag(parser, "time a size that varies at this value")
     flags.add_binding_flags(parser)
     flags.add_tuning_flags(parser)
     parser.set_defaults(usual_tuning=flags.tuning(parser.parse_args(["."])))
@@ -40,22 +42,18 @@ def _bench(options: argparse.Namespace) -> None:
             if tuning != options.usual_tuning:
                 raise Error("optimisations are chosen when a model is built, and this one has been")
             folder, sizes = options.model, Bindings(**bindings)
-            manifest = bench.manifest_of(folder, options.engine)
+            manifest, checks = bench.manifest_of(folder, options.engine), []
         else:
             built = build(
                 options.model, temporary, threads=options.threads > 1, **bindings, **tuning
             )
             folder, sizes, manifest = built.folder, Bindings(), built.manifest
-        inputs = workload(manifest, options.inputs, sizes)
+            checks = checks_of(options.model, manifest, **bindings, **tuning)
+        sizes = dataclasses.replace(sizes, dims={**sizes.dims, **dict(options.at)})
+        how = {"engine": options.engine, "threads": options.threads, "seconds": options.seconds}
+        measure = functools.partial(bench.time_build, folder, manifest, **how)
         with warning_if_busy(warnings.append, options.threads):
-            timing = bench.time_build(
-                folder,
-                manifest,
-                inputs,
-                engine=options.engine,
-                threads=options.threads,
-                seconds=options.seconds,
-            )
+            timing = time_workload(manifest, options.inputs, sizes, checks, measure)
     print(json.dumps(dataclasses.asdict(timing)) if options.json else bench.as_text(timing))
     for warning in warnings:
         warn(warning)

@@ -32,6 +32,7 @@ def register(commands: flags.Commands) -> None:
         choices=(*STAGES, "all"),
         help="print the model as this stage of the compiler leaves it",
     )
+    flags.add_at_flag(parser, "count the work and the memory with a size that varies at this value")
     flags.add_binding_flags(parser)
     flags.add_tuning_flags(parser)
 
@@ -42,7 +43,7 @@ def _inspect(options: argparse.Namespace) -> None:
         return
     page = None if options.html is None else _page(options)
     with status_line():
-        report = inspection.inspect(options.model, **flags.compiling(options))
+        report = inspection.inspect(options.model, at=dict(options.at), **flags.compiling(options))
     text = inspection.as_text(report)
     if page:
         write_file(page, inspection.as_html(report))
@@ -53,6 +54,8 @@ def _inspect(options: argparse.Namespace) -> None:
 def _dump(options: argparse.Namespace) -> None:
     if options.json or options.html is not None:
         raise Error("--dump goes with neither --json nor --html")
+    if options.at:
+        raise Error("--dump shows sizes by name, and takes no --at")
     for stage, text in dumps(options.model, **flags.compiling(options)).items():
         if {stage, "all"} & {*options.dump}:
             print(f"== {stage}\n{text}")

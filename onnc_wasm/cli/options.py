@@ -31,7 +31,12 @@ def add_command(
 def add_binding_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("sizes and values")
     for flag, kind, form, help_text in (
-        ("--dim", _dim, "NAME=N|NAME=LOW..HIGH", "fix a named size, or let it vary at run time"),
+        (
+            "--dim",
+            _dim,
+            "NAME=N|NAME=LOW..HIGH",
+            "fix a named size, or let it vary; LOW.. has no bound",
+        ),
         ("--shape", _shape, "INPUT=1x3x224x224", "give an input's shape; an axis may be LOW..HIGH"),
         ("--const", _const, "INPUT=VALUE", "fix an input to a number or a JSON list"),
     ):
@@ -60,6 +65,12 @@ def add_binding_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="FILE.py",
         help="run this file first, so that it can register operators",
+    )
+
+
+def add_at_flag(parser: argparse.ArgumentParser, help_text: str) -> None:
+    parser.add_argument(
+        "--at", type=named_size, action="append", default=[], metavar="NAME=N", help=help_text
     )
 
 

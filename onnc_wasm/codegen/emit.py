@@ -15,7 +15,7 @@ from onnc_wasm.codegen.names import Names
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Routine
 from onnc_wasm.ir.primitives import Step
-from onnc_wasm.ir.program import Graph, Program, calls_in
+from onnc_wasm.ir.program import Graph, Program
 from onnc_wasm.ir.sizes import Shape, Symbol
 from onnc_wasm.ir.view import View
 from onnc_wasm.support import templates
@@ -24,8 +24,7 @@ _PortShape: TypeAlias = tuple[int | Symbol, ...]
 
 
 def emit(program: Program, name: str) -> Source:
-    names, fallback = Names(program), program.graph.fallback
-    calls = program.calls + calls_in(fallback.steps if fallback else [])
+    names, calls = Names(program), program.all_calls
     kernels = [part.kernel for _, call in calls for part in call.parts]
     routines = [kernel for kernel in kernels if isinstance(kernel, Routine)]
     ports = _Ports(program.graph)
@@ -70,13 +69,18 @@ def describe(program: Program, name: str) -> Manifest:
         name,
         tuple(described(graph.inputs, ports.inputs, {})),
         tuple(described(graph.outputs, ports.outputs, graph.labels)),
-        tuple(Dimension(s.name, s.low, s.high, s.like) for s in ports.axes.values()),
+        tuple(map(_dimension, ports.axes.values())),
         weight_bytes=program.weight_bytes,
         arena_bytes=program.arena_bytes,
         is_random=program.is_random,
         is_open=graph.is_open,
         words=graph.words if graph.string_ports else (),
     )
+
+
+def _dimension(symbol: Symbol) -> Dimension:
+    typical = symbol.nominal if symbol.given and symbol.high == sizes.LARGEST else None
+    return Dimension(symbol.name, symbol.low, symbol.high, symbol.like, typical)
 
 
 class _Ports:

@@ -10,7 +10,7 @@ from pathlib import Path
 from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
 from onnc_wasm.errors import Error
-from onnc_wasm.host.model import Instance, Model, fault
+from onnc_wasm.host.model import Instance, Model
 from onnc_wasm.host.native import NativeInstance
 from onnc_wasm.host.wasm import WasmInstance
 
@@ -106,7 +106,7 @@ def _start(
             with open_weights() as file:
                 weight_file.read_into(room.data, file, origin)
         if status := instance.status("init"):
-            raise Error(f"{origin}: {fault(instance, status)}")
+            raise Error(f"{origin}: {abi.explain(status, instance.detail())}")
         if instance.description.manifest.is_random:
             instance.give("entropy", secrets.randbits(64))
             if seed is not None:

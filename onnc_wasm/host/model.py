@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onnc_wasm.artifact.abi import MESSAGES, Description, Status
+from onnc_wasm.artifact.abi import MESSAGES, Description, Status, explain
 from onnc_wasm.artifact.manifest import STRING_TYPE, Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
@@ -54,11 +54,6 @@ def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
     if size == 0:
         return np.empty(0, np.uint8)
     return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
-
-
-def fault(instance: Instance, status: int) -> str:
-    detail = instance.detail()
-    return MESSAGES[Status(status)] + (detail and f": {detail}")
 
 
 class Model:
@@ -136,7 +131,7 @@ class Model:
 
     def _call(self, function: str) -> None:
         if status := self._instance.status(function):
-            raise Error(fault(self._instance, status))
+            raise Error(explain(status, self._instance.detail()))
 
     def _close(self) -> None:
         self._inputs, self._outputs, self._sizes = [], [], np.empty(0, np.int32)

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
 from onnc_wasm.ir.dtypes import DType, extremes
 from onnc_wasm.ir.formula import Apply, Formula
-from onnc_wasm.ir.sizes import Shape, Size, Symbol, symbols
+from onnc_wasm.ir.sizes import Shape, Size, Symbol, evaluate, symbols
 from onnc_wasm.ir.view import View
 
 Combine: TypeAlias = Literal["add", "mul", "min", "max"]
@@ -360,3 +360,10 @@ class Require(Primitive):
     def symbols(self) -> set[Symbol]:
         shown = itertools.chain(*self.subject.shapes) if self.subject else ()
         return {s for size in (self.low, self.size, self.high, *shown) for s in symbols(size)}
+
+    def holds(self, given: Mapping[str, int]) -> bool:
+        """For a check that the inputs' sizes decide, with those by name."""
+        terms = self.low, self.size, self.high
+        values = {symbol: given[symbol.name] for size in terms for symbol in symbols(size)}
+        low, size, high = (evaluate(term, values) for term in terms)
+        return low <= size <= high

@@ -117,6 +117,13 @@ class Program:
         return calls_in([*self.setup, *self.graph.steps])
 
     @property
+    def all_calls(self) -> list[tuple[Step, KernelCall]]:
+        """With those of the fallback after them, as the generated code numbers them."""
+        return calls_in(
+            [*self.setup, *(step for each in self.graph.versions for step in each.steps)]
+        )
+
+    @property
     def is_random(self) -> bool:
         return any(call.kernel is RANDOM_STREAM for _, call in self.calls)
 
@@ -126,6 +133,10 @@ class Program:
             return self.arena_bytes
         spans = region_spans(self.input_regions, self.graph.steps, values)
         return max((end for _, end in spans.values()), default=0)
+
+    def memory_at(self, values: Mapping[Symbol, int]) -> int:
+        """The weights as loaded, the arena and one thread's scratch."""
+        return self.memory_bytes + self.scratch_bytes + self.graph.is_open * self.arena_at(values)
 
 
 def calls_in(block: Block) -> list[tuple[Step, KernelCall]]:

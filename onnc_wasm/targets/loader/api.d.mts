@@ -34,6 +34,8 @@ export interface Dimension {
   readonly high: number;
   /** The dimension that this one equals, unless a shape or a length says otherwise. */
   readonly like?: string | null;
+  /** Of an input's open size: what the build was tuned for. */
+  readonly typical?: number | null;
 }
 
 export interface Model {

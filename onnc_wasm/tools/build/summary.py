@@ -5,7 +5,7 @@ import shlex
 from pathlib import PurePosixPath
 
 from onnc_wasm.artifact import abi
-from onnc_wasm.artifact.manifest import Manifest, Port
+from onnc_wasm.artifact.manifest import OPEN_HIGH, Dimension, Manifest, Port
 from onnc_wasm.support.text import bytes_text, table
 from onnc_wasm.tools.build import Build
 
@@ -16,6 +16,9 @@ _PORTS_SHOWN = 8
 def summary(built: Build, target: str) -> str:
     manifest = built.manifest
     arena = f"{bytes_text(manifest.arena_bytes)} of it for a run's tensors"
+    if manifest.is_open:
+        at = manifest.sizes_text(manifest.typical_sizes)
+        arena += f"{at and f' at {at}'}; it grows as runs need"
     facts = [
         *_ports("input", manifest.inputs, manifest),
         *_ports("output", manifest.outputs, manifest),
@@ -42,7 +45,7 @@ def _files(built: Build) -> list[tuple[str, str]]:
 
 
 def _ports(kind: str, ports: tuple[Port, ...], manifest: Manifest) -> list[tuple[str, str]]:
-    ranges = {size.name: f"{size.name}={size.low}..{size.high}" for size in manifest.dimensions}
+    ranges = {size.name: _axis_text(size) for size in manifest.dimensions}
     rows = []
     for port in ports[:_PORTS_SHOWN]:
         axes = ", ".join(ranges[n] if isinstance(n, str) else str(n) for n in port.shape)
@@ -50,6 +53,11 @@ def _ports(kind: str, ports: tuple[Port, ...], manifest: Manifest) -> list[tuple
     if more := len(ports) - len(rows):
         rows.append((kind, f"and {more} more"))
     return rows
+
+
+def _axis_text(size: Dimension) -> str:
+    name = size.like or size.name
+    return name if (size.low, size.high) == (0, OPEN_HIGH) else f"{name}={size.range_text}"
 
 
 def _ways_to_run(built: Build, target: str) -> list[tuple[str, str]]:

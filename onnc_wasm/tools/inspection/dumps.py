@@ -57,6 +57,8 @@ class _Printer:
             yield f"{self._name(buffer)}: {buffer.capacity} bytes at {offset}"
         for buffer, place in program.arena.items():
             where = f"{buffer.capacity} bytes at {program.arena_offset + place.offset}"
+            if place.region is not None:
+                where = f"{buffer.size * buffer.dtype.itemsize} bytes in region {place.region}"
             yield f"{self._name(buffer)}: {where}, in steps {place.first} to {place.last}"
 
     def _name(self, buffer: Buffer) -> str:

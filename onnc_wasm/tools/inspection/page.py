@@ -14,11 +14,10 @@ from pathlib import Path
 
 import jinja2
 
-from onnc_wasm.errors import hint
 from onnc_wasm.support.templates import for_code
 from onnc_wasm.support.text import bytes_text, flops_text, printable
 from onnc_wasm.tools.inspection.records import Report, Value
-from onnc_wasm.tools.inspection.text import figures, provenance
+from onnc_wasm.tools.inspection.text import figures, provenance, size_rows
 
 _TEMPLATES = Path(__file__).with_name("templates")
 # The colours of the page, by a word in a call's label. The first that matches counts.
@@ -52,6 +51,7 @@ def as_html(report: Report) -> str:
             plan=report.plan,
             provenance=provenance(report),
             figures=figures(report),
+            sizes=size_rows(report),
             rows=rows,
             lanes=1 + max(lane for row in rows for lane in (row.lane, *row.passing)),
             max_flops=max(row.flops for row in rows),
@@ -77,7 +77,6 @@ def _environment() -> jinja2.Environment:
         "family": _family,
         "printable": printable,
     }
-    environment.globals["hint"] = hint
     return environment
 
 

@@ -1,18 +1,23 @@
 """Describes a program's calls and buffers in terms of the model's nodes."""
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Origin, walk
-from onnc_wasm.ir.program import Program
+from onnc_wasm.ir.program import Program, region_spans
+from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import View
 from onnc_wasm.plan.lifetimes import Timeline
+from onnc_wasm.plan.placement import Slot, peak
 from onnc_wasm.tools.inspection.records import Buffer, Call, Node, Plan
 
 
-def describe(program: Program, nodes: Sequence[Node]) -> Plan:
+def describe(program: Program, nodes: Sequence[Node], given: Mapping[str, int]) -> Plan:
+    """`given` has the inputs' sizes. Those that a run finds are at their largest, or typical."""
+    values = {symbol: given[symbol.name] for symbol in program.graph.given_symbols}
     finder = _NodeFinder(nodes)
     numbers = {buffer: number for number, buffer in enumerate(program.arena)}
 
@@ -23,8 +28,8 @@ def describe(program: Program, nodes: Sequence[Node]) -> Plan:
         Call(
             label=made.label,
             nodes=finder.find(step.origins),
-            flops=sizes.typical(made.flops),
-            scratch_bytes=sizes.typical(made.scratch_bytes),
+            flops=sizes.typical(made.flops, values),
+            scratch_bytes=sizes.typical(made.scratch_bytes, values),
             reads=in_arena(view for part in made.parts for view in part.reads),
             writes=in_arena(made.writes),
         )
@@ -33,29 +38,47 @@ def describe(program: Program, nodes: Sequence[Node]) -> Plan:
     )
     return Plan(
         calls=calls,
-        buffers=_buffers(program),
+        buffers=_buffers(program, values),
         flops=sum(each.flops for each in calls),
         weight_file_bytes=program.weight_bytes,
-        arena_bytes=program.arena_bytes,
-        peak_live_bytes=program.peak_live_bytes,
-        memory_bytes=program.memory_bytes + program.scratch_bytes,
+        arena_bytes=program.arena_at(values),
+        peak_live_bytes=_peak(program, values)
+        if program.graph.is_open
+        else program.peak_live_bytes,
+        memory_bytes=program.memory_at(values),
+        is_open=program.graph.is_open,
     )
 
 
-def _buffers(program: Program) -> tuple[Buffer, ...]:
+def _peak(program: Program, values: Mapping[Symbol, int]) -> int:
+    """Of an open arena. Buffers that overwrite one another share a region."""
+    spans = region_spans(program.input_regions, program.graph.steps, values)
+    lives: dict[int, list[int]] = defaultdict(list)
+    for place in program.arena.values():
+        if place.region in spans:
+            lives[place.region] += place.first, place.last
+    return peak(
+        [Slot(spans[n][1] - spans[n][0], min(life), max(life)) for n, life in lives.items()]
+    )
+
+
+def _buffers(program: Program, values: Mapping[Symbol, int]) -> tuple[Buffer, ...]:
     """The planner's moments count every step; a report's, only calls."""
     graph = program.graph
     timeline = Timeline(graph)
     moments = [now for now, step in timeline.primitives.items() if isinstance(step, KernelCall)]
     ports = {view.buffer: name for name, view in (*graph.outputs.items(), *graph.inputs.items())}
+    spans = region_spans(program.input_regions, graph.steps, values)
     buffers = []
     for buffer, place in program.arena.items():
         life = timeline.lifetimes[buffer]
         last = max(bisect.bisect_right(moments, life.last) - 1, 0)
         first = min(bisect.bisect_left(moments, life.first), last)
-        buffers.append(
-            Buffer(buffer.dtype.name, place.offset, buffer.capacity, first, last, ports.get(buffer))
-        )
+        offset, size = place.offset, buffer.capacity
+        if place.region is not None:
+            offset, end = spans.get(place.region, (0, 0))
+            size = min(sizes.typical(buffer.size, values) * buffer.dtype.itemsize, end - offset)
+        buffers.append(Buffer(buffer.dtype.name, offset, size, first, last, ports.get(buffer)))
     return tuple(buffers)
 
 

@@ -1,6 +1,6 @@
 """What `inspect` finds, as plain data. Records refer to each other by their places in a tuple."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Call:
 
     label: str
     nodes: tuple[int, ...]  # Those that were fused into it.
-    flops: int  # Of the plain algorithm, at the largest sizes, for one iteration of any loop.
+    flops: int  # Of the plain algorithm, at the report's sizes, for one iteration of any loop.
     scratch_bytes: int
     reads: tuple[int, ...]  # Buffers.
     writes: tuple[int, ...]
@@ -72,6 +72,7 @@ class Plan:
     arena_bytes: int
     peak_live_bytes: int  # The most that is in use at once: no arena could be smaller.
     memory_bytes: int  # Weights as loaded, the arena and one thread's scratch.
+    is_open: bool = False  # The arena grows with the sizes.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Report:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     ranges: dict[str, tuple[int, int]]  # Of the inputs' sizes that vary.
-    unbound: tuple[str, ...]  # The sizes that a build must be given.
+    unbound: tuple[str, ...]  # Those of them that are open: they have no upper bound.
     operators: tuple[Operator, ...]  # The commonest first.
     nodes: tuple[Node, ...]  # Each after its sources, and so a subgraph's before its parent.
     parameters: int
@@ -90,3 +91,4 @@ class Report:
     notes: tuple[str, ...]
     problems: tuple[str, ...]  # Why there is no plan.
     plan: Plan | None
+    at: dict[str, int] = field(default_factory=dict)  # The sizes that the plan's figures are for.

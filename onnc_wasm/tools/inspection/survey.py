@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 
 import onnx
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from onnc_wasm.compiler import name_of, program_of
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.program import Program
-from onnc_wasm.ir.sizes import LARGEST
+from onnc_wasm.ir.sizes import LARGEST, Symbol
 from onnc_wasm.ir.view import View
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.graphs import refuse_unsupported
@@ -38,8 +39,12 @@ def inspect(
     winograd: bool = True,
     optimize: bool = True,
     weights: str | None = None,
+    at: Mapping[str, int] | None = None,
 ) -> Report:
-    """Takes `build`'s options. A model that cannot be built has `problems` and no `plan`."""
+    """Takes `build`'s options. A model that cannot be built has `problems` and no `plan`.
+
+    `at` gives values to sizes that vary, for the figures alone.
+    """
     bindings, values = Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()), Values()
     options = Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit, weights=weights)
     progress.report("reading the model")
@@ -55,15 +60,20 @@ def inspect(
 
     inputs = {name: attempt.inputs.get(name) or values.declared(name) for name in graph.inputs}
     listing = Listing(graph, inputs, values)
-    plan = None if program is None else plans.describe(program, listing.nodes)
+    chosen = _chosen(attempt.symbols, at or {}) if attempt.symbols or program else {}
+    plan = None if program is None else plans.describe(program, listing.nodes, chosen)
+    checks = program.graph.versions[-1].checks if program else []
+    if failed := next((check for check in checks if not check.holds(chosen)), None):
+        node = failed.subject.node if failed.subject else "the model"
+        attempt.notes.append(f"a run at the sizes of these figures fails: {node} cannot take them")
     return Report(
         name=name_of(model),
         producer=f"{proto.producer_name} {proto.producer_version}".strip(),
         opsets={domain_of(each.domain) or "ai.onnx": each.version for each in proto.opset_import},
         inputs=tuple(inputs.values()),
         outputs=listing.outputs,
-        ranges=attempt.ranges,
-        unbound=attempt.unbound,
+        ranges={symbol.name: (symbol.low, symbol.high) for symbol in attempt.symbols},
+        unbound=tuple(symbol.name for symbol in attempt.symbols if symbol.high == LARGEST),
         operators=_operators(listing.nodes),
         nodes=_with_calls(listing.nodes, plan),
         parameters=sum(array.size for array in listing.weights),
@@ -71,7 +81,26 @@ def inspect(
         notes=tuple(attempt.notes),
         problems=tuple(attempt.problems),
         plan=plan,
+        at=chosen,
     )
+
+
+def _chosen(symbols: Sequence[Symbol], at: Mapping[str, int]) -> dict[str, int]:
+    """A size that `at` leaves out is as the first of its name, or else largest or typical."""
+    known = {symbol.name: symbol for symbol in symbols}
+    for name, size in at.items():
+        if name not in known:
+            choice = ", ".join(map(repr, known)) or "none"
+            raise Error(f"no size that varies is named {name!r}; the model has {choice}")
+        low, high = known[name].low, known[name].high
+        if not isinstance(size, Integral) or not low <= int(size) <= high:
+            raise Error(f"size {name!r} must be a whole number in {low}..{high}, not {size!r}")
+    chosen = {}
+    for symbol in symbols:
+        first = known.get(symbol.like or symbol.name, symbol)
+        usual = first.nominal if first.high == LARGEST else first.high
+        chosen[symbol.name] = int(at.get(symbol.name, at.get(first.name, usual)))
+    return chosen
 
 
 @dataclass
@@ -80,8 +109,7 @@ class _Attempt:
 
     observer: Observer
     inputs: dict[str, Value] = field(default_factory=dict)
-    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
-    unbound: tuple[str, ...] = ()
+    symbols: list[Symbol] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     program: Program | None = None
@@ -107,8 +135,7 @@ class _Attempt:
     def _describe(self, inputs: Mapping[str, View], notes: Sequence[str]) -> None:
         self.inputs = {name: of_tensor(name, view) for name, view in inputs.items()}
         symbols = (s for view in inputs.values() for s in sorted(view.symbols, key=str))
-        self.ranges, self.notes = {s.name: (s.low, s.high) for s in symbols}, list(notes)
-        self.unbound = tuple(name for name, (_, high) in self.ranges.items() if high == LARGEST)
+        self.symbols, self.notes = list(dict.fromkeys(symbols)), list(notes)
 
 
 def _operators(nodes: Sequence[Node]) -> tuple[Operator, ...]:

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 
-from onnc_wasm.errors import hint
 from onnc_wasm.support.text import bytes_text, counted, flops_text, printable, table
 from onnc_wasm.tools.inspection.records import Report
 
@@ -13,8 +12,6 @@ def as_json(report: Report) -> str:
 
 
 def as_text(report: Report) -> str:
-    sizes = [(name, f"{low}..{high}") for name, (low, high) in report.ranges.items()]
-    sizes += [(name, f"to bind: {hint('--dim', f'{name}=N')}") for name in report.unbound]
     operators = [
         (f"{each.count:,}", each.name, "" if each.supported else "not supported")
         for each in report.operators
@@ -23,7 +20,7 @@ def as_text(report: Report) -> str:
     sections = {
         "Inputs": table((value.name, value.type_text) for value in report.inputs),
         "Outputs": table((value.name, value.type_text) for value in report.outputs),
-        "Sizes": table(sizes),
+        "Sizes": table(size_rows(report)),
         "Operators": table(operators, right=[0]),
         "Cost": table(figures(report), right=[1]),
         "Notes": table([note] for note in report.notes),
@@ -38,6 +35,17 @@ def provenance(report: Report) -> str:
     return f"opset {opsets}" + (f", made by {report.producer}" if report.producer else "")
 
 
+def size_rows(report: Report) -> list[tuple[str, str, str]]:
+    """Each size that varies, its range, and the value that the figures take."""
+    rows = []
+    for name, (low, high) in report.ranges.items():
+        is_open = name in report.unbound
+        span = f"{low}..{high}" if not is_open else f"{low} or more" if low else "any"
+        is_chosen = report.plan and (is_open or report.at[name] != high)
+        rows.append((name, span, f"counted at {report.at[name]:,}" if is_chosen else ""))
+    return rows
+
+
 def figures(report: Report) -> list[tuple[str, str, str]]:
     """The headline figures: what each is, its amount, and a remark."""
     rows = [
@@ -45,13 +53,19 @@ def figures(report: Report) -> list[tuple[str, str, str]]:
         ("weights", bytes_text(report.weight_bytes), counted(report.parameters, "value")),
     ]
     if plan := report.plan:
-        largest = ", at the largest sizes" if report.ranges else ""
+        is_largest = all(report.at[name] == high for name, (_, high) in report.ranges.items())
+        at = f", at {'the largest' if is_largest else 'the counted'} sizes" if report.ranges else ""
+        grows = (
+            "; it grows with the sizes (--at NAME=N)"
+            if report.unbound
+            else "; it grows with the data"
+        )
         rows += [
-            ("work", flops_text(plan.flops), counted(len(plan.calls), "kernel call") + largest),
+            ("work", flops_text(plan.flops), counted(len(plan.calls), "kernel call") + at),
             (
                 "arena",
                 bytes_text(plan.arena_bytes),
-                f"{bytes_text(plan.peak_live_bytes)} live at most",
+                f"{bytes_text(plan.peak_live_bytes)} live at most" + grows * plan.is_open,
             ),
             ("memory", bytes_text(plan.memory_bytes), "loaded weights, arena, scratch"),
         ]

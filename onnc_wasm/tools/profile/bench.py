@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from onnc_wasm import host
-from onnc_wasm.artifact.manifest import STRING_TYPE, Dimension, Manifest, Port
+from onnc_wasm.artifact.manifest import OPEN_HIGH, STRING_TYPE, Dimension, Manifest, Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.ir.dtypes import Array
@@ -52,8 +52,9 @@ def manifest_of(build: Path, engine: str) -> Manifest:
     found = json.loads(run_node([_STOPWATCH, json.dumps({"loader": _loader(build)})]))
     inputs = tuple(Port(p["name"], p["dtype"], tuple(p["shape"])) for p in found["inputs"])
     dimensions = tuple(Dimension(**each) for each in found["dimensions"])
+    is_open = any(size.high == OPEN_HIGH for size in dimensions)
     words = tuple(found.get("words", ()))
-    return Manifest(build.name, inputs, (), dimensions, weight_bytes=0, arena_bytes=0, words=words)
+    return Manifest(build.name, inputs, (), dimensions, 0, 0, is_open=is_open, words=words)
 
 
 def time_build(

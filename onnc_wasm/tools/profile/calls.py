@@ -40,7 +40,7 @@ def time_calls(
     seconds: float = 2.0,
 ) -> list[CallTime]:
     """The calls that a run makes, in order. `variant` defaults to the engine's best."""
-    source, calls = emit(program, "model"), program.calls
+    source, calls = emit(program, "model"), program.all_calls
     arrays = feeds.arrays(source.manifest, inputs)
     given = feeds.sizes(source.manifest, arrays)
     variant = variant or (FOR_JAVASCRIPT if engine == "node" else FOR_WASMTIME)[0]

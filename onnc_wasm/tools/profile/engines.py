@@ -14,7 +14,7 @@ import numpy as np
 import wasmtime
 from numpy.typing import NDArray
 
-from onnc_wasm.artifact.abi import MESSAGES, Status
+from onnc_wasm.artifact.abi import MAX_DETAIL_BYTES, explain
 from onnc_wasm.errors import Error
 from onnc_wasm.host.runner import Runner
 from onnc_wasm.host.wasm import compile_module, engine
@@ -36,9 +36,9 @@ class Job:
 def tallies(job: Job, engine_name: str) -> NDArray[np.uint64]:
     """For each run and call, the nanoseconds and the iterations that all runs so far have taken."""
     in_node = engine_name == "node"
-    status, data = _in_node(job) if in_node else Runner().call(lambda: _in_wasmtime(job))
+    status, detail, data = _in_node(job) if in_node else Runner().call(lambda: _in_wasmtime(job))
     if status:
-        raise Error(f"the model failed: {MESSAGES[Status(status)]}")
+        raise Error(f"the model failed: {explain(status, detail)}")
     return np.frombuffer(data, np.uint64).reshape(-1, max(job.call_count, 1), 2)
 
 
@@ -53,7 +53,7 @@ def run_node(arguments: Sequence[str | Path]) -> str:
     return done.stdout
 
 
-def _in_wasmtime(job: Job) -> tuple[int, bytes]:
+def _in_wasmtime(job: Job) -> tuple[int, str, bytes]:
     store, linker = wasmtime.Store(engine()), wasmtime.Linker(engine())
     store.set_wasi(wasmtime.WasiConfig())
     linker.define_wasi()
@@ -70,17 +70,21 @@ def _in_wasmtime(job: Job) -> tuple[int, bytes]:
     write(job.weights, call("weights"))
     status = call("init")
     write(np.array(job.sizes, np.int32).tobytes(), call("sizes"))
-    for index, content in enumerate(job.inputs):
+    if not status and "onnc_prepare" in exports:
+        status = call("prepare")
+    for index, content in enumerate(() if status else job.inputs):
         write(content, call("input", index))
     start, deadline = call("tallies"), time.monotonic() + job.seconds
     runs: list[bytes] = []
     while not status and (len(runs) < MIN_RUNS or time.monotonic() < deadline):
         status = call("run")
         runs.append(exports["memory"].read(store, start, start + 16 * max(job.call_count, 1)))
-    return status, b"".join(runs)
+    address = call("detail")
+    detail = exports["memory"].read(store, address, address + MAX_DETAIL_BYTES).partition(b"\0")[0]
+    return status, detail.decode(), b"".join(runs)
 
 
-def _in_node(job: Job) -> tuple[int, bytes]:
+def _in_node(job: Job) -> tuple[int, str, bytes]:
     with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as name:
         folder = Path(name)
         inputs = {f"input{index}": content for index, content in enumerate(job.inputs)}
@@ -94,5 +98,5 @@ def _in_node(job: Job) -> tuple[int, bytes]:
             "seconds": job.seconds,
             "minRuns": MIN_RUNS,
         }
-        status = run_node([Path(__file__).with_name("tally.mjs"), json.dumps(request)])
-        return int(status), (folder / "tallies").read_bytes()
+        reply = json.loads(run_node([Path(__file__).with_name("tally.mjs"), json.dumps(request)]))
+        return reply["status"], reply["detail"], (folder / "tallies").read_bytes()

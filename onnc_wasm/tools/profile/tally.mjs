@@ -7,28 +7,29 @@ const { folder, sizes, inputs, calls, seconds, minRuns } = JSON.parse(process.ar
 const read = (name) => readFileSync(join(folder, name));
 
 function clock_time_get(_clock, _precision, address) {
-  memory.setBigUint64(address >>> 0, process.hrtime.bigint(), true);
+  new DataView(exports.memory.buffer).setBigUint64(address >>> 0, process.hrtime.bigint(), true);
   return 0;
 }
 
 const imports = { wasi_snapshot_preview1: { clock_time_get } };
 /** @type {{ exports: any }} */
 const { exports } = (await WebAssembly.instantiate(read("module"), imports)).instance;
-const { buffer } = exports.memory;
-const memory = new DataView(buffer);
-const bytes = new Uint8Array(buffer);
+// Made anew each time, since the memory may have grown.
+const bytesAt = (address) => Buffer.from(exports.memory.buffer, address >>> 0);
 
-bytes.set(read("weights"), exports.onnc_weights() >>> 0);
+bytesAt(exports.onnc_weights()).set(read("weights"));
 let status = exports.onnc_init();
-new Int32Array(buffer, exports.onnc_sizes() >>> 0).set(sizes);
-for (const [i, name] of inputs.entries()) bytes.set(read(name), exports.onnc_input(i) >>> 0);
+new Int32Array(exports.memory.buffer, exports.onnc_sizes() >>> 0).set(sizes);
+status ||= exports.onnc_prepare?.() ?? 0;
+if (!status)
+  for (const [i, name] of inputs.entries()) bytesAt(exports.onnc_input(i)).set(read(name));
 
-const start = exports.onnc_tallies() >>> 0;
 const deadline = performance.now() + 1000 * seconds;
 const runs = [];
 while (!status && (runs.length < minRuns || performance.now() < deadline)) {
   status = exports.onnc_run();
-  runs.push(bytes.slice(start, start + 16 * calls));
+  runs.push(Buffer.copyBytesFrom(bytesAt(exports.onnc_tallies()), 0, 16 * calls));
 }
 writeFileSync(join(folder, "tallies"), Buffer.concat(runs));
-console.log(status);
+const detail = bytesAt(exports.onnc_detail());
+console.log(JSON.stringify({ status, detail: detail.toString("utf8", 0, detail.indexOf(0)) }));

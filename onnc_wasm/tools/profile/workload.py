@@ -6,37 +6,46 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from typing import TypeVar
 
 from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.formats.pixels import Preprocessing
 from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.ir.primitives import Require
 from onnc_wasm.reader import Bindings
-from onnc_wasm.tools.run.inputs import read_inputs, seeded_inputs
+from onnc_wasm.tools.run.inputs import read_inputs
+from onnc_wasm.tools.run.sizing import at_sizes, candidates, first_accepted
 from onnc_wasm.tools.run.slots import compiled_slots
 
 # Long enough to span many of the scheduler's time slices.
 _PROBE_SECONDS = 0.15
 _MIN_CPU_FRACTION = 0.8
 
+_Result = TypeVar("_Result")
 
-def workload(manifest: Manifest, files: Sequence[str], sizes: Bindings) -> dict[str, Array]:
-    """The files, and seeded values for the rest. An unsettled size is at its largest."""
+
+def time_workload(
+    manifest: Manifest,
+    files: Sequence[str],
+    sizes: Bindings,
+    checks: Sequence[Require],
+    measure: Callable[[dict[str, Array]], _Result],
+) -> _Result:
+    """Measures on the files, with seeded values for the rest.
+
+    A size that is not settled is at its largest, or if it is open, near its typical value.
+    """
     slots = compiled_slots(manifest, sizes)
     given = read_inputs(files, slots, Preprocessing())
     chosen = {
         name: extent
         for port, slot in zip(manifest.inputs, slots, strict=True)
         for name, extent in zip(port.shape, slot.shape or (), strict=False)
-        if isinstance(extent, int)
+        if isinstance(name, str) and isinstance(extent, int)
     }
-    narrowed = tuple(
-        replace(size, low=chosen[size.name], high=chosen[size.name])
-        if size.name in chosen
-        else size
-        for size in manifest.dimensions
-    )
-    return given | seeded_inputs(replace(manifest, dimensions=narrowed), given, seed=0, run=0)
+    tries = candidates(at_sizes(manifest, chosen), given, seed=0, run=0, checks=checks)
+    advice = "name files of inputs, or give sizes with --at NAME=N"
+    return first_accepted((given | seeded for seeded in tries), measure, advice)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from onnc_wasm import compiler
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array, is_float, is_text
 from onnc_wasm.reader import ModelSource
-from onnc_wasm.tools.run.inputs import seeded_inputs
+from onnc_wasm.tools.run.sizing import candidates, first_accepted
 
 _LAYERS_SHOWN = 5
 
@@ -113,15 +113,16 @@ class Report:
 
 def output_notes(model: ModelSource, weights: str, **options: Any) -> list[str]:
     """What `build --weights` costs at the outputs. `options` are those of `plan`."""
-    results = []
-    for storage in (weights, None):
-        with compiler.instantiate(compiler.plan(model, weights=storage, **options)) as built:
-            try:
-                # In this run of the series, floats have both signs and sizes are not at a bound.
-                results.append(built.run(seeded_inputs(built.manifest, {}, seed=0, run=3)))
-            except Error as error:
-                return [f"the outputs were not compared, as random inputs do not suit: {error}"]
-    actual, expected = results
+    program = compiler.plan(model, weights=weights, **options)
+    try:
+        with compiler.instantiate(program, seed=0) as built:
+            # In this run of the series, floats have both signs and sizes are not at a bound.
+            tries = candidates(built.manifest, {}, seed=0, run=3, checks=program.graph.checks)
+            inputs, actual = first_accepted(tries, lambda each: (each, built.run(each)))
+        with compiler.instantiate(compiler.plan(model, **options), seed=0) as built:
+            expected = built.run(inputs)
+    except Error as error:
+        return [f"the outputs were not compared, as random inputs do not suit: {error}"]
     notes = []
     for name in expected:
         loss = Loss()

@@ -60,7 +60,9 @@ def sized_for(model: onnx.ModelProto, samples: Samples, given: Bindings) -> Bind
     slots = graph_slots(model.graph, given)
     seen: dict[str, list[int]] = {}
     shapes = dict(given.shapes)
+    unequal: set[str] = set()  # Names that stand for two sizes at once, as only open ones can.
     for number, sample in enumerate(samples):
+        own: dict[str, int] = {}
         for slot in slots:
             if slot.name not in sample or not slot.admits(sample[slot.name].shape):
                 raise Error(f"sample {number} has nothing that fits input {slot}")
@@ -70,7 +72,9 @@ def sized_for(model: onnx.ModelProto, samples: Samples, given: Bindings) -> Bind
                 for axis, size in zip(slot.shape, sample[slot.name].shape, strict=True):
                     if isinstance(axis, str):
                         seen.setdefault(axis, []).append(size)
-    dims = {name: (min(sizes), max(sizes)) for name, sizes in seen.items()}
+                        if own.setdefault(axis, size) != size:
+                            unequal.add(axis)
+    dims = {name: (min(ns), None if name in unequal else max(ns)) for name, ns in seen.items()}
     return replace(given, dims={**dims, **given.dims}, shapes=shapes)
 
 

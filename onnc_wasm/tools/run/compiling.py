@@ -4,17 +4,20 @@ import contextlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import onnx
 
+from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.compiler import instantiate, plan
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.arrays import Array
 from onnc_wasm.host import Model
-from onnc_wasm.reader import Bindings
+from onnc_wasm.ir.primitives import Require
+from onnc_wasm.ir.sizes import is_open
+from onnc_wasm.reader import Bindings, ModelSource, read
 from onnc_wasm.reader.bindings import Extent, declared_shape
-from onnc_wasm.tools.build import build
+from onnc_wasm.tools.build import Build, build
 
 BUILT_SUFFIXES = (".wasm", ".so", ".dylib")
 
@@ -25,10 +28,9 @@ _MAX_SETTING_SIZE = 64
 @contextlib.contextmanager
 def temporary_build(
     model: onnx.ModelProto, bindings: Bindings, target: str = "wasm"
-) -> Iterator[Path]:
+) -> Iterator[Build]:
     with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as folder:
-        build(model, folder, target=target, **vars(bindings))
-        yield Path(folder)
+        yield build(model, folder, target=target, **vars(bindings))
 
 
 def compile_and_load(model: onnx.ModelProto, bindings: Bindings, seed: int | None = None) -> Model:
@@ -62,6 +64,20 @@ def bindings_for(model: onnx.ModelProto, inputs: Mapping[str, Array], given: Bin
         if _lowers(model, fixing(fewer)):
             settings = fewer
     return fixing(settings)
+
+
+def checks_of(model: ModelSource, manifest: Manifest, **options: Any) -> list[Require]:
+    """What a build with that manifest asks of its open sizes. `options` are those of `plan`."""
+    return plan(model, **options).graph.checks if manifest.typical_sizes else []
+
+
+def stays_open(model: onnx.ModelProto, given: Bindings) -> bool:
+    """Whether `build` would leave a size of the inputs open."""
+    try:
+        inputs = read(model, given).inputs.values()
+    except Error:
+        return False
+    return any(is_open(size) for port in inputs for size in port.shape) and _lowers(model, given)
 
 
 def _lowers(model: onnx.ModelProto, bindings: Bindings) -> bool:

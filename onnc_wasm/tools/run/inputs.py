@@ -169,7 +169,7 @@ def _wanted(slots: Sequence[InputSlot]) -> str:
 def seeded_inputs(
     manifest: Manifest, given: Mapping[str, Array], seed: int, run: int
 ) -> dict[str, Array]:
-    """An array for each input not in `given`. Open sizes take their bounds in the first runs."""
+    """An array for each input not in `given`. Ranges take their bounds in the first runs."""
     rng = np.random.default_rng([seed % 2**64, run])
     sizes = {size.name: _seeded_size(rng, size, run) for size in manifest.dimensions}
     for port in manifest.inputs:
@@ -190,6 +190,8 @@ def seeded_inputs(
 
 
 def _seeded_size(rng: np.random.Generator, size: Dimension, run: int) -> int:
+    if size.typical is not None:
+        return size.typical
     return (size.high, size.low)[run] if run < 2 else int(rng.integers(size.low, size.high + 1))
 
 

@@ -49,7 +49,9 @@ def compiled_slots(manifest: Manifest, bindings: Bindings) -> list[InputSlot]:
     if unknown := [name for name in (*bindings.dims, *bindings.shapes) if name not in known]:
         raise Error(f"the build has no input or open size named {unknown[0]!r}")
     slots = [InputSlot(port.name, given_dtype(port), port.shape) for port in manifest.inputs]
-    return [_bound(slot, bindings) for slot in slots]
+    firsts = {size.name: size.like or size.name for size in manifest.dimensions}
+    alike = {name: bindings.dims[first] for name, first in firsts.items() if first in bindings.dims}
+    return [_bound(slot, replace(bindings, dims={**alike, **bindings.dims})) for slot in slots]
 
 
 def given_dtype(port: Port) -> np.dtype[np.generic]:

@@ -11,15 +11,18 @@ from typing import Any
 import numpy as np
 import onnx
 
+from onnc_wasm.artifact.abi import MESSAGES, Status
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.archives import ARCHIVE_SUFFIXES, unpack
-from onnc_wasm.formats.arrays import is_float
+from onnc_wasm.formats.arrays import Array, is_float
 from onnc_wasm.formats.pixels import Preprocessing
+from onnc_wasm.host import Model, feeds
 from onnc_wasm.reader import Bindings, ModelSource, read_sound_proto
 from onnc_wasm.reader.bindings import initialized_inputs
 from onnc_wasm.tools.edit.files import as_proto
-from onnc_wasm.tools.run.compiling import bindings_for, run_on
-from onnc_wasm.tools.run.inputs import read_inputs, seeded_inputs
+from onnc_wasm.tools.run.compiling import bindings_for, checks_of, run_on, stays_open
+from onnc_wasm.tools.run.inputs import read_inputs
+from onnc_wasm.tools.run.sizing import candidates, first_accepted
 from onnc_wasm.tools.run.slots import graph_slots
 from onnc_wasm.tools.verify import zoo
 from onnc_wasm.tools.verify.locating import locate
@@ -92,15 +95,14 @@ def _stored_trials(
     subject: Subject, folders: Sequence[Path], only_inputs: bool = False
 ) -> Iterator[Trial]:
     slots = graph_slots(subject.model.graph, replace(subject.bindings, consts={}))
+    is_open = stays_open(subject.model, subject.bindings)
     with contextlib.ExitStack() as stack:
         built_for = None
         for folder in folders:
-            inputs, outputs = (
-                zoo.read_inputs(folder, slots),
-                zoo.read_outputs(folder, subject.outputs),
-            )
+            inputs = zoo.read_inputs(folder, slots)
+            outputs = zoo.read_outputs(folder, subject.outputs)
             free = {k: a for k, a in inputs.items() if k not in subject.bindings.consts}
-            bindings = bindings_for(subject.model, free, subject.bindings)
+            bindings = bindings_for(subject.model, {} if is_open else free, subject.bindings)
             needs = bindings.shapes, {k: np.asarray(a).tolist() for k, a in bindings.consts.items()}
             bound = replace(subject, bindings=bindings)
             if needs != built_for:
@@ -121,18 +123,22 @@ def _seeded_trials(
     given = read_inputs(files, graph_slots(graph, bindings), steps, initialized=initialized)
     subject = replace(subject, bindings=bindings_for(subject.model, given, bindings))
     always_nan = set(subject.outputs)
-    with subject.compiled() as modules:
-        manifest = next(iter(modules.values())).manifest
+    with subject.compiled(capped=not given) as modules:
+        first = next(iter(modules.values()))
+        checks = checks_of(subject.model, first.manifest, **vars(subject.bindings))
         for run in range(runs):
-            seeded = seeded_inputs(manifest, given, seed, run)
-            inputs = with_accepted_words(subject.reference, given | seeded, seeded, seed + run)
-            expected = subject.expected(inputs, subject.outputs)
+            tries = (
+                with_accepted_words(subject.reference, given | each, each, seed + run)
+                for each in candidates(first.manifest, given, seed, run, checks)
+            )
+            expected = _accepted(subject, first, tries)
+            inputs, seeded = expected.inputs, expected.inputs.keys() - given.keys()
             always_nan &= {
                 name
                 for name, array in expected.values.items()
                 if is_float(array.dtype) and array.size and np.isnan(array).all()
             }
-            name = f"seeded inputs {run}" if seeded else "given inputs"
+            name = f"seeded inputs {run}{_sizes_text(first, inputs)}" if seeded else "given inputs"
             for file, module in modules.items():
                 yield Trial(name, file, run_on(module, inputs), expected)
             if not seeded:
@@ -142,6 +148,34 @@ def _seeded_trials(
             f"onnxruntime gives only NaN for output {min(always_nan)!r}, so agreement would "
             "prove nothing; --input FILE gives inputs that suit the model"
         )
+
+
+def _accepted(subject: Subject, model: Model, tries: Iterator[dict[str, Array]]) -> Expected:
+    """The first inputs that onnxruntime takes.
+
+    It has no cap on memory and is slow to start, so the compiled model sifts them. Of those that
+    this refuses it sees the first, lest a wrong refusal be passed over.
+    """
+    has_refused = False
+
+    def attempt(inputs: dict[str, Array]) -> Expected:
+        nonlocal has_refused
+        try:
+            if model.manifest.is_open:
+                run_on(model, inputs)
+        except Error as error:
+            if has_refused or str(error).startswith(MESSAGES[Status.OUT_OF_MEMORY]):
+                raise
+            has_refused = True
+        return subject.expected(inputs, subject.outputs)
+
+    return first_accepted(tries, attempt, "--input FILE gives inputs that suit the model")
+
+
+def _sizes_text(model: Model, inputs: dict[str, Array]) -> str:
+    manifest = model.manifest
+    found = feeds.sizes(manifest, (inputs[port.name] for port in manifest.inputs))
+    return f" at {manifest.sizes_text(found)}" if manifest.typical_sizes else ""
 
 
 def _judge(reference: str, trials: Iterator[Trial], given: Bindings) -> Verdict:

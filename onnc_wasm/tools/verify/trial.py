@@ -16,6 +16,8 @@ from onnc_wasm.tools.run.compiling import BUILT_SUFFIXES, run_on, temporary_buil
 from onnc_wasm.tools.verify.compare import Comparison, arbitrated, compare, tolerance_of
 from onnc_wasm.tools.verify.reference import Reference
 
+_SPARE_BYTES = 256 << 20
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -31,14 +33,21 @@ class Subject:
         return list(self.bindings.outputs or (value.name for value in self.model.graph.output))
 
     @contextlib.contextmanager
-    def compiled(self, only: str = "*") -> Iterator[dict[str, Model]]:
-        """The modules of the build, by file name: each engine gets one with its own kernels."""
+    def compiled(self, only: str = "*", *, capped: bool = False) -> Iterator[dict[str, Model]]:
+        """The modules of the build, by file name: each engine gets one with its own kernels.
+
+        If `capped`, a run is refused whose data makes a size far larger than is typical.
+        """
         with (
-            temporary_build(self.model, self.bindings, self.target) as folder,
+            temporary_build(self.model, self.bindings, self.target) as built,
             contextlib.ExitStack() as stack,
         ):
-            files = sorted(path for path in folder.glob(only) if path.suffix in BUILT_SUFFIXES)
-            yield {file.name: stack.enter_context(load(file)) for file in files}
+            files = sorted(
+                path for path in built.folder.glob(only) if path.suffix in BUILT_SUFFIXES
+            )
+            room = built.memory_bytes + 3 * built.manifest.arena_bytes + _SPARE_BYTES
+            cap = room if capped and built.manifest.is_open else None
+            yield {file.name: stack.enter_context(load(file, max_memory=cap)) for file in files}
 
     @functools.cached_property
     def reference(self) -> Reference:
