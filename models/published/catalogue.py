@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime
 
 import models
+from models.published import language
 from onnc_wasm.ir.dtypes import Array
 
 Feeds = dict[str, Array]
@@ -135,6 +136,10 @@ def _kokoro_phonemes(random: np.random.Generator, length: int) -> Feeds:
     return {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
 
 
+def _smollm2(make: Callable[[], bytes], genai: bool = False) -> Published:
+    return Published(make, partial(language.step, positions=not genai), _STEPS)
+
+
 _PIPER = (
     "rhasspy/piper-voices",
     "787e2bde51f316fdd6727dbe37b765f37c766413",
@@ -147,6 +152,7 @@ _KOKORO = (
 )
 _TEXTS = (1, 16), (3, 41), (2, 1)
 _PHOTOS = (1, 224, 224), (2, 126, 182), (1, 75, 301)
+_STEPS = (1, 0, 19), (1, 19, 1), (2, 5, 1)
 _TABLES = (1,), (50,), (7,)
 
 PUBLISHED = {
@@ -165,6 +171,12 @@ PUBLISHED = {
     "wav2vec2": Published(partial(exported, "wav2vec2"), _sound, ((1, 16000), (2, 5003), (1, 400))),
     "piper": Published(partial(_downloaded, *_PIPER), _piper_phonemes, ((1, 21), (2, 9), (1, 3))),
     "kokoro": Published(partial(_downloaded, *_KOKORO), _kokoro_phonemes, ((8,), (15,), (3,))),
+    "smollm2-f32": _smollm2(language.by_optimum),
+    "smollm2-int8": _smollm2(lambda: language.in_int8(language.by_optimum())),
+    "smollm2-q4": _smollm2(lambda: language.in_4_bits(language.by_optimum())),
+    "smollm2-q4-tied": _smollm2(lambda: language.in_4_bits(language.by_optimum(), tied=True)),
+    "smollm2-genai-f32": _smollm2(partial(language.by_genai, "fp32"), genai=True),
+    "smollm2-genai-q4": _smollm2(partial(language.by_genai, "int4"), genai=True),
     "knn-imputer": Published(partial(_scikit_learn, "knn-imputer"), _rows_with_gaps, _TABLES),
     "multi-output": Published(partial(_scikit_learn, "multi-output"), _rows, _TABLES),
     "text-column": Published(partial(_scikit_learn, "text-column"), _rows_with_cities, _TABLES),

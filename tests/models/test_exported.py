@@ -3,10 +3,12 @@
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
 import models
+from models.published import language
 from models.published.catalogue import PUBLISHED, at_extended_level, optimized_minilm
 from onnc_wasm import compiler
 from tests.support import graphs
@@ -33,6 +35,24 @@ def operators(model):
 )
 def test_an_export_needs_no_flags(name):
     assert_agrees_at_each_size(EXPORTED / f"{name}.onnx", name)
+
+
+@pytest.mark.parametrize(
+    ("name", "quantised", "tolerance"),
+    [
+        pytest.param("optimum", bytes, 1e-4, marks=pytest.mark.slow),
+        pytest.param("optimum", language.in_4_bits, 1e-3, marks=pytest.mark.slow),
+        pytest.param("genai", bytes, 1e-4, marks=pytest.mark.slow),
+        ("genai_q4", bytes, 5e-2),  # Its activations may be rounded to 8 bits.
+    ],
+)
+def test_a_language_model_takes_a_prompt_and_a_token(name, quantised, tolerance):
+    model = onnx.load_from_string(quantised((EXPORTED / f"llama_{name}.onnx").read_bytes()))
+    with compiler.instantiate(compiler.plan(model)) as compiled:
+        for sizes in PUBLISHED["smollm2-f32"].sizes:
+            feeds = language.step(np.random.default_rng(0), *sizes, name == "optimum", tiny=True)
+            expected = graphs.reference(model, feeds)
+            graphs.assert_close(compiled.run(feeds).values(), expected, tolerance)
 
 
 def test_mobilenet_at_the_extended_level_makes_the_same_calls():
