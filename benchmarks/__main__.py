@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import compiling, machine, race, report
-from benchmarks.cases import CASES, CLASSIC, MOBILE, QUANTISED
+from benchmarks.cases import CASES, CLASSIC, MOBILE, OPEN, QUANTISED
 from benchmarks.measures import MEASURES, measure
 from benchmarks.results import Figures, Results
 from onnc_wasm import Error
 from onnc_wasm.support.atomic import write_file
 
 _PAGE = machine.CHECKOUT / "docs" / "performance.md"
-_GROUPS = {"classic": CLASSIC, "mobile": MOBILE, "int8": QUANTISED}
+_GROUPS = {"classic": CLASSIC, "mobile": MOBILE, "int8": QUANTISED, "open": OPEN}
 
 
 def main() -> int:
@@ -87,7 +87,8 @@ def _write_docs(results: Results) -> None:
     picture = _PAGE.with_suffix(".svg")
     write_file(picture, chart.svg(results))
     caption = "Speed on one thread, relative to onnxruntime-web"
-    report.rewrite(_PAGE, f"![{caption}]({picture.name})\n\n{report.markdown(results)}")
+    tables = report.markdown(results, with_targets=False)
+    report.rewrite(_PAGE, f"![{caption}]({picture.name})\n\n{tables}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """What is measured: one row for each model, with how it is built and what it is fed."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -65,7 +65,11 @@ _RANGED = {"dims": {"batch_size": (1, 4), "sequence_length": (1, 256)}}
 _FIXED = {"dims": {"batch_size": 1, "sequence_length": 128}}
 _ONE_CHUNK = {"shapes": {"input": (1, 576), "state": (2, 1, 128)}, "consts": {"sr": 16000}}
 _MINILM = _built("minilm", options=_RANGED, feeds=_tokens)
+_FIXED_MINILM = replace(_MINILM, options=_FIXED)
+_ANY_IMAGE = {"shapes": {"gpu_0/data_0": ((1, None), 3, (1, None), (1, None))}}
+_RESNET50 = _built("resnet50")
 
+OPEN = ("minilm-open", "resnet50-open")
 CLASSIC = (*models.ZOO, "resnet18")
 MOBILE = ("fastestdet", "ultraface-rfb-320", "mobilenetv2-tf2onnx")
 
@@ -76,12 +80,9 @@ CASES = {
         *map(_shared, MOBILE),
         _shared("mnist-8"),
         _shared("silero-vad", options=_ONE_CHUNK, feeds=_audio_chunk),
-        _built(
-            "minilm",
-            options=_RANGED,
-            feeds=_tokens,
-            twin=_built("minilm", options=_FIXED, feeds=_tokens),
-        ),
+        replace(_MINILM, twin=_FIXED_MINILM),
+        replace(_MINILM, name="minilm-open", options={}, twin=_FIXED_MINILM),
+        replace(_RESNET50, name="resnet50-open", options=_ANY_IMAGE, twin=_RESNET50),
         _built("resnet18-int8", quantised=True, twin=_built("resnet18")),
         _built("squeezenet-int8", quantised=True, twin=_built("squeezenet")),
         _built("minilm-int8", options=_RANGED, feeds=_tokens, quantised=True, twin=_MINILM),

@@ -98,4 +98,7 @@ def _sizes(trial: Trial) -> Figures:
 
 def _arena(case: Case) -> Figures:
     program = plan(case.file(), **case.options)
-    return {"arena.size": program.arena_bytes, "arena.live": program.peak_live_bytes}
+    figures: Figures = {"arena.size": program.arena_bytes, "arena.live": program.peak_live_bytes}
+    if case.twin:
+        figures["arena.twin"] = _arena(case.twin)["arena.size"]
+    return figures

@@ -36,6 +36,7 @@ def speed_up(contender: str, peer: str = "peer") -> Quantity:
 START_SHARE = Quantity("start.node", "start.peer")
 MEMORY_SHARE = Quantity("resident.node", "resident.peer")
 ARENA_SHARE = Quantity("arena.size", "arena.live")
+ARENA_OVER_TWIN = Quantity("arena.size", "arena.twin")
 WEIGHT_SHARE = Quantity("size.weight", "size.onnx")
 WASM_SIZE = Quantity("size.wasm", unit=" KB")
 COMPILE_TIME = Quantity("compile.seconds", unit=" s")

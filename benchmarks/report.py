@@ -30,9 +30,10 @@ _TABLES: dict[str, dict[str, Quantity]] = {
         "speed": speed_up("node-2", "peer-2"),
         "gain over one thread": speed_up("node-2", "node"),
     },
-    "Beside our twin build (fixed sizes for minilm, float for int8): milliseconds": {
+    "Beside our twin build (with fixed sizes, or float for int8): milliseconds": {
         "twin": Quantity("ms.twin"),
         "speed relative to the twin": speed_up("node", "twin"),
+        "arena over the twin's": q.ARENA_OVER_TWIN,
     },
     "Load and first result in a new process: milliseconds": {
         "peer": Quantity("start.peer"),
@@ -61,8 +62,8 @@ _TABLES: dict[str, dict[str, Quantity]] = {
 }
 
 
-def markdown(results: Results) -> str:
-    return "\n\n".join(_sections(results)) + "\n"
+def markdown(results: Results, *, with_targets: bool = True) -> str:
+    return "\n\n".join(_sections(results, with_targets)) + "\n"
 
 
 def rewrite(page: Path, text: str) -> None:
@@ -74,12 +75,13 @@ def rewrite(page: Path, text: str) -> None:
     write_file(page, f"{before}{BEGIN}\n\n{text}\n{END}{after}")
 
 
-def _sections(results: Results) -> Iterator[str]:
+def _sections(results: Results, with_targets: bool) -> Iterator[str]:
     yield f"Measured on {results.machine}."
     for title, columns in _TABLES.items():
         if table := _figure_table(results, columns):
             yield f"### {title}\n\n{table}"
-    if verdicts := [row for target in TARGETS if (row := target.row(results))]:
+    verdicts = [row for target in TARGETS if (row := target.row(results))]
+    if verdicts and with_targets:
         yield f"### Targets\n\n{_table(['measure', 'result', 'target', 'verdict'], verdicts)}"
     if results.failures:
         lines = (f"- {case}: {reason}" for case, reason in results.failures.items())

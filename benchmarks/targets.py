@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from benchmarks import quantities as q
-from benchmarks.cases import CLASSIC, MOBILE, QUANTISED
+from benchmarks.cases import CLASSIC, MOBILE, OPEN, QUANTISED
 from benchmarks.quantities import Quantity, speed_up
 from benchmarks.results import Results
 
@@ -61,6 +61,8 @@ TARGETS = (
     *(_each_over(name, _NODE, [name], 1.8) for name in MOBILE),
     _each_over("MiniLM, 128 tokens", _NODE, ["minilm"], 1.6),
     _each_under("MiniLM, time with run-time sizes over fixed", _OVER_TWIN, ["minilm"], 1.1),
+    _each_under("Time with open sizes over fixed", _OVER_TWIN, OPEN, 1.05),
+    _each_under("Arena with open sizes over fixed", q.ARENA_OVER_TWIN, OPEN, 1.25),
     _each_over("silero-vad, one chunk", _NODE, ["silero-vad"], 3),
     _mean_over("int8 files", _NODE, QUANTISED, 1.25),
     _each_over("int8 files, worst model", _NODE, QUANTISED, 1),

@@ -1,6 +1,6 @@
 """The public names of tools/quantize."""
 
-from onnc_wasm.tools.quantize.losses import Report
+from onnc_wasm.tools.quantize.losses import QuantizationReport as Report
 from onnc_wasm.tools.quantize.quantizer import quantize
 
 __all__ = ["Report", "quantize"]

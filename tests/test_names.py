@@ -7,11 +7,6 @@ from pathlib import Path
 import onnc_wasm
 
 PACKAGE = Path(onnc_wasm.__file__).parent
-# `inspection.Buffer`, `inspection.Report` and `quantize.Report` are public, and keep their names.
-SHARED = {
-    "Buffer": ["ir/view.py", "tools/inspection/records.py"],
-    "Report": ["tools/inspection/records.py", "tools/quantize/losses.py"],
-}
 
 
 def test_no_two_classes_share_a_name():
@@ -20,4 +15,4 @@ def test_no_two_classes_share_a_name():
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.ClassDef):
                 homes[node.name.lstrip("_")].append(file.relative_to(PACKAGE).as_posix())
-    assert {name: files for name, files in homes.items() if len(files) > 1} == SHARED
+    assert {name: files for name, files in homes.items() if len(files) > 1} == {}

@@ -14,6 +14,7 @@ from onnc_wasm.ir.view import Buffer
 from onnc_wasm.plan import regions
 from onnc_wasm.plan.lifetimes import Timeline
 from onnc_wasm.plan.placement import Slot, aligned, first_gap, peak, place
+from onnc_wasm.support.text import bytes_text
 
 LARGEST_SHOWN = 5
 
@@ -141,5 +142,5 @@ def _check_limits(graph: Graph, setup: Block, buffers: list[Buffer], memory_byte
             for view in (*step.primitive.writes, *step.primitive.reads):
                 owners.setdefault(view.buffer, str(step.origins[-1]) if step.origins else "")
         largest = heapq.nlargest(LARGEST_SHOWN, buffers, key=lambda buffer: buffer.capacity)
-        lines = (f"  {b.capacity / 2**30:,.2f} GiB for {owners.get(b, 'weights')}" for b in largest)
+        lines = (f"  {bytes_text(b.capacity)} for {owners.get(b, 'weights')}" for b in largest)
         raise Error("\n".join([f"{error}. Its largest tensors take", *lines])) from None

@@ -3,7 +3,7 @@
 #include "system.h"
 
 /* A WASI runtime may copy all that one call moves. */
-enum { MAX_BYTES_A_CALL = 1 << 22, LONGEST_PATH = 4096 };
+enum { MAX_BYTES_A_CALL = 1 << 22, MAX_PATH_BYTES = 4096 };
 
 static size_t slice_of(size_t count) { return count < MAX_BYTES_A_CALL ? count : MAX_BYTES_A_CALL; }
 
@@ -43,9 +43,9 @@ static system_failure write_all(int file, const uint8_t *bytes, size_t count) {
 
 /* A rename is atomic only within a file system, so the draft lies beside its target. */
 static const char *draft_path(const char *path) {
-  static char draft[LONGEST_PATH + sizeof ".12345678"];
+  static char draft[MAX_PATH_BYTES + sizeof ".12345678"];
   size_t length = command_text_length(path);
-  if (length > LONGEST_PATH) command_refuse("%s: the path is too long", path);
+  if (length > MAX_PATH_BYTES) command_refuse("%s: the path is too long", path);
   __builtin_memcpy(draft, path, length);
   draft[length++] = '.';
   for (uint32_t unique = system_unique(); unique; unique >>= 4)

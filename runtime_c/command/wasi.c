@@ -40,7 +40,7 @@ _Noreturn void WASI(proc_exit)(int code);
 
 enum { FIRST_PREOPEN = 3, FOLLOW_LINKS = 1, REGULAR_FILE = 4, CREATE = 1, EXCLUSIVE = 4 };
 enum { RIGHT_TO_READ = 1 << 1, RIGHT_TO_SEEK = 1 << 2, RIGHT_TO_WRITE = 1 << 6 };
-enum { NO_FOLDER = -1, LONGEST_PATH = 4096, MAX_ARGUMENTS = 256 };
+enum { NO_FOLDER = -1, MAX_PATH_BYTES = 4096, MAX_ARGUMENTS = 256 };
 
 static system_failure failure_of(int error) {
   switch (error) {
@@ -92,12 +92,12 @@ static const char *within(const char *folder, const char *path) {
 /* Takes the deepest folder, as wasi-libc does, but first among those that are absolute or
    relative as the path is. */
 static place locate(const char *path) {
-  static char name[LONGEST_PATH + 1];
+  static char name[MAX_PATH_BYTES + 1];
   place best = {NO_FOLDER, path, 0};
   bool best_is_alike = false;
   wasi_preopen preopen;
   for (int folder = FIRST_PREOPEN; wasi_fd_prestat_get(folder, &preopen) == 0; folder++) {
-    if (preopen.name_length > LONGEST_PATH) continue;
+    if (preopen.name_length > MAX_PATH_BYTES) continue;
     if (wasi_fd_prestat_dir_name(folder, name, preopen.name_length)) continue;
     name[preopen.name_length] = '\0';
     const char *rest = within(name, path);
@@ -173,7 +173,7 @@ uint32_t system_unique(void) {
 void system_exit(int code) { wasi_proc_exit(code); }
 
 __attribute__((export_name("_start"))) void wasi_start(void) {
-  static char *arguments[MAX_ARGUMENTS + 1], text[4 * LONGEST_PATH];
+  static char *arguments[MAX_ARGUMENTS + 1], text[4 * MAX_PATH_BYTES];
   size_t count, bytes;
   if (wasi_args_sizes_get(&count, &bytes) || count > MAX_ARGUMENTS || bytes > sizeof text ||
       wasi_args_get(arguments, text))

@@ -4,14 +4,15 @@ import numpy as np
 import onnx
 import pytest
 
+import onnc_wasm
 from onnc_wasm import compiler
-from tests.support import graphs
+from tests.support import graphs, node
 from tests.support.shared import SHARED, shared
 
-CASES = sorted(path.parent.name for path in SHARED.glob("cases/*/model.onnx")) or ["absent"]
-EXPORTS = ["pad_then_fold", "large_offset", "float_range_count"]
-EXPORTS += ["bias_near_its_limit", "quantized_pool_overhang", "external_length_zero"]
-EXPORTS += ["fused_norms", "group_query_attention", "stft_of_rank_2", "string_column"]
+CASES, EXPORTS = (
+    sorted(path.parent.name for path in SHARED.glob(f"{kind}/*/model.onnx")) or ["absent"]
+    for kind in ("cases", "exports")
+)
 MODELS = ["fastestdet", "ultraface-rfb-320", "mobilenetv2-tf2onnx", "squeezenet-fp16"]
 
 
@@ -20,14 +21,19 @@ def tensors(folder, kind):
     return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
 
+def data_sets(folder, names):
+    found = sorted(folder.glob("test_data_set_*"))
+    assert found
+    return [
+        (dict(zip(names, tensors(d, "input"), strict=True)), tensors(d, "output")) for d in found
+    ]
+
+
 def check_test_data(folder, tolerance):
     program = compiler.plan(folder / "model.onnx")
-    data_sets = sorted(folder.glob("test_data_set_*"))
-    assert data_sets
     with compiler.instantiate(program) as model:
-        for data in data_sets:
-            feeds = dict(zip(program.graph.inputs, tensors(data, "input"), strict=True))
-            graphs.assert_close(model.run(feeds).values(), tensors(data, "output"), tolerance)
+        for feeds, expected in data_sets(folder, program.graph.inputs):
+            graphs.assert_close(model.run(feeds).values(), expected, tolerance)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -36,8 +42,16 @@ def test_edge_case(name):
 
 
 @pytest.mark.parametrize("name", EXPORTS)
-def test_an_exporters_idiom(name):
-    check_test_data(shared("exports", name), 1e-6)
+def test_an_exporters_idiom_in_wasmtime_and_node(name, tmp_path):
+    folder = shared("exports", name)
+    tolerance = 1e-5 if "resize" in name else 1e-6  # onnxruntime rounds coordinates to float32.
+    manifest = onnc_wasm.build(folder / "model.onnx", tmp_path).manifest
+    sets = data_sets(folder, [port.name for port in manifest.inputs])
+    in_node = node.run_each([(tmp_path, feeds) for feeds, _ in sets])
+    with onnc_wasm.load(tmp_path) as model:
+        for (feeds, expected), results in zip(sets, in_node, strict=True):
+            graphs.assert_close(model.run(feeds).values(), expected, tolerance)
+            graphs.assert_close(results.values(), expected, tolerance)
 
 
 @pytest.mark.parametrize("name", ["mnist-8", "super-resolution-10"])

@@ -37,7 +37,7 @@ def differences(seeds, is_open=False, settings=(True, False)):
 
 
 def agree(got, want):
-    allowed = TOLERANCE * np.abs(want).max(initial=1)
+    allowed = TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=1)
     is_close = got.shape == want.shape and np.allclose(got, want, 0, allowed)
     return is_close and not wrong_small_values(got, want, TOLERANCE, NOISE).any()
 

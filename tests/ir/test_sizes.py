@@ -18,6 +18,7 @@ OPERATIONS = [
     *[(each, each) for each in (operator.add, operator.sub, operator.mul)],
     (sizes.minimum, min),
     (sizes.maximum, max),
+    (lambda a, b: sizes.broadcast(a, b, ordered=True), lambda a, b: b if a == 1 else a),
 ]
 DIVISIONS = [
     *[(each, each) for each in (operator.floordiv, operator.floordiv, operator.mod)],
@@ -76,3 +77,6 @@ def test_the_identities_that_shapes_rely_on_are_proved():
     assert (2 * b + 1) // 2 == b and (6 * b) % 3 == 0
     assert sizes.at_most(a, a * b)
     assert sizes.clamp(2**62, 0, b) == b
+    h = Symbol("h", 0, sizes.LARGEST).size
+    padding = (7 - h % 7) % 7
+    assert (sizes.low(padding), sizes.high(padding), (h + padding) % 7) == (0, 6, 0)

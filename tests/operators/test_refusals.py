@@ -96,10 +96,10 @@ def test_a_mistake_is_named(operator, inputs, attributes, phrase):
     g.refuses(g.node(operator, *operands, **attributes), phrase)
 
 
-def test_a_shape_that_comes_from_an_input_names_the_flag():
+def test_axes_that_come_from_an_input_name_the_flag():
     g = Cases()
-    x, rows = g.input(2, 3), g.input(value=ints(3))
-    g.refuses(g.Reshape(x, g.Concat(rows, ints(-1), axis=0)), f"--const {rows}=VALUE")
+    x, axes = g.input(2, 3), g.input(value=ints(1))
+    g.refuses(g.Unsqueeze(x, axes), f"--const {axes}=VALUE")
 
 
 def test_unsupported_operators_are_listed_at_once():

@@ -146,10 +146,10 @@ def saved(tmp_path):
     return tmp_path / "m.onnx", x, scale, inner
 
 
-def test_unbound_sizes_name_their_flags(saved, capsys):
+def test_sizes_with_no_name_are_open_and_named_after_their_input(saved, capsys):
     path, x, *_ = saved
-    assert cli.main(["build", str(path), "-o", str(path.parent / "out")]) == 1
-    assert f"--dim {x}.1=N --dim a.b=N" in capsys.readouterr().err
+    assert cli.main(["build", str(path), "-o", str(path.parent / "out")]) == 0
+    assert f"[{x}.0, {x}.1, a.b, 5]" in capsys.readouterr().out
 
 
 def test_flags_bind_sizes_fix_inputs_and_cut_the_model(saved):

@@ -12,7 +12,7 @@ from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import View
 from onnc_wasm.plan.lifetimes import Timeline
 from onnc_wasm.plan.placement import Slot, peak
-from onnc_wasm.tools.inspection.records import Buffer, Call, Node, Plan
+from onnc_wasm.tools.inspection.records import ArenaBuffer, Call, Node, Plan
 
 
 def describe(program: Program, nodes: Sequence[Node], given: Mapping[str, int]) -> Plan:
@@ -62,7 +62,7 @@ def _peak(program: Program, values: Mapping[Symbol, int]) -> int:
     )
 
 
-def _buffers(program: Program, values: Mapping[Symbol, int]) -> tuple[Buffer, ...]:
+def _buffers(program: Program, values: Mapping[Symbol, int]) -> tuple[ArenaBuffer, ...]:
     """The planner's moments count every step; a report's, only calls."""
     graph = program.graph
     timeline = Timeline(graph)
@@ -78,7 +78,7 @@ def _buffers(program: Program, values: Mapping[Symbol, int]) -> tuple[Buffer, ..
         if place.region is not None:
             offset, end = spans.get(place.region, (0, 0))
             size = min(sizes.typical(buffer.size, values) * buffer.dtype.itemsize, end - offset)
-        buffers.append(Buffer(buffer.dtype.name, offset, size, first, last, ports.get(buffer)))
+        buffers.append(ArenaBuffer(buffer.dtype.name, offset, size, first, last, ports.get(buffer)))
     return tuple(buffers)
 
 

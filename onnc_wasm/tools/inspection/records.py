@@ -52,7 +52,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Buffer:
+class ArenaBuffer:
     """A part of the arena, in use from call `first` to call `last`."""
 
     dtype: str
@@ -66,7 +66,7 @@ class Buffer:
 @dataclass(frozen=True)
 class Plan:
     calls: tuple[Call, ...]
-    buffers: tuple[Buffer, ...]
+    buffers: tuple[ArenaBuffer, ...]
     flops: int
     weight_file_bytes: int
     arena_bytes: int

@@ -85,7 +85,7 @@ class LayerReport:
 
 
 @dataclass(frozen=True)
-class Report:
+class QuantizationReport:
     samples: int
     float_bytes: int
     quantized_bytes: int

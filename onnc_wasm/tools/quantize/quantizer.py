@@ -16,7 +16,7 @@ from onnc_wasm.reader.bindings import Extent
 from onnc_wasm.tools.edit import files, graphs
 from onnc_wasm.tools.quantize import qdq
 from onnc_wasm.tools.quantize.calibration import Range, calibrate
-from onnc_wasm.tools.quantize.losses import LayerLoss, LayerReport, Loss, Report
+from onnc_wasm.tools.quantize.losses import LayerLoss, LayerReport, Loss, QuantizationReport
 from onnc_wasm.tools.quantize.placement import is_embedding, is_layer, place
 from onnc_wasm.tools.quantize.preparation import OPSET, prepared
 from onnc_wasm.tools.quantize.samples import Folder, Prober, Sample, Samples, sized_for
@@ -42,7 +42,7 @@ def quantize(
     consts: Mapping[str, ArrayLike] | None = None,
     loop_limit: int = LOOP_LIMIT,
     progress: bool = False,
-) -> tuple[onnx.ModelProto, Report]:
+) -> tuple[onnx.ModelProto, QuantizationReport]:
     """`samples` is a folder, or the inputs of each run. Sizes are bound only to run those."""
     if percentile is not None and not 50 < percentile <= 100:
         raise Error(f"the percentile must be above 50 and at most 100, not {percentile}")
@@ -85,7 +85,9 @@ def quantize(
     )
     proto = files.as_proto(result)
     sizes = original.ByteSize(), len(files.serialised(proto))
-    return proto, Report(len(found), *sizes, _output_losses(proto, original, prober), described)
+    return proto, QuantizationReport(
+        len(found), *sizes, _output_losses(proto, original, prober), described
+    )
 
 
 def _samples(
