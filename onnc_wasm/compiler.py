@@ -13,10 +13,9 @@ from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Graph, Program
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.quantization.storage import store_weights
-from onnc_wasm.lower.translate import Observer, translate
+from onnc_wasm.lower.translate import translate
 from onnc_wasm.plan import plan_memory
 from onnc_wasm.reader import Bindings, ModelSource, read
-from onnc_wasm.reader.model import OnnxModel
 from onnc_wasm.support import progress
 
 STAGES = ("read", "lower", "rewrite", "select", "plan", "emit")
@@ -27,26 +26,24 @@ def compile_model(
 ) -> Product:
     """The files of a build. `packaging` is for `targets.files`."""
     progress.report("reading the model")
-    graph = read(model, bindings)
-    progress.report("choosing kernels and planning memory")
+    original = read(model, bindings)
+    graph, data_files = translate(original, options), original.data_files
+    del original  # So that each weight is freed once it is folded or packed.
     program = program_of(graph, options, target=TARGETS.get(packaging.get("target", "wasm"), WASM))
-    progress.report("writing C and packing the weights")
+    progress.report("writing C")
     source = emit(program, name_of(model))
     files = targets.files(source, **packaging)
-    return Product(
-        files, source.manifest, program.memory_at({}), program.graph.notes, graph.data_files
-    )
+    return Product(files, source.manifest, program.memory_at({}), program.graph.notes, data_files)
 
 
 def program_of(
-    model: OnnxModel,
+    graph: Graph,
     options: Options,
-    observer: Observer | None = None,
     target: Target = WASM,
     after: Callable[[str, Graph], None] = lambda *_: None,
 ) -> Program:
-    """The stages between reading and writing C. `after` sees the graph as each leaves it."""
-    graph = translate(model, options, observer)
+    """The stages between lowering and writing C. `after` sees the graph as each leaves it."""
+    progress.report("fusing steps")
     for version in graph.versions:
         version.target = target
         rewrite.clean_up(version)
@@ -54,16 +51,18 @@ def program_of(
     for version in graph.versions if options.optimize else ():
         rewrite.optimize(version)
     after("rewrite", graph)
+    progress.report("choosing kernels and packing the weights")
     setup = kernels.select(graph, options.winograd)
-    setup = store_weights(graph, setup, model.graph, options.weights)
+    setup = store_weights(graph, setup, options.weights)
     after("select", graph)
+    progress.report("planning memory")
     return plan_memory(graph, setup)
 
 
 def plan(model: ModelSource, *, target: Target = WASM, **options: Any) -> Program:
     """The kernel calls and buffer plan that `build` would write as C, given the same options."""
     bindings, tuning = split_options(**options)
-    return program_of(read(model, bindings), tuning, target=target)
+    return program_of(translate(read(model, bindings), tuning), tuning, target=target)
 
 
 def split_options(**options: Any) -> tuple[Bindings, Options]:

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
+from onnc_wasm.support.chunks import Content, joined
+
 FORMATS = (1, 2)
 OPEN_HIGH = 2**31 - 1  # The upper bound of a dimension that has none.
 STRING_TYPE = "string"  # Of a port that holds int32 indices into `Manifest.words`.
@@ -89,11 +91,15 @@ class Source:
     manifest: Manifest
     code: str  # Defines `onnc_the_model`: see runtime_c/model.h.
     needs_libm: bool
-    weights: bytes  # The whole .weight file.
+    weight_file: Content
     # What `code` takes for its own from ONNC_MEMORY_ADDRESS on, where a target defines that.
     memory_bytes: int = 0
     scratch_bytes: int = 0  # And this much more for each thread.
     reproducible: bool = False  # Every variant must give the same bits.
+
+    @property
+    def weights(self) -> bytes:
+        return joined(self.weight_file)
 
     @property
     def is_open(self) -> bool:
@@ -104,7 +110,7 @@ class Source:
 class Product:
     """What compiling a model gives, before it is put in a folder."""
 
-    files: dict[str, bytes]  # By their names in the folder.
+    files: dict[str, Content]  # By their names in the folder.
     manifest: Manifest
     memory_bytes: int  # Weights as loaded, the arena and one thread's scratch.
     notes: tuple[str, ...]

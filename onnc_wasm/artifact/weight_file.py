@@ -1,13 +1,14 @@
 """The .weight file: a header that ties it to one build, then the bytes that the kernels read."""
 
-import hashlib
 import io
 import struct
+from collections.abc import Iterable
 
 import numpy as np
 
 from onnc_wasm.artifact.abi import MESSAGES, Status
 from onnc_wasm.errors import Error
+from onnc_wasm.support import chunks
 
 VERSION = 1
 MAGIC = b"ONNCWGT\0"
@@ -21,13 +22,17 @@ _BLOCKS_IN_CACHE = 4096
 _FOLD = 0x9E3779B97F4A7C15
 
 
-def seal(payload: bytes | bytearray | memoryview) -> bytes:
-    """The whole file for a payload, whose length must be a multiple of 64."""
-    if len(payload) % _BLOCK_BYTES:
-        raise ValueError(f"a payload of {len(payload)} bytes is not made of whole blocks")
-    size = HEADER_BYTES + len(payload)
-    identity = hashlib.sha256(payload).digest()
-    return _HEADER.pack(MAGIC, VERSION, size, _checksum(payload), identity) + payload
+def seal(parts: Iterable[bytes | memoryview]) -> list[memoryview]:
+    """The whole file in chunks, for a payload of `parts` that are each padded to 64 bytes."""
+    payload = []
+    for part in (memoryview(each) for each in parts):
+        whole = len(part) - len(part) % _BLOCK_BYTES
+        payload.append(part[:whole])
+        if whole < len(part):
+            payload.append(memoryview(bytes(part[whole:]).ljust(_BLOCK_BYTES, b"\0")))
+    size = HEADER_BYTES + chunks.length(payload)
+    header = _HEADER.pack(MAGIC, VERSION, size, _checksum(payload), chunks.sha256(payload))
+    return [memoryview(header), *payload]
 
 
 def read_into(room: memoryview, file: io.BufferedIOBase, origin: str) -> None:
@@ -43,18 +48,19 @@ def read_into(room: memoryview, file: io.BufferedIOBase, origin: str) -> None:
         raise Error(f"{origin}: longer than its {len(room)} bytes")
 
 
-def _checksum(payload: bytes | bytearray | memoryview) -> int:
+def _checksum(payload: list[memoryview]) -> int:
     """Fletcher's two sums in 16 lanes of 32 bits, which a module checks as fast as it can read.
 
     The lanes are folded with an odd multiplier, so damage within one word never goes unseen.
     """
-    blocks = np.frombuffer(payload, "<u4").reshape(-1, _LANES)
     sums = np.zeros(_LANES, np.uint32)
     sums_of_sums = np.zeros(_LANES, np.uint32)
-    for start in range(0, len(blocks), _BLOCKS_IN_CACHE):
-        running = blocks[start : start + _BLOCKS_IN_CACHE].cumsum(axis=0, dtype=np.uint32) + sums
-        sums = running[-1]
-        sums_of_sums += running.sum(axis=0, dtype=np.uint32)
+    for chunk in payload:
+        blocks = np.frombuffer(chunk, "<u4").reshape(-1, _LANES)
+        for start in range(0, len(blocks), _BLOCKS_IN_CACHE):
+            running = blocks[start : start + _BLOCKS_IN_CACHE].cumsum(0, np.uint32) + sums
+            sums = running[-1]
+            sums_of_sums += running.sum(axis=0, dtype=np.uint32)
     folded = 0
     for low, high in zip(sums.tolist(), sums_of_sums.tolist(), strict=True):
         folded = (folded * _FOLD + (high << 32 | low)) % 2**64

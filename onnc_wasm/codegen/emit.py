@@ -18,6 +18,7 @@ from onnc_wasm.ir.primitives import Step
 from onnc_wasm.ir.program import Graph, Program
 from onnc_wasm.ir.sizes import Shape, Symbol
 from onnc_wasm.ir.view import View
+from onnc_wasm.plan.placement import aligned
 from onnc_wasm.support import templates
 
 _PortShape: TypeAlias = tuple[int | Symbol, ...]
@@ -45,7 +46,7 @@ def emit(program: Program, name: str) -> Source:
         output_shapes=ports.outputs,
         public=list(ports.axes.values()),
         region_count=1 + max((place.region or 0 for place in places), default=0),
-        weight_header=weights[: weight_file.HEADER_BYTES],
+        weight_header=weights[0],
     )
     formulas = [nest.formula for nest in names.nests] + [each.formula for each in names.activations]
     needs_libm = any(map(expressions.needs_libm, formulas)) or any(r.needs_libm for r in routines)
@@ -120,12 +121,16 @@ class _Ports:
         return self.axes[extents]
 
 
-def _payload(program: Program) -> memoryview:
-    image = np.zeros(program.weight_bytes, np.uint8)
-    for buffer, offset in program.weights.items():
+def _payload(program: Program) -> Iterator[memoryview]:
+    """The weights where they lie, since a copy would double what compiling takes."""
+    end = weight_file.HEADER_BYTES
+    for buffer, offset in sorted(program.weights.items(), key=lambda item: item[1]):
         assert buffer.data is not None
-        image[offset : offset + buffer.capacity] = buffer.data.view(np.uint8)
-    return image[weight_file.HEADER_BYTES :].data
+        if buffer.capacity:
+            yield memoryview(bytes(offset - end))
+            yield buffer.data.view(np.uint8).data
+            end = offset + aligned(buffer.capacity)
+    yield memoryview(bytes(program.weight_bytes - end))
 
 
 def _comment(text: str) -> str:

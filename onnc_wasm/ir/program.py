@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from onnc_wasm.artifact.variants import CACHE_LINE, WASM, Target
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import RANDOM_STREAM, KernelCall
+from onnc_wasm.ir.dtypes import DType
 from onnc_wasm.ir.primitives import Block, Primitive, Require, Step, walk
 from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.ir.view import Buffer, View
@@ -29,6 +30,7 @@ class Graph:
     notes: tuple[str, ...] = ()  # What was assumed, for the user to see.
     # It rounds floats to 8 bits, where a last bit can become a whole step. So no engine may fuse.
     reproducible: bool = False
+    halves: tuple[DType, ...] = ()  # The 16-bit float types in which the file holds constants.
     target: Target = WASM  # For which kernels are chosen and weights packed.
     is_open: bool = False  # Some size has no bound, so memory grows as runs need it.
     # The same model with nothing assumed of its sizes, for the runs that fail a check of this one.

@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 
@@ -27,12 +29,19 @@ class Selection:
 
     def once(self, key: Hashable, prepare: Callable[[], View]) -> View:
         """Weights that several steps share are prepared and stored once."""
-        if key not in self._prepared:
+        if (key := _weakly(key)) not in self._prepared:
             self._prepared[key] = prepare()
         return self._prepared[key]
 
     def at_load(self, call: KernelCall) -> None:
         self.setup.append(Step(call, self.origins))
+
+
+def _weakly(key: Hashable) -> Hashable:
+    """An equal key that keeps no buffer alive."""
+    if isinstance(key, View):
+        return weakref.ref(key.buffer), key.shape, key.strides, key.offset
+    return tuple(map(_weakly, key)) if isinstance(key, tuple) else key
 
 
 @functools.singledispatch
@@ -45,32 +54,48 @@ def select(graph: Graph, winograd: bool) -> Block:
     """Rewrites the graph's steps, and returns those that prepare weights at load."""
     selection = Selection(graph.target, winograd)
     _share_constants(graph)
+    steps = list(walk([step for version in graph.versions for step in version.steps]))
+    calls: dict[Step, list[KernelCall]] = {}
+    for step in _by_weights(steps):
+        selection.origins = step.origins
+        if (found := calls_for(step.primitive, selection)) is not None:
+            calls[step], step.primitive = found, Primitive()  # Which lets go of its weights.
     for version in graph.versions:
-        _select_in(version.steps, selection)
+        _put_in(version.steps, calls)
     return selection.setup
 
 
 def _share_constants(graph: Graph) -> None:
-    """The versions of a model each fold their own weights, which must be stored only once."""
+    """Versions of a model fold their own weights, and a file's branches may each hold a copy."""
     first: dict[tuple[DType, bytes], Buffer] = {}
 
     @functools.cache
     def shared(buffer: Buffer) -> Buffer:
-        if buffer.data is None:
+        if buffer.data is None or buffer.mutable:
             return buffer
         digest = hashlib.sha256(buffer.data.view(np.uint8).data).digest()
         return first.setdefault((buffer.dtype, digest), buffer)
 
-    for step in walk([*graph.steps, *graph.fallback.steps] if graph.fallback else []):
-        step.primitive = step.primitive.replace_views(lambda v: replace(v, buffer=shared(v.buffer)))
+    for step in walk([step for version in graph.versions for step in version.steps]):
+        if any(shared(view.buffer) is not view.buffer for view in step.primitive.reads):
+            step.primitive = step.primitive.replace_views(
+                lambda view: replace(view, buffer=shared(view.buffer))
+            )
 
 
-def _select_in(block: Block, selection: Selection) -> None:
+def _by_weights(steps: list[Step]) -> list[Step]:
+    """The readers of each weight come together, so that it is freed as soon as it is packed."""
+    groups: dict[Hashable, list[Step]] = defaultdict(list)
+    for step in steps:
+        constants = (view.buffer for view in step.primitive.reads if view.buffer.data is not None)
+        groups[max(constants, key=lambda buffer: buffer.capacity, default=step)].append(step)
+    return [step for group in groups.values() for step in group]
+
+
+def _put_in(block: Block, calls: dict[Step, list[KernelCall]]) -> None:
     steps: Block = []
     for step in block:
         for inner in step.primitive.blocks:
-            _select_in(inner, selection)
-        selection.origins = step.origins
-        calls = calls_for(step.primitive, selection)
-        steps += [step] if calls is None else [Step(call, step.origins) for call in calls]
+            _put_in(inner, calls)
+        steps += [Step(call, step.origins) for call in calls[step]] if step in calls else [step]
     block[:] = steps

@@ -22,6 +22,7 @@ from onnc_wasm.lower.quantization.values import NodeValue, as_tensor, map_tensor
 from onnc_wasm.lower.static.known import NeedsConstants, NotKnown
 from onnc_wasm.lower.trace import Builder
 from onnc_wasm.reader.model import OnnxGraph, OnnxNode
+from onnc_wasm.support import progress
 
 __all__ = ["check_sizes", "contrib", "is_supported", "lower_graph", "ops", "refuse_unsupported"]
 
@@ -57,7 +58,9 @@ def lower_graph(
     builder.own(*local.values())
     values: ChainMap[str, NodeValue] = ChainMap({**local}, dict(outer))
     readers = rules.readers_in(graph)
-    for node in graph.nodes:
+    for number, node in enumerate(graph.nodes, 1):
+        if not outer:
+            progress.report(f"lowering node {number:,} of {len(graph.nodes):,}")
         results = _lower_each_way(builder, node, values, readers)
         values.update(zip(node.outputs, results, strict=False))
         builder.has_varying_ranks |= any(isinstance(result, Either) for result in results)

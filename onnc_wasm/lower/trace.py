@@ -137,6 +137,11 @@ class Builder:
         shared = (f"{text}: {listed(list(names))}" for text, names in self.notes_by_node.items())
         return (*dict.fromkeys(self.notes), *shared)
 
+    def finish(self) -> None:
+        """Each buffer knows its builder, which must not keep the others alive."""
+        self.writers.clear()
+        self._known.clear()
+
     def emit(self, primitive: Primitive) -> None:
         reads, writes = primitive.reads, primitive.writes
         self.own(*reads, *writes)

@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
+
 from onnc_wasm.errors import Error, about
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import RANDOM_STREAM
-from onnc_wasm.ir.dtypes import INT32, STRING
+from onnc_wasm.ir.dtypes import HALVES, INT32, STRING, DType
 from onnc_wasm.ir.primitives import Loop, Origin, Subject, walk
 from onnc_wasm.ir.program import Graph, calls_in
 from onnc_wasm.ir.sizes import Size
@@ -22,7 +24,7 @@ from onnc_wasm.lower.graphs import check_sizes, lower_graph
 from onnc_wasm.lower.nodes import containers, labels, registry
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.trace import Builder
-from onnc_wasm.reader.model import Input, OnnxModel, OnnxNode
+from onnc_wasm.reader.model import Input, OnnxGraph, OnnxModel, OnnxNode
 
 Observer: TypeAlias = Callable[[OnnxNode, Sequence[View]], None]
 
@@ -80,9 +82,19 @@ def _with_versions(
         except Error as error:
             graph.notes += (f"sizes that meet must be equal, and none may broadcast: {error}",)
     graph.words, graph.notes = tuple(builder.words), model.notes + graph.notes
+    graph.halves = _halves_in(model.graph)
     draws = any(call.kernel is RANDOM_STREAM for _, call in calls_in(graph.steps))
     has_new_ports = graph.string_ports or graph.outputs.keys() != set(model.graph.outputs)
     return graph, bool(graph.is_open or draws or has_new_ports or builder.has_varying_ranks)
+
+
+def _halves_in(graph: OnnxGraph) -> tuple[DType, ...]:
+    nodes = list(graph.walk())
+    graphs = [graph, *(subgraph for node in nodes for subgraph in node.subgraphs)]
+    values = [value for each in graphs for value in each.constants.values()]
+    values += [value for node in nodes for value in node.attributes.values()]
+    found = {value.dtype for value in values if isinstance(value, np.ndarray)}
+    return tuple(sorted(HALVES & found, key=str))
 
 
 def _version(builder: Builder, model: OnnxModel) -> Graph:
@@ -105,7 +117,7 @@ def _version(builder: Builder, model: OnnxModel) -> Graph:
     graph.reproducible, graph.notes = builder.reproducible, builder.all_notes()
     written = (view for step in walk(graph.steps) for view in step.primitive.writes)
     graph.is_open = builder.is_open or any(sizes.is_open(view.buffer.size) for view in written)
-    builder.writers.clear()  # Or every constant that a step once read would outlive its use.
+    builder.finish()
     return graph
 
 

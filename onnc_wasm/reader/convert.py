@@ -22,15 +22,15 @@ from onnc_wasm.reader.bindings import (
     initialized_inputs,
     initializer_notes,
 )
-from onnc_wasm.reader.files import ModelSource, naming, read_proto, read_with_data_files
+from onnc_wasm.reader.files import ModelSource, naming, read_into, read_proto
 from onnc_wasm.reader.model import OnnxGraph, OnnxModel, OnnxNode, Scope, domain_of
-from onnc_wasm.reader.tensors import array_of
+from onnc_wasm.reader.tensors import TensorStore, array_of
 
 
 def read(source: ModelSource, bindings: Bindings) -> OnnxModel:
-    proto, data_files = read_with_data_files(source)
+    proto, data_files = read_into(store := TensorStore(), source)
     with naming(source):
-        model = bind(proto, main_graph(proto, bindings), bindings)
+        model = bind(proto, main_graph(proto, bindings, store), bindings)
     return replace(model, data_files=data_files)
 
 
@@ -51,16 +51,18 @@ def bind(proto: onnx.ModelProto, graph: OnnxGraph, bindings: Bindings) -> OnnxMo
     return OnnxModel(graph, inputs, (*assumed, *notes), with_open_batch=opened)
 
 
-def main_graph(proto: onnx.ModelProto, bindings: Bindings) -> OnnxGraph:
+def main_graph(
+    proto: onnx.ModelProto, bindings: Bindings, store: TensorStore | None = None
+) -> OnnxGraph:
     """All that does not depend on the inputs' sizes."""
-    initialized = _initializers(proto.graph)
+    initialized = _initializers(proto.graph, store)
     check_names(proto.graph.input, bindings)
     fixed = {
         value.name: bind_constant(value, bindings.consts[value.name])
         for value in proto.graph.input
         if value.name in bindings.consts
     }
-    graph = read_graph(proto.graph, Scope.of(proto), initialized | fixed, bindings.outputs)
+    graph = read_graph(proto.graph, Scope.of(proto, store), initialized | fixed, bindings.outputs)
     _check_closed(graph)
     if bindings.outputs:
         used = {*graph.outputs, *(name for node in graph.nodes for name in node.needs)}
@@ -163,9 +165,9 @@ def _attribute(attribute: onnx.AttributeProto, scope: Scope) -> Any:
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
-            return array_of(value)
+            return array_of(value, scope.store)
         if isinstance(value, onnx.GraphProto):
-            return read_graph(value, scope, _initializers(value))
+            return read_graph(value, scope, _initializers(value, scope.store))
         return value
 
     if attribute.type == onnx.AttributeProto.UNDEFINED or attribute.ref_attr_name:
@@ -173,9 +175,9 @@ def _attribute(attribute: onnx.AttributeProto, scope: Scope) -> Any:
     return plain(onnx.helper.get_attribute_value(attribute))
 
 
-def _initializers(graph: onnx.GraphProto) -> dict[str, Array]:
-    dense = {tensor.name: array_of(tensor) for tensor in graph.initializer}
-    return dense | {tensor.values.name: array_of(tensor) for tensor in graph.sparse_initializer}
+def _initializers(graph: onnx.GraphProto, store: TensorStore | None) -> dict[str, Array]:
+    dense = {tensor.name: array_of(tensor, store) for tensor in graph.initializer}
+    return dense | {each.values.name: array_of(each, store) for each in graph.sparse_initializer}
 
 
 def _check_closed(graph: OnnxGraph) -> None:

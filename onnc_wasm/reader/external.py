@@ -16,7 +16,7 @@ from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.formats.files import stand_in
 from onnc_wasm.ir.dtypes import SMALL_INTEGERS, SMALL_TYPES
-from onnc_wasm.reader.tensors import dtype_of
+from onnc_wasm.reader.tensors import TensorStore, dtype_of
 
 _TELLING_BYTES = 256
 
@@ -29,8 +29,8 @@ class _Extract:
     length: int
 
 
-def load(tensors: Sequence[onnx.TensorProto], model: Path) -> tuple[str, ...]:
-    """Moves the data into `tensors`, and returns the files' names as the model gives them."""
+def load(tensors: Sequence[onnx.TensorProto], model: Path, store: TensorStore) -> tuple[str, ...]:
+    """Reads the data into `store`, and returns the files' names as the model gives them."""
     extracts = _extracts(tensors)
     locations = tuple(dict.fromkeys(extract.location for extract in extracts))
     files = {location: _find(location, model) for location in locations}
@@ -41,9 +41,10 @@ def load(tensors: Sequence[onnx.TensorProto], model: Path) -> tuple[str, ...]:
         for extract in extracts:
             with files[extract.location].open("rb") as file:
                 file.seek(extract.offset)
-                extract.tensor.raw_data = file.read(extract.length)
+                reference = store.add(file.read(extract.length))
             extract.tensor.ClearField("data_location")
             extract.tensor.ClearField("external_data")
+            extract.tensor.MergeFrom(reference)
     except OSError as error:
         raise Error(f"cannot read its external data: {error}") from None
     return locations

@@ -14,10 +14,12 @@ from onnc_wasm import limits
 from onnc_wasm.errors import Error, about
 from onnc_wasm.formats.files import read_file
 from onnc_wasm.reader import census, external
+from onnc_wasm.reader.skimming import skim
+from onnc_wasm.reader.tensors import TensorStore
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
 
-# How other files start. These are consulted only for a file that has failed to parse.
+# How other files start. These count only for a file that has failed to parse.
 _OTHER_FORMATS = {
     rb"PK\x03\x04.*?\.pkl|\x80[\x02-\x05]": (
         "is a PyTorch checkpoint or another pickle; `torch.onnx.export` writes an ONNX model"
@@ -36,41 +38,35 @@ _TELLING_BYTES = 512
 
 def read_proto(source: ModelSource) -> onnx.ModelProto:
     """The model with its weights inside, and within the limits."""
-    return read_with_data_files(source)[0]
+    store = TensorStore()
+    model, _ = read_into(store, source)
+    for tensor in () if model is source else census.take(model):
+        store.move_into(tensor)
+    return model
 
 
-def read_with_data_files(source: ModelSource) -> tuple[onnx.ModelProto, tuple[str, ...]]:
-    """Also names the files that held its external data, relative to its folder."""
+def read_into(store: TensorStore, source: ModelSource) -> tuple[onnx.ModelProto, tuple[str, ...]]:
+    """The model with a file's weights in `store`, and the files of its external data."""
     if isinstance(source, onnx.ModelProto):
         census.take(source)
         return source, ()
-    path = Path(source)
-    content = _content(path)
+    model = _parse(path := Path(source), store)
     with naming(path):
-        model = _parse(content)
-        del content
-        return model, external.load(census.take(model), path)
+        return model, external.load(census.take(model), path, store)
 
 
 def model_files(path: Path) -> Iterator[Path]:
     """The model's file, and those of its external data."""
     yield path
     if path.is_file():  # A pipe can be read only once.
-        content = _content(path)
+        model = _parse(path, TensorStore())
         with naming(path):
-            yield from external.data_files(census.take(_parse(content)), path)
+            yield from external.data_files(census.take(model), path)
 
 
 def naming(source: ModelSource) -> contextlib.AbstractContextManager[None]:
     """Puts the file's name in front of a refusal."""
     return contextlib.nullcontext() if isinstance(source, onnx.ModelProto) else about(Path(source))
-
-
-def _content(path: Path) -> bytes:
-    if _size_of(path) > limits.MAX_FILE_BYTES:
-        found = _other_format(read_file(path, _TELLING_BYTES))
-        raise Error(f"{path}: {found or 'is over 2 GiB, more than one ONNX file can hold'}")
-    return read_file(path)
 
 
 def _size_of(path: Path) -> int:
@@ -80,9 +76,17 @@ def _size_of(path: Path) -> int:
         raise Error(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 
-def _parse(content: bytes) -> onnx.ModelProto:
+def _parse(path: Path, store: TensorStore) -> onnx.ModelProto:
+    size, is_file = _size_of(path), path.is_file()
+    content = read_file(path, _TELLING_BYTES if is_file else -1)
+    other = _other_format(content[:_TELLING_BYTES])
+    if size > limits.MAX_FILE_BYTES:
+        raise Error(f"{path}: {other or 'is over 2 GiB, more than one ONNX file can hold'}")
     cause = "not an ONNX model, or one that is cut short"
     try:
+        if is_file:
+            with path.open("rb") as file:
+                content = skim(file, size, store)
         model = onnx.ModelProto.FromString(content)
         if model.HasField("graph") and model.opset_import:
             return model
@@ -91,7 +95,9 @@ def _parse(content: bytes) -> onnx.ModelProto:
     except DecodeError as error:
         if "depth" in str(error).lower():
             cause = census.TOO_DEEP
-    raise Error(_other_format(content[:_TELLING_BYTES]) or cause)
+    except OSError as error:
+        raise Error(f"{path}: {error.strerror or error}") from None
+    raise Error(f"{path}: {other or cause}")
 
 
 def _other_format(opening: bytes) -> str | None:

@@ -12,6 +12,7 @@ import onnx
 from onnc_wasm.errors import Error
 from onnc_wasm.ir.dtypes import Array, DType
 from onnc_wasm.ir.sizes import Shape
+from onnc_wasm.reader.tensors import TensorStore
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # Domain, name and overload.
 
@@ -45,15 +46,16 @@ def find_schema(domain: str, operator: str, opset: int) -> onnx.defs.OpSchema | 
 
 @dataclass(frozen=True)
 class Scope:
-    """What the names of operators mean at some place in a model."""
+    """What the names of operators, and references to tensors, mean at some place in a model."""
 
     opsets: Mapping[str, int]
     functions: Mapping[FunctionKey, onnx.FunctionProto]
+    store: TensorStore | None = None
 
     @classmethod
-    def of(cls, model: onnx.ModelProto) -> Scope:
+    def of(cls, model: onnx.ModelProto, store: TensorStore | None = None) -> Scope:
         local = {function_key(f.domain, f.name, f.overload): f for f in model.functions}
-        return cls(_opsets(model), local)
+        return cls(_opsets(model), local, store)
 
     def opset(self, domain: str, node: str) -> int:
         """A domain that no node uses may have any version, and exporters write 0."""
@@ -66,7 +68,7 @@ class Scope:
         return version
 
     def within(self, function: onnx.FunctionProto) -> Scope:
-        return Scope({**self.opsets, **_opsets(function)}, self.functions)
+        return Scope({**self.opsets, **_opsets(function)}, self.functions, self.store)
 
 
 def _opsets(model: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:

@@ -4,7 +4,34 @@ import numpy as np
 import onnx
 
 from onnc_wasm.errors import Error
-from onnc_wasm.ir.dtypes import Array, DType
+from onnc_wasm.ir.dtypes import STORABLE, Array, DType
+
+
+class TensorStore:
+    """The bytes of a model's large tensors, which hold only a reference to them."""
+
+    _KEY = "stored"
+
+    def __init__(self) -> None:
+        self._contents: dict[str, bytes] = {}
+
+    def add(self, content: bytes) -> onnx.TensorProto:
+        """The reference, to be merged into its tensor."""
+        name = str(len(self._contents))
+        self._contents[name] = content
+        entry = onnx.StringStringEntryProto(key=self._KEY, value=name)
+        return onnx.TensorProto(external_data=[entry])
+
+    def find(self, tensor: onnx.TensorProto) -> bytes | None:
+        return self._contents.get(self._name(tensor))
+
+    def move_into(self, tensor: onnx.TensorProto) -> None:
+        if (content := self._contents.pop(self._name(tensor), None)) is not None:
+            tensor.raw_data = content
+            tensor.ClearField("external_data")
+
+    def _name(self, tensor: onnx.TensorProto) -> str:
+        return next((entry.value for entry in tensor.external_data if entry.key == self._KEY), "")
 
 
 def dtype_of(element_type: int) -> DType:
@@ -14,17 +41,26 @@ def dtype_of(element_type: int) -> DType:
         raise Error(f"{element_type} is not an ONNX element type") from None
 
 
-def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
+def array_of(
+    tensor: onnx.TensorProto | onnx.SparseTensorProto, store: TensorStore | None = None
+) -> Array:
     """Strings come as numpy's own, which leaves `object` to mean sizes."""
     if isinstance(tensor, onnx.SparseTensorProto):
-        return _densify(tensor)
+        return _densify(tensor, store)
     if onnx.external_data_helper.uses_external_data(tensor):
         raise Error(f"tensor {tensor.name!r} has external data: pass the model's path instead")
-    dtype = dtype_of(tensor.data_type)
+    dtype, stored = dtype_of(tensor.data_type), store.find(tensor) if store else None
     try:
-        array = onnx.numpy_helper.to_array(tensor)
+        if stored is None:
+            array = onnx.numpy_helper.to_array(tensor)
+        elif dtype in STORABLE:
+            array = np.frombuffer(stored, dtype).reshape(tensor.dims)
+        else:
+            whole = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=stored)
+            array = onnx.numpy_helper.to_array(whole)
     except (ValueError, TypeError):
-        held = f": it has {len(tensor.raw_data):,} bytes" if tensor.HasField("raw_data") else ""
+        is_raw = stored or tensor.HasField("raw_data")
+        held = f": it has {len(stored or tensor.raw_data):,} bytes" if is_raw else ""
         raise Error(
             f"tensor {tensor.name!r} does not hold the {dtype}{list(tensor.dims)}"
             f" that it declares{held}"
@@ -35,8 +71,8 @@ def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
     return np.asarray(array.view(np.uint8) != 0) if array.dtype == bool else array
 
 
-def _densify(tensor: onnx.SparseTensorProto) -> Array:
-    values, indices = array_of(tensor.values), array_of(tensor.indices)
+def _densify(tensor: onnx.SparseTensorProto, store: TensorStore | None) -> Array:
+    values, indices = array_of(tensor.values, store), array_of(tensor.indices, store)
     dense = np.zeros(tuple(tensor.dims), values.dtype)
     try:
         if indices.ndim == 1:

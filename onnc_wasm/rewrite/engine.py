@@ -105,6 +105,7 @@ class Dataflow:
             self._forget(step)
         for step in old:
             del self._block_of[step], self._position[step]
+            step.primitive = Primitive()
         for step, primitive in rewrite.others.items():
             step.primitive = primitive
             self._record(step, self._block_of[step], self._position[step])
@@ -136,6 +137,9 @@ class Dataflow:
     def _forget(self, step: Step) -> None:
         for view in step.primitive.reads:
             self.readers[view.buffer].pop(step, None)
+            if view.buffer.data is not None and not self.readers[view.buffer]:
+                del self.readers[view.buffer]  # A weight that has been folded can now be freed.
+                self.writers.pop(view.buffer, None)
         for view in step.primitive.writes:
             self.writers[view.buffer].pop(step, None)
 

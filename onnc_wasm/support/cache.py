@@ -10,6 +10,7 @@ import platformdirs
 
 from onnc_wasm.errors import Error
 from onnc_wasm.support.atomic import write_file
+from onnc_wasm.support.chunks import Content, chunks, length, sha256
 
 LIMIT_BYTES = 1 << 30
 
@@ -36,13 +37,13 @@ def find(key: Iterable[str | bytes]) -> bytes | None:
     return _read(folder() / "objects" / _name(key))
 
 
-def store(key: Iterable[str | bytes], content: bytes) -> None:
-    if len(content) > LIMIT_BYTES // 2:  # It would push out everything else.
+def store(key: Iterable[str | bytes], content: Content) -> None:
+    if length(content) > LIMIT_BYTES // 2:  # It would push out everything else.
         return
     entry = folder() / "objects" / _name(key)
     with contextlib.suppress(Error, OSError):  # A full or read-only disk must not fail a build.
-        write_file(entry, hashlib.sha256(content).digest() + content)
-        is_large = len(content) * _STORES_BETWEEN_TRIMS > LIMIT_BYTES
+        write_file(entry, [memoryview(sha256(content)), *chunks(content)])
+        is_large = length(content) * _STORES_BETWEEN_TRIMS > LIMIT_BYTES
         if is_large or int(entry.name, 16) % _STORES_BETWEEN_TRIMS == 0:
             _trim(entry.parent)
 
@@ -73,7 +74,7 @@ def _read(entry: Path) -> bytes | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(entry)
-    return content if hashlib.sha256(content).digest() == digest else None
+    return content if sha256(content) == digest else None
 
 
 def _trim(objects: Path) -> None:

@@ -7,7 +7,6 @@ for atomic writes replace one file, or the whole folder, so none does this.
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import shutil
@@ -18,6 +17,7 @@ from pathlib import Path, PurePath
 
 from onnc_wasm.errors import Error
 from onnc_wasm.support.cache import file_digest
+from onnc_wasm.support.chunks import Content, sha256, write_chunks
 
 # The SHA-256 of each file of the folder's build, by name.
 RECORD = ".onnc-wasm.json"
@@ -29,7 +29,7 @@ _YIELDING = "package.json"
 _EXECUTABLE_MAGICS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"#!")
 
 
-def publish(folder: str | os.PathLike[str], files: Mapping[str, bytes]) -> None:
+def publish(folder: str | os.PathLike[str], files: Mapping[str, Content]) -> None:
     """Writes `files`, by relative name, and removes what else the folder's last build wrote."""
     root = Path(folder)
     for name in files:
@@ -56,13 +56,13 @@ def unedited(folder: Path) -> list[Path]:
     return [folder / name for name in record if file_digest(folder / name) == record[name]]
 
 
-def _replace_build(root: Path, files: dict[str, bytes], lock: tuple[int, ...]) -> None:
+def _replace_build(root: Path, files: dict[str, Content], lock: tuple[int, ...]) -> None:
     earlier = _read_record(root)
     if os.path.lexists(root / _YIELDING) and file_digest(root / _YIELDING) != earlier.get(
         _YIELDING
     ):
         files.pop(_YIELDING, None)
-    record = {name: hashlib.sha256(files[name]).hexdigest() for name in sorted(files)}
+    record = {name: sha256(files[name]).hex() for name in sorted(files)}
     changed = {name: files[name] for name in record if file_digest(root / name) != record[name]}
     for name in changed:
         if (path := root / name).is_dir() or (os.path.lexists(path) and name not in earlier):
@@ -81,8 +81,9 @@ def _replace_build(root: Path, files: dict[str, bytes], lock: tuple[int, ...]) -
     try:
         for name, content in changed.items():
             (stage / name).parent.mkdir(parents=True, exist_ok=True)
-            (stage / name).touch(0o777 if content.startswith(_EXECUTABLE_MAGICS) else 0o666)
-            (stage / name).write_bytes(content)
+            is_program = isinstance(content, bytes) and content.startswith(_EXECUTABLE_MAGICS)
+            (stage / name).touch(0o777 if is_program else 0o666)
+            write_chunks(stage / name, content)
     except BaseException:
         shutil.rmtree(stage, ignore_errors=True)
         raise

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from onnc_wasm.artifact.manifest import Source
 from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
 from onnc_wasm.errors import Error
+from onnc_wasm.support.chunks import Content
 from onnc_wasm.targets import native, wasm
 from onnc_wasm.targets.packaging import Packaging
 
@@ -20,7 +21,7 @@ def files(
     keep_c: bool = False,
     variants: Sequence[str] | None = None,
     defines: Sequence[str] = (),
-) -> dict[str, bytes]:
+) -> dict[str, Content]:
     """The content of each file of the build, by its relative name.
 
     `variants` are keys of VARIANTS, all of them by default; `defines` are `NAME` or `NAME=VALUE`.

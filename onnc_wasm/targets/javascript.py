@@ -11,6 +11,7 @@ from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, VARIANTS
 from onnc_wasm.errors import Error
+from onnc_wasm.support.chunks import Content, joined
 from onnc_wasm.targets.packaging import Packaging, render
 
 _LOADER = Path(__file__).with_name("loader")
@@ -39,7 +40,7 @@ _MAX_EMBEDDED_BYTES = 380 << 20
 
 
 def package(
-    manifest: Manifest, binaries: Mapping[str, bytes], options: Packaging
+    manifest: Manifest, binaries: Mapping[str, Content], options: Packaging
 ) -> dict[str, bytes]:
     """`binaries` are the modules and the weights, by file name."""
     name = manifest.name
@@ -53,7 +54,9 @@ def package(
     }
     files["weights"] = f"{name}.weight"
     places = {
-        key: base64.b64encode(binaries[file]).decode() if options.embed else f"./{_url(file)}"
+        key: base64.b64encode(joined(binaries[file])).decode()
+        if options.embed
+        else f"./{_url(file)}"
         for key, file in files.items()
     }
     arrays = {

@@ -7,6 +7,7 @@ from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.manifest import Source
 from onnc_wasm.artifact.variants import TARGETS
 from onnc_wasm.errors import Error
+from onnc_wasm.support.chunks import Content
 from onnc_wasm.targets import packaging
 from onnc_wasm.targets.packaging import Packaging, render
 from onnc_wasm.targets.toolchain import sources, tools
@@ -15,7 +16,7 @@ from onnc_wasm.targets.toolchain import sources, tools
 _MAX_MEMORY = (1 << 31) - (1 << 23)
 
 
-def files(source: Source, options: Packaging) -> dict[str, bytes]:
+def files(source: Source, options: Packaging) -> dict[str, Content]:
     if sys.platform == "win32":
         raise Error("the native target needs Linux or macOS: the wasi target runs anywhere")
     needed = packaging.static_bytes(source, embed=options.embed)
@@ -49,14 +50,14 @@ def files(source: Source, options: Packaging) -> dict[str, bytes]:
     if sys.platform == "darwin":  # A program looks for a library by the name that is inside it.
         shared = f"lib{name}.dylib"
         shared_flags += ["-install_name", f"@rpath/{shared}"]
-    result = {
+    result: dict[str, Content] = {
         name: compiler.link([command, library], ["-lm"]),
         shared: compiler.link([library], shared_flags),
         f"lib{name}.a": tools.archive(library),
         f"{name}.h": render("library.h", **values).encode(),
     }
     if not options.embed:
-        result[f"{name}.weight"] = source.weights
+        result[f"{name}.weight"] = source.weight_file
     if options.keep_c:
         result |= packaging.kept_c(generated, (), TARGETS["native"])
     return result

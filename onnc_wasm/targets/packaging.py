@@ -50,7 +50,7 @@ def command_description(source: Source, *, embed: bool) -> str:
 
 def static_bytes(source: Source, *, embed: bool) -> int:
     """What a model takes on one thread, apart from an arena that grows."""
-    return source.memory_bytes + source.scratch_bytes + embed * len(source.weights)
+    return source.memory_bytes + source.scratch_bytes + embed * source.manifest.weight_bytes
 
 
 def kept_c(generated: dict[str, str], runtime: Iterable[str], target: Target) -> dict[str, bytes]:

@@ -7,12 +7,13 @@ from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.manifest import Source
 from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, TARGETS, VARIANTS
 from onnc_wasm.errors import Error
+from onnc_wasm.support.chunks import Content
 from onnc_wasm.targets import javascript, packaging
 from onnc_wasm.targets.packaging import Packaging
 from onnc_wasm.targets.toolchain import sources, wasm
 
 
-def files(source: Source, options: Packaging) -> dict[str, bytes]:
+def files(source: Source, options: Packaging) -> dict[str, Content]:
     """Modules that import nothing, their weights, and a JavaScript loader."""
     name = source.manifest.name
     variants = [key for key in options.variants if key in FOR_JAVASCRIPT or not options.embed]
@@ -21,8 +22,8 @@ def files(source: Source, options: Packaging) -> dict[str, bytes]:
     threading = (False, True) if options.threads else (False,)
     kinds = [(variant, threads) for threads in threading for variant in variants]
     names = [VARIANTS[variant].file_name(name, threads=threads) for variant, threads in kinds]
-    binaries = dict(zip(names, modules(source, options, kinds), strict=True))
-    binaries[f"{name}.weight"] = source.weights
+    binaries: dict[str, Content] = dict(zip(names, modules(source, options, kinds), strict=True))
+    binaries[f"{name}.weight"] = source.weight_file
 
     result = {} if options.embed else dict(binaries)
     if set(variants) & set(FOR_JAVASCRIPT):
@@ -37,7 +38,7 @@ def files(source: Source, options: Packaging) -> dict[str, bytes]:
     return result
 
 
-def command_files(source: Source, options: Packaging) -> dict[str, bytes]:
+def command_files(source: Source, options: Packaging) -> dict[str, Content]:
     """A command for WASI preview 1, which runs the model on a .tensor file."""
     name = source.manifest.name
     generated = {
@@ -46,7 +47,9 @@ def command_files(source: Source, options: Packaging) -> dict[str, bytes]:
     }
     runtime_files = [*packaging.runtime_files(source), *packaging.COMMAND, "command/wasi.c"]
     flags = [*TARGETS["wasi"].flags, *options.define_flags]
+    data = {}
     if options.embed:
+        data[sources.including(packaging.EMBEDDER)] = {packaging.EMBEDDED_FILE: source.weights}
         runtime_files.append(packaging.EMBEDDER)
         flags.append("-DONNC_EMBEDDED")
     recipe = wasm.Recipe(
@@ -56,12 +59,14 @@ def command_files(source: Source, options: Packaging) -> dict[str, bytes]:
         needs_libm=source.needs_libm,
         growable=source.is_open,
         keep_names=options.keep_c,
-        data={sources.including(packaging.EMBEDDER): {packaging.EMBEDDED_FILE: source.weights}},
+        data=data,
     )
     description = abi.Description(source.manifest, embedded=options.embed)
-    result = {f"{name}.wasm": abi.attach(wasm.modules([recipe])[0], description)}
+    result: dict[str, Content] = {
+        f"{name}.wasm": abi.attach(wasm.modules([recipe])[0], description)
+    }
     if not options.embed:
-        result[f"{name}.weight"] = source.weights
+        result[f"{name}.weight"] = source.weight_file
     if options.keep_c:
         result |= packaging.kept_c(generated, runtime_files, TARGETS["wasi"])
     return result

@@ -102,4 +102,5 @@ def test_the_weight_header(rows):
             b = (b + a) % 2**32
         checksum = (checksum * 0x9E3779B97F4A7C15 + (b << 32 | a)) % 2**64
     header = b"ONNCWGT\0" + struct.pack("<3Q", 1, 64 + len(payload), checksum)
-    assert weight_file.seal(payload) == header + hashlib.sha256(payload).digest() + payload
+    sealed = b"".join(weight_file.seal([payload[:64], payload[64:]]))
+    assert sealed == header + hashlib.sha256(payload).digest() + payload

@@ -34,7 +34,7 @@ def source(
 
     In an open build it defines `prepare` too, and sets the `data` of the ports `in` and `out`.
     """
-    weights = weight_file.seal(payload)
+    weights = b"".join(weight_file.seal([payload]))
     given = {axis for port in inputs for axis in port.shape if isinstance(axis, str)}
     bounds = "".join(f"{{{size.low}, {size.high}}}, " for size in dimensions)
     code = f"""

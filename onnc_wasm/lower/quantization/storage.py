@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from onnc_wasm.ir.call import KernelCall, Nest
-from onnc_wasm.ir.dtypes import FLOAT16, FLOAT32, HALVES, Array, DType
+from onnc_wasm.ir.dtypes import FLOAT16, FLOAT32, Array, DType
 from onnc_wasm.ir.formula import Apply, Formula
 from onnc_wasm.ir.primitives import Block, Map, Step, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.view import Buffer, View
 from onnc_wasm.kernels.nests import map_call
 from onnc_wasm.lower.quantization.parameters import symmetric_int8
-from onnc_wasm.reader.model import OnnxGraph
 
 # With fewer elements, the call that widens them takes more bytes than it saves.
 MIN_ELEMENTS = 256
@@ -22,23 +21,22 @@ MIN_ELEMENTS = 256
 MIN_ROW = 16
 
 
-def store_weights(graph: Graph, setup: Block, source: OnnxGraph, kind: str | None) -> Block:
+def store_weights(graph: Graph, setup: Block, kind: str | None) -> Block:
     """Of kernel calls, once weights are packed. Returns the new setup.
 
     With a `kind`, weights are rounded to it, and the graph gets a note of the error. Whatever fits
-    a 16-bit type in which the `source` holds constants is stored as that, which changes no value.
+    one of the graph's `halves` is stored as that, which changes no value.
     """
     if kind:
         rounder = _Rounder(kind)
         setup = _fill_at_load(graph, setup, rounder.widening)
         graph.notes += (rounder.note(),)
-    dtypes = _halves_in(source)
 
     def lossless(buffer: Buffer, _: Step) -> Map | None:
         data = buffer.data
         if data is None or data.dtype != FLOAT32 or data.size < MIN_ELEMENTS:
             return None
-        for dtype in dtypes:
+        for dtype in graph.halves:
             with np.errstate(all="ignore"):
                 formula, rounded = _as_halves(data, dtype)
             if np.array_equal(rounded, data):
@@ -46,15 +44,6 @@ def store_weights(graph: Graph, setup: Block, source: OnnxGraph, kind: str | Non
         return None
 
     return _fill_at_load(graph, setup, lossless)
-
-
-def _halves_in(graph: OnnxGraph) -> list[DType]:
-    """The 16-bit float types in which a model holds constants."""
-    nodes = list(graph.walk())
-    graphs = [graph, *(subgraph for node in nodes for subgraph in node.subgraphs)]
-    values = [value for each in graphs for value in each.constants.values()]
-    values += [value for node in nodes for value in node.attributes.values()]
-    return sorted(HALVES & {v.dtype for v in values if isinstance(v, np.ndarray)}, key=str)
 
 
 def _fill_at_load(

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from onnc_wasm.artifact.manifest import Manifest, Product
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.nodes import registry
-from onnc_wasm.support import progress
+from onnc_wasm.support import chunks, progress
 from onnc_wasm.support.atomic import check_output
 from onnc_wasm.support.publish import publish
 from onnc_wasm.tools.build import memo
@@ -86,7 +86,7 @@ def build(
         product, from_cache = make(), False
     progress.report("writing the files")
     publish(folder, product.files)
-    sizes = {name: len(content) for name, content in product.files.items()}
+    sizes = {name: chunks.length(content) for name, content in product.files.items()}
     return Build(
         Path(folder), sizes, product.manifest, product.memory_bytes, product.notes, from_cache
     )

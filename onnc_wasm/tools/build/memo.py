@@ -5,7 +5,6 @@ lists those files with their hashes. Each built file is stored under its own has
 share their weights.
 """
 
-import hashlib
 import importlib.metadata
 import json
 import pickle
@@ -18,7 +17,7 @@ from pathlib import Path
 from onnc_wasm import limits
 from onnc_wasm.artifact import abi
 from onnc_wasm.artifact.manifest import Product
-from onnc_wasm.support import cache
+from onnc_wasm.support import cache, chunks
 from onnc_wasm.targets.toolchain import sources, tools
 
 PACKAGE = Path(__file__).resolve().parents[2]
@@ -62,7 +61,7 @@ def _recall(key: list[str | bytes], folder: Path) -> Product | None:
     entry = json.loads(stored)
     if any(_digest(folder / name) != digest for name, digest in entry["data"].items()):
         return None
-    files = {}
+    files: dict[str, chunks.Content] = {}
     for name, digest in entry["files"].items():
         if (content := cache.find(["built file", digest])) is None:
             return None
@@ -72,7 +71,7 @@ def _recall(key: list[str | bytes], folder: Path) -> Product | None:
 
 
 def _keep(key: list[str | bytes], product: Product, data: dict[str, str | None]) -> None:
-    digests = {name: hashlib.sha256(content).hexdigest() for name, content in product.files.items()}
+    digests = {name: chunks.sha256(content).hex() for name, content in product.files.items()}
     for name, digest in digests.items():
         cache.store(["built file", digest], product.files[name])
     entry = {

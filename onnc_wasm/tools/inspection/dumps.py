@@ -11,6 +11,7 @@ from onnc_wasm.ir.formula import Apply, Literal, Operand
 from onnc_wasm.ir.primitives import Block, Map
 from onnc_wasm.ir.program import Graph, Program
 from onnc_wasm.ir.view import Buffer, View
+from onnc_wasm.lower.translate import translate
 from onnc_wasm.reader import ModelSource, read
 
 
@@ -29,7 +30,7 @@ def dumps(source: ModelSource, **options: Any) -> dict[str, str]:
         printer.names |= {v.buffer: name for name, v in (graph.inputs | graph.outputs).items()}
         texts[stage] = "\n".join(printer.steps(graph.steps))
 
-    program = compiler.program_of(model, tuning, after=keep)
+    program = compiler.program_of(translate(model, tuning), tuning, after=keep)
     return texts | {"plan": "\n".join(printer.plan(program)), "emit": emit(program, "").code}
 
 

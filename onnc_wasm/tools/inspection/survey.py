@@ -16,7 +16,7 @@ from onnc_wasm.ir.view import View
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.graphs import refuse_unsupported
 from onnc_wasm.lower.options import Options
-from onnc_wasm.lower.translate import Observer
+from onnc_wasm.lower.translate import Observer, translate
 from onnc_wasm.reader import Bindings, ModelSource, read_proto
 from onnc_wasm.reader.bindings import Extent
 from onnc_wasm.reader.convert import bind, main_graph
@@ -51,7 +51,6 @@ def inspect(
     proto = read_proto(model)
     with naming(model):
         graph = main_graph(proto, bindings)
-    progress.report("choosing kernels and planning memory")
     attempt = _Attempt(values.observe)
     attempt.make(proto, graph, bindings, options)
     program = attempt.program
@@ -127,7 +126,7 @@ class _Attempt:
             views = {name: View.empty(x.dtype, x.shape) for name, x in model.inputs.items()}
             self._describe(views, model.notes)
             if not self.problems:
-                self.program = program_of(model, options, self.observer)
+                self.program = program_of(translate(model, options, self.observer), options)
                 self._describe(self.program.graph.inputs, self.program.graph.notes)
         except Error as error:
             self.problems.append(str(error))
