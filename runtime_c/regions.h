@@ -16,6 +16,14 @@ ONNC_NOINLINE __attribute__((unused)) double onnc_place_region(onnc_region *regi
   return region->end = start + (double)((onnc_saturated(onnc_higher(bytes, 0)) + 63) & ~63);
 }
 
+/* Where the highest of some regions ends. */
+ONNC_NOINLINE __attribute__((unused)) double onnc_top_of(const onnc_region *regions,
+                                                         const int32_t *numbers, int32_t count) {
+  double top = 0;
+  for (int32_t i = 0; i < count; i++) top = onnc_higher(top, regions[numbers[i]].end);
+  return top;
+}
+
 /* Sizes that a failed run has found mean nothing, so it gets no more memory. */
 ONNC_INLINE bool onnc_reach(double end) {
   return !onnc_faulted() && onnc_reserve((uint64_t)onnc_saturated(end));

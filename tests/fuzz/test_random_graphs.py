@@ -38,7 +38,7 @@ def differences(seeds, is_open=False, settings=(True, False)):
 
 def agree(got, want):
     allowed = TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=1)
-    is_close = got.shape == want.shape and np.allclose(got, want, 0, allowed)
+    is_close = got.shape == want.shape and np.allclose(got, want, 0, allowed, equal_nan=True)
     return is_close and not wrong_small_values(got, want, TOLERANCE, NOISE).any()
 
 

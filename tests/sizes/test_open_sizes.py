@@ -163,6 +163,14 @@ def test_stages_whose_sizes_come_from_the_data(tmp_path):
         assert_close(result.values(), reference(g.model(*outputs), each), 1e-4)
 
 
+def test_state_grows_above_hundreds_of_tensors():
+    g = Graph()
+    x, trips = g.input(3, 2, declared=["n", "m"]), g.input(value=np.int64(3))
+    kept = [g.Add(x, F32(number)) for number in range(300)]
+    grown = g.loop(trips, None, [x], lambda _, go, state: [go, g.Concat(state, state, axis=0)])
+    g.check(grown, *kept)
+
+
 def test_a_size_that_is_negative_or_vast_ends_one_run_only():
     g = Graph()
     shape = g.input(value=[2, 3, 4])

@@ -10,6 +10,8 @@ typedef struct {
 
 static bool onnc_reach(double) { return !onnc_faulted(); }
 
+static double onnc_top_of(const onnc_region *, const int32_t *, int32_t) { return 0; }
+
 static double onnc_place_region(onnc_region *region, double, double bytes) {
   if (bytes > 1e9) onnc_fault(ONNC_OUT_OF_MEMORY);
   free(region->data);
