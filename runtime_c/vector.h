@@ -20,6 +20,7 @@ enum { ONNC_WIDENED = sizeof(int32_t) };
 #define ONNC_VECTOR_OF(T, bytes) T __attribute__((vector_size(bytes), aligned(sizeof(T))))
 typedef ONNC_VECTOR_OF(float, ONNC_VECTOR_BYTES) onnc_vf32;
 typedef ONNC_VECTOR_OF(int32_t, ONNC_VECTOR_BYTES) onnc_vi32;
+typedef ONNC_VECTOR_OF(uint32_t, ONNC_VECTOR_BYTES) onnc_vu32;
 typedef ONNC_VECTOR_OF(int16_t, ONNC_VECTOR_BYTES) onnc_vi16;
 typedef ONNC_VECTOR_OF(uint8_t, ONNC_VECTOR_BYTES) onnc_vu8;
 /* Two lanes whatever the target's width: a complex number. */
@@ -117,6 +118,31 @@ ONNC_INLINE onnc_vf32 onnc_at_most(onnc_vf32 x, onnc_vf32 high) {
 
 ONNC_INLINE onnc_vf32 onnc_clamp(onnc_vf32 x, onnc_vf32 low, onnc_vf32 high) {
   return onnc_at_most(onnc_at_least(x, low), high);
+}
+
+/* A square of floats, in place. */
+ONNC_INLINE void onnc_transpose(onnc_vf32 v[ONNC_LANES]) {
+#if ONNC_VECTOR_BYTES == 16
+  onnc_vf32 pairs[4];
+  ONNC_UNROLLED for (int i = 0; i < 2; i++) {
+    pairs[i] = __builtin_shufflevector(v[i], v[i + 2], 0, 4, 1, 5);
+    pairs[i + 2] = __builtin_shufflevector(v[i], v[i + 2], 2, 6, 3, 7);
+  }
+  /* clang would merge the two rounds into shuffles that x86 has no instruction for. */
+  ONNC_UNROLLED for (int i = 0; i < 4; i++) ONNC_OPAQUE(pairs[i]);
+  ONNC_UNROLLED for (int i = 0; i < 4; i += 2) {
+    v[i] = __builtin_shufflevector(pairs[i], pairs[i + 1], 0, 4, 1, 5);
+    v[i + 1] = __builtin_shufflevector(pairs[i], pairs[i + 1], 2, 6, 3, 7);
+  }
+#else
+  ONNC_UNROLLED for (int i = 0; i < ONNC_LANES; i++) {
+    ONNC_UNROLLED for (int j = 0; j < i; j++) {
+      const float below = v[i][j];
+      v[i][j] = v[j][i];
+      v[j][i] = below;
+    }
+  }
+#endif
 }
 
 /* memcpy and memset leave the module for the engine's own routine, too slowly for short runs. */

@@ -56,6 +56,11 @@ class Target:
         return 4, max(CACHE_LINE // 4, 2 * self.lanes)
 
     @property
+    def attention_block(self) -> tuple[int, int, int]:
+        """The queries and keys of a block of scores, and the most rows that count as few."""
+        return 16 * self.lanes, 120, 8
+
+    @property
     def panel_epilogue_bytes(self) -> int:
         """Room for an `onnc_panel_epilogue`. The C compiler checks that it is enough."""
         return 20 * self.vector_bytes + 64
@@ -83,6 +88,9 @@ class Target:
             "INT8_MR": self.int8_rows,
             "DEPTHWISE_PIXELS": self.depthwise_tile[0],
             "DEPTHWISE_CHANNELS": self.depthwise_tile[1],
+            "ATTENTION_QUERIES": self.attention_block[0],
+            "ATTENTION_KEYS": self.attention_block[1],
+            "ATTENTION_FEW_ROWS": self.attention_block[2],
             "PANEL_EPILOGUE_BYTES": self.panel_epilogue_bytes,
         }
         return {f"ONNC_{name}": int(value) for name, value in values.items()}

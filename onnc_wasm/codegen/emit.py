@@ -48,7 +48,9 @@ def emit(program: Program, name: str) -> Source:
         region_count=1 + max((place.region or 0 for place in places), default=0),
         weight_header=weights[0],
     )
-    formulas = [nest.formula for nest in names.nests] + [each.formula for each in names.activations]
+    formulas = [
+        each.formula for kind in (names.nests, names.activations, names.formulas) for each in kind
+    ]
     needs_libm = any(map(expressions.needs_libm, formulas)) or any(r.needs_libm for r in routines)
     room = program.memory_bytes, program.scratch_bytes
     manifest, reproducible = describe(program, name), program.graph.reproducible
@@ -153,5 +155,6 @@ def _environment() -> jinja2.Environment:
         "kind": lambda value: type(value).__name__,
         "nest_text": nests.nest_text,
         "activation_body": nests.activation_body,
+        "formula_body": nests.formula_body,
     }
     return environment

@@ -4,7 +4,7 @@ import textwrap
 from collections import defaultdict
 
 from onnc_wasm.codegen import expressions
-from onnc_wasm.ir.call import Activation, Argument, InScratch, Nest, Routine, Slices
+from onnc_wasm.ir.call import Activation, Argument, BlockFormula, InScratch, Nest, Routine, Slices
 from onnc_wasm.ir.primitives import Require, SetSize
 from onnc_wasm.ir.program import Program, calls_in
 from onnc_wasm.ir.sizes import Atom, Irreducible, Size, Symbol, Varying
@@ -28,6 +28,7 @@ class Names:
         self.derived: dict[Irreducible, int] = {}  # Each is computed when a size in it is set.
         self.nests: dict[Nest, str] = {}
         self.activations: dict[Activation, str] = {}
+        self.formulas: dict[BlockFormula, str] = {}
         self.buffers: dict[Buffer, str] = {
             buffer: f"{prefix}_{index}"
             for prefix, buffers in (
@@ -100,6 +101,8 @@ class Names:
                 return f"{array} + ({self.size(element)})"
             case Activation():
                 return self.activations.setdefault(value, f"activation_{len(self.activations)}")
+            case BlockFormula():
+                return self.formulas.setdefault(value, f"formula_{len(self.formulas)}")
             case bool():
                 return str(value).lower()
             case int() | Varying():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from onnc_wasm.codegen.expressions import Statements, applied, c_type
-from onnc_wasm.ir.call import Access, Activation, Nest
+from onnc_wasm.ir.call import Access, Activation, BlockFormula, Nest
 from onnc_wasm.ir.formula import Apply, Operand
 
 
@@ -62,6 +62,14 @@ def nest_text(nest: Nest) -> NestText:
 def activation_body(activation: Activation) -> list[str]:
     statements = Statements(["y[i]"])
     value = statements.value(activation.formula)
+    return [*statements.lines, f"y[i] = {value};"]
+
+
+def formula_body(block: BlockFormula) -> list[str]:
+    steps = ({0: "0", 1: "i", None: "i * stride{0}"}[each.strides[1]] for each in block.operands)
+    operands = (f"x{{0}}[{step}]".format(number) for number, step in enumerate(steps))
+    statements = Statements(["y[i]", *operands])
+    value = statements.value(block.formula)
     return [*statements.lines, f"y[i] = {value};"]
 
 

@@ -64,6 +64,14 @@ class Activation:
 
 
 @dataclass(frozen=True)
+class BlockFormula:
+    """Like an `Activation`, with more operands. Each has a stride for the lines and one within."""
+
+    formula: Formula  # Operand 0 is the block's value, and `operands` count from 1.
+    operands: tuple[Access, ...]
+
+
+@dataclass(frozen=True)
 class Slices(HoldsViews):
     """A kernel to generate: `calls` for each `index` below `count`, all on one thread."""
 
@@ -85,7 +93,7 @@ class InScratch:
 # A view stands for the address of its first element; a dict, for a struct; a str, for a constant
 # that the kernel's header names.
 Argument: TypeAlias = (
-    "Size | float | str | View | InScratch | Activation"
+    "Size | float | str | View | InScratch | Activation | BlockFormula"
     "| tuple[Argument, ...] | dict[str, Argument] | None"
 )
 

@@ -9,10 +9,10 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
-from onnc_wasm.ir.dtypes import DType, extremes
-from onnc_wasm.ir.formula import Apply, Formula
+from onnc_wasm.ir.dtypes import FLOAT32, DType, extremes
+from onnc_wasm.ir.formula import Apply, Formula, Operand
 from onnc_wasm.ir.sizes import Shape, Size, Symbol, evaluate, symbols
 from onnc_wasm.ir.view import View
 
@@ -195,6 +195,33 @@ class MatMul(Primitive):
     def has_valid_layout(self) -> bool:
         columns = [*views_in(self.epilogue), *views_in(self.prologue)]
         return all(view.is_contiguous_along(-1) for view in (self.output, *columns))
+
+
+@dataclass(frozen=True)
+class Attention(Primitive):
+    """float32 `output = softmax(score(scale * query @ key.T)) @ value`.
+
+    `output` and `query` are `[*batch, row, width]`. `key` and `value` are `[*batch, row, key,
+    width]`, the same for each row. All other views are `[*batch, row, key]`.
+    """
+
+    PRODUCT: ClassVar = Operand(FLOAT32, 0)
+    MAX_BATCH_AXES: ClassVar = 4  # Apart from those of size 1.
+    MAX_OPERANDS: ClassVar = 8
+
+    output: View
+    query: View
+    key: View
+    value: View
+    scale: float
+    score: Formula  # Of `PRODUCT` and of views, such as a mask or the positions that make one.
+    sinks: View | None = None  # One more score in each row, which has no value.
+    muted: View | None = None  # True for the rows whose probabilities are replaced by zeros.
+    zeroes_nan: bool = False  # So are the probabilities that are NaN.
+
+    def has_valid_layout(self) -> bool:
+        matrices = self.output, self.query, self.key, self.value
+        return all(view.is_contiguous_along(-1) for view in matrices)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from onnc_wasm.ir.primitives import Block, Loop, Require, SetSize, Step, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import Buffer
-from onnc_wasm.rewrite import epilogues, groups, maps, prologues
+from onnc_wasm.rewrite import attention, epilogues, groups, maps, prologues
 from onnc_wasm.rewrite.engine import Dataflow, Pass
 
 __all__ = ["PASSES", "clean_up", "fused_kernels", "optimize"]
@@ -12,6 +12,7 @@ __all__ = ["PASSES", "clean_up", "fused_kernels", "optimize"]
 fused_kernels = Pass()  # For a module of kernels/ that brings its own pattern.
 
 PASSES = (
+    attention.products,  # While each step is one operation.
     epilogues.operations,  # Before single operations vanish into longer formulas.
     prologues.pooling,
     maps.chains,

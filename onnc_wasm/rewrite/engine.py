@@ -56,6 +56,10 @@ class Dataflow:
     def in_one_block(self, *steps: Step) -> bool:
         return all(self._block_of[step] is self._block_of[steps[0]] for step in steps)
 
+    def could_run_at(self, step: Step, later: Step) -> bool:
+        """Whether a step would read the same values where a later one stands."""
+        return self.in_one_block(step, later) and not self._changes(step, self._position[later])
+
     def chains(self, last: Step, kinds: Sequence[_Kind]) -> Iterator[list[Step]]:
         """Steps of these kinds, each filling one buffer that only the next reads."""
         if not isinstance(last.primitive, kinds[-1]):
@@ -76,14 +80,8 @@ class Dataflow:
         end = max(map(self._position.__getitem__, steps))
         moved, delayed = [step for step in steps if self._position[step] < end], []
         for step in moved:
-            reads = (view.buffer for view in step.primitive.reads if view.buffer.mutable)
-            changes = (self._position[w] for buffer in reads for w in self.writers[buffer])
             writes = [view.buffer for view in step.primitive.writes]
-            if (
-                not writes
-                or any(buffer.mutable for buffer in writes)
-                or any(self._position[step] < change <= end for change in changes)
-            ):
+            if not writes or any(buffer.mutable for buffer in writes) or self._changes(step, end):
                 return None
             for reader in (reader for buffer in writes for reader in self.readers[buffer]):
                 if reader in steps and step not in steps:
@@ -101,17 +99,20 @@ class Dataflow:
         old = self.in_order(rewrite.steps)
         block, end = self._block_of[old[-1]], self._position[old[-1]]
         origins = tuple(dict.fromkeys(origin for step in old for origin in step.origins))
+        read = [view.buffer for step in old for view in step.primitive.reads]
         for step in (*old, *rewrite.others):
             self._forget(step)
         for step in old:
-            del self._block_of[step], self._position[step]
-            step.primitive = Primitive()
+            self._remove(step)
         for step, primitive in rewrite.others.items():
             step.primitive = primitive
             self._record(step, self._block_of[step], self._position[step])
         new = [Step(primitive, origins) for primitive in rewrite.primitives]
         for number, step in enumerate(placed := [*new, *delayed]):
             self._record(step, block, (*end, number) if len(placed) > 1 else end)
+        absorbed = [origin for step in self._drop_unread(read) for origin in step.origins]
+        for step in new if absorbed else ():
+            step.origins = tuple(dict.fromkeys([*absorbed, *origins]))
         return new
 
     def write_back(self) -> None:
@@ -119,6 +120,35 @@ class Dataflow:
             block.clear()
         for step in self.steps:
             self._block_of[step].append(step)
+
+    def _changes(self, step: Step, end: tuple[int, ...]) -> bool:
+        """Whether something that a step reads is written again up to that position."""
+        reads = (view.buffer for view in step.primitive.reads if view.buffer.mutable)
+        changes = (self._position[writer] for buffer in reads for writer in self.writers[buffer])
+        return any(self._position[step] < change <= end for change in changes)
+
+    def _drop_unread(self, buffers: list[Buffer]) -> list[Step]:
+        """A pattern may look through a step and leave it. It goes with its last reader."""
+
+        def is_unread(buffer: Buffer) -> bool:
+            return self.is_temporary(buffer) and not self.readers[buffer]
+
+        dropped = []
+        while buffers:
+            buffer = buffers.pop()
+            for step in list(self.writers[buffer]) if is_unread(buffer) else ():
+                if all(is_unread(view.buffer) for view in step.primitive.writes):
+                    self._forget(step)
+                    dropped.append(step)
+                    buffers += (view.buffer for view in step.primitive.reads)
+        dropped = self.in_order(dropped)
+        for step in dropped:
+            self._remove(step)
+        return dropped
+
+    def _remove(self, step: Step) -> None:
+        del self._block_of[step], self._position[step]
+        step.primitive = Primitive()
 
     def _index(self, block: Block) -> None:
         self._blocks.append(block)

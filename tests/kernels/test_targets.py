@@ -56,6 +56,9 @@ def every_kernel(g):
         cases[g.MatMul(g.input(value=a), weights)] = a @ (codes * scales)
         b = g.normal(37, 90)
         cases[g.MatMul(g.input(value=a), g.Transpose(g.input(value=b)))] = a @ b.T
+        scores = g.MatMul(g.input(value=a / 9), g.Transpose(g.input(value=b)))
+        powers = np.exp(a @ b.T / 9)
+        cases[g.MatMul(g.Softmax(scores), g.input(value=b))] = powers @ b / powers.sum(1)[:, None]
     return {
         y: np.float32(value) if value.dtype.kind == "f" else value for y, value in cases.items()
     }

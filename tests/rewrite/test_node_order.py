@@ -83,7 +83,7 @@ def test_patterns_do_not_lean_on_the_order_of_steps_either(seed):
     rewrite.optimize(graph)
     primitives = [step.primitive for step in graph.steps]
     kinds = Counter(getattr(each, "name", type(each).__name__) for each in primitives)
-    assert kinds == {"Map": 2, "MatMul": 16, "attention": 4, "normalization": 4}
+    assert kinds == {"Map": 2, "MatMul": 16, "Attention": 4, "normalization": 4}
     written = {view.buffer for view in graph.inputs.values()}
     for primitive in primitives:
         own = {view.buffer for part in getattr(primitive, "body", ()) for view in part.writes}

@@ -104,11 +104,31 @@ def padded_convolution(g, inner):
     return output(g, conv(g, inner(g.Pad(image(g), np.array([0, 0, 1, 2, 0, 0, 1, 0])))))
 
 
-@case("group_by_slices")
+@case("fuse_attention")
 def attention(g, inner):
     scores = inner(g.MatMul(g.input(2, 4, 18, 3), g.input(2, 4, 3, 18)))
     weights = inner(g.Softmax(inner(g.Add(scores, g.input(2, 1, 1, 18)))))
     return g.MatMul(weights, g.input(2, 4, 18, 3))
+
+
+@case("fuse_attention")
+def attention_with_its_softmax_spelled_out(g, inner):
+    scores = g.MatMul(g.input(2, 4, 6, 3), g.input(2, 4, 3, 6))
+    peaks = g.Expand(g.ReduceMax(scores, axes=[3]), g.Shape(scores))
+    powers = g.Exp(g.Sub(scores, inner(peaks)))
+    weights = g.Div(inner(powers), g.ReduceSum(inner(powers), [3]))
+    return g.MatMul(weights, g.input(2, 4, 6, 3))
+
+
+@case("fuse_attention")
+def attention_with_repeated_heads_and_a_computed_mask(g, inner):
+    def repeated():
+        heads = g.Expand(g.input(2, 2, 1, 6, 6), np.array([2, 2, 2, 6, 6]))
+        return g.Reshape(heads, np.array([2, 4, 6, 6]))
+
+    scores = g.MatMul(g.input(2, 4, 6, 6), swap(g, inner(g.Mul(repeated(), F32(0.4)))))
+    mask = g.Where(g.Less(g.input(2, 4, 6, 1), g.input(6)), F32(0), F32(-3))
+    return g.MatMul(g.Softmax(g.Add(scores, inner(mask))), inner(repeated()))
 
 
 @case("group_by_slices")
