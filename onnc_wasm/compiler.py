@@ -52,7 +52,7 @@ def program_of(
         rewrite.optimize(version)
     after("rewrite", graph)
     progress.report("choosing kernels and packing the weights")
-    setup = kernels.select(graph, options.winograd)
+    setup = kernels.select(graph, options.winograd, options.weights != "int8")
     setup = store_weights(graph, setup, options.weights)
     after("select", graph)
     progress.report("planning memory")

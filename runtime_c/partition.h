@@ -8,6 +8,19 @@ ONNC_INLINE int32_t onnc_even_block(int32_t remaining, int32_t max) {
   return onnc_ceil_div(remaining, onnc_ceil_div(remaining, max));
 }
 
+/* A product of few rows is bound by memory. That is fastest when read as a few long streams, and
+   up to four times slower as short ones side by side. So such a product cuts its columns into
+   `streams` runs of this length, in whole `unit`s, and goes along all at once. */
+ONNC_INLINE int32_t onnc_stream_columns(int32_t n, const int streams, const int unit) {
+  return onnc_ceil_div(n, streams * unit) * unit;
+}
+
+/* What a task takes of `n` columns, in whole units. */
+ONNC_INLINE onnc_range onnc_columns_of(const onnc_task *task, int32_t n, int32_t unit) {
+  const onnc_range units = onnc_range_of(task, onnc_ceil_div(n, unit));
+  return (onnc_range){onnc_min(units.begin * unit, n), onnc_min(units.end * unit, n)};
+}
+
 typedef struct {
   onnc_range batch, rows, columns;
 } onnc_partition;
@@ -23,9 +36,7 @@ ONNC_INLINE onnc_partition onnc_partition_of(const onnc_task *task, int32_t batc
   } else if (m >= n) {
     part.rows = onnc_range_of(task, m);
   } else {
-    const onnc_range units = onnc_range_of(task, onnc_ceil_div(n, unit));
-    part.columns.begin = onnc_min(units.begin * unit, n);
-    part.columns.end = onnc_min(units.end * unit, n);
+    part.columns = onnc_columns_of(task, n, unit);
   }
   return part;
 }

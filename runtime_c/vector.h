@@ -22,6 +22,7 @@ typedef ONNC_VECTOR_OF(float, ONNC_VECTOR_BYTES) onnc_vf32;
 typedef ONNC_VECTOR_OF(int32_t, ONNC_VECTOR_BYTES) onnc_vi32;
 typedef ONNC_VECTOR_OF(uint32_t, ONNC_VECTOR_BYTES) onnc_vu32;
 typedef ONNC_VECTOR_OF(int16_t, ONNC_VECTOR_BYTES) onnc_vi16;
+typedef ONNC_VECTOR_OF(uint16_t, ONNC_VECTOR_BYTES) onnc_vu16;
 typedef ONNC_VECTOR_OF(uint8_t, ONNC_VECTOR_BYTES) onnc_vu8;
 /* Two lanes whatever the target's width: a complex number. */
 typedef ONNC_VECTOR_OF(double, 16) onnc_f64x2;
@@ -37,13 +38,13 @@ typedef ONNC_VECTOR_OF(double, 16) onnc_f64x2;
 /* Hides where a value came from. clang then folds `pointer + constant` into a load's offset,
    which it otherwise avoids in loops for fear of wrap-around. */
 #define ONNC_OPAQUE(value) __asm__("" : "+r"(value))
+#define ONNC_ISA_HIDE(value) __asm__ volatile("" : "+r"(value))
 #ifdef __wasm_relaxed_simd__
 #define ONNC_ISA_MADD __builtin_wasm_relaxed_madd_f32x4
+#define ONNC_ISA_BYTE_DOT __builtin_wasm_relaxed_dot_i8x16_i7x16_s_i16x8
 #endif
 #define ONNC_ISA_AT_LEAST __builtin_wasm_pmax_f32x4
 #define ONNC_ISA_AT_MOST __builtin_wasm_pmin_f32x4
-/* Relaxed SIMD's dot product of bytes is no faster on x86-64, and engines agree on it only while
-   one operand has 7 bits. So every variant uses this one. */
 #define ONNC_ISA_DOT __builtin_wasm_dot_s_i32x4_i16x8
 #define ONNC_ISA_NARROW_I32 __builtin_wasm_narrow_s_i16x8_i32x4
 #define ONNC_ISA_NARROW_I16 __builtin_wasm_narrow_u_i8x16_i16x8
@@ -58,7 +59,15 @@ typedef ONNC_VECTOR_OF(double, 16) onnc_f64x2;
 
 #ifndef ONNC_OPAQUE
 #define ONNC_OPAQUE(value) (void)0
+#define ONNC_ISA_HIDE(value) (void)0
 #endif
+
+/* False, though the compiler cannot tell. An exit on it after each term keeps an unrolled loop in
+   order, and so in registers, at no cost in V8, which drops all but the first. */
+ONNC_INLINE bool onnc_never(int32_t nonzero) {
+  ONNC_ISA_HIDE(nonzero);
+  return nonzero == 0;
+}
 
 /* ---- Floats ---- */
 
@@ -230,6 +239,22 @@ ONNC_INLINE onnc_vi32 onnc_dot(onnc_vi16 a, onnc_vi16 b) {
   return (x << 16 >> 16) * (y << 16 >> 16) + (x >> 16) * (y >> 16);
 #endif
 }
+
+/* The same in 16 bits, of signed bytes and bytes below 128: engines agree on no others. Only worth
+   using where it is one instruction. */
+#ifdef ONNC_ISA_BYTE_DOT
+enum { ONNC_HAS_BYTE_DOT = true };
+ONNC_INLINE onnc_vi16 onnc_byte_dot(onnc_vu8 a, onnc_vu8 b) {
+  typedef ONNC_VECTOR_OF(int8_t, ONNC_VECTOR_BYTES) bytes;
+  return ONNC_ISA_BYTE_DOT((bytes)a, (bytes)b);
+}
+#else
+enum { ONNC_HAS_BYTE_DOT = false };
+ONNC_INLINE onnc_vi16 onnc_byte_dot(onnc_vu8 a, onnc_vu8 b) {
+  const onnc_vi16 x = (onnc_vi16)a, y = (onnc_vi16)b;
+  return (x << 8 >> 8) * (y & 0xff) + (x >> 8) * (y >> 8);
+}
+#endif
 
 /* Integers, none negative, as bytes that saturate at 255. */
 ONNC_INLINE onnc_vu8 onnc_narrow(const onnc_vi32 v[ONNC_WIDENED]) {

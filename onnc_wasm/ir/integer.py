@@ -6,6 +6,8 @@ from typing import Literal
 from onnc_wasm.ir.primitives import Epilogue, Primitive, Window, pixel_stride, views_in
 from onnc_wasm.ir.view import View
 
+ACTIVATION_BLOCK = 32
+
 
 @dataclass(frozen=True)
 class IntegerConv(Primitive):
@@ -63,7 +65,10 @@ class PackedMatMul(Primitive):
     """float32 `[M, N] = [M, K] @ ((codes - zeros) * scales)`, with weights that stay packed.
 
     The `[K, N]` codes are constants below `2**bits`. So are `zeros`, which like `scales` have a
-    row for each `block` rows of codes.
+    row for each `block` rows of codes. With `levels`, a code stands for its entry there instead.
+
+    With `activation_bits`, each `ACTIVATION_BLOCK` values of a row of `left` are first rounded to
+    integers of that width, with a scale of their own. No such block straddles one of the weights.
     """
 
     output: View
@@ -73,6 +78,8 @@ class PackedMatMul(Primitive):
     scales: View
     block: int
     bits: int
+    activation_bits: int | None = None
+    levels: View | None = None
     epilogue: Epilogue = field(default_factory=Epilogue)
 
     def has_valid_layout(self) -> bool:

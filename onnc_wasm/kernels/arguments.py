@@ -6,7 +6,7 @@ import numpy as np
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Activation, Argument, KernelCall, Routine
-from onnc_wasm.ir.dtypes import INT8
+from onnc_wasm.ir.dtypes import INT8, Array
 from onnc_wasm.ir.integer import IntegerConv
 from onnc_wasm.ir.primitives import Conv, Epilogue, Window, pixel_stride, views_in
 from onnc_wasm.ir.sizes import Size
@@ -26,6 +26,16 @@ def matrices(view: View | None) -> Argument:
         strides = (*view.strides[4:-1], pixel_stride(view), view.strides[-1])
     *batch, row, column = (0, 0, *strides)[-4:]
     return {"data": view, "batch_strides": tuple(batch), "row_stride": row, "column_stride": column}
+
+
+def panels(matrix: Array, lanes: int) -> Array:
+    """`[..., K, N]` as the `[..., panel, K, lane]` of float/gemm.h."""
+    *batch, k, n = matrix.shape
+    result = np.zeros((*batch, -(-n // lanes), k, lanes), matrix.dtype)
+    for lane in range(lanes):
+        columns = matrix[..., lane::lanes].swapaxes(-1, -2)
+        result[..., : columns.shape[-2], :, lane] = columns
+    return result
 
 
 def epilogue(stages: Epilogue, output: View) -> Struct:

@@ -1,7 +1,5 @@
 """Float matrix products, and the packing of B into the panels that float/gemm.h describes."""
 
-import numpy as np
-
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
 from onnc_wasm.ir.dtypes import FLOAT32, Array
@@ -14,8 +12,10 @@ from onnc_wasm.kernels.arguments import (
     gemm_label,
     matrices,
     overwritable_residual,
+    panels,
 )
 from onnc_wasm.kernels.nests import map_call
+from onnc_wasm.kernels.packed import halves_call
 from onnc_wasm.kernels.selection import Selection, calls_for
 
 HEADER = "float/matmul.h"
@@ -23,6 +23,8 @@ HEADER = "float/matmul.h"
 
 @calls_for.register
 def matmul_calls(product: MatMul, selection: Selection) -> list[KernelCall]:
+    if narrow := halves_call(product, selection):
+        return [narrow]
     outer, inner, m, n = product.output.shape
     k, prologue = product.left.shape[3], product.prologue
     b, packing = pack(product.right, selection)
@@ -48,7 +50,7 @@ def matmul_calls(product: MatMul, selection: Selection) -> list[KernelCall]:
         arguments,
         f"matmul {gemm_label(outer * inner, m, k, n)}",
         flops,
-        policy.is_parallel(flops),
+        policy.is_parallel_product(flops, k * n),
         scratch_bytes=4 * mc * k,
         overwrites=overwritable_residual(product.epilogue, product.output, product.left),
     )
@@ -72,15 +74,6 @@ def pack(b: View, selection: Selection) -> tuple[View, list[KernelCall]]:
 def constant_panels(weights: Array, lanes: int) -> View:
     result = View.of(panels(weights, lanes))
     result.buffer.channels = (weights.shape[-2], lanes)
-    return result
-
-
-def panels(matrix: Array, lanes: int) -> Array:
-    *batch, k, n = matrix.shape
-    result = np.zeros((*batch, -(-n // lanes), k, lanes), matrix.dtype)
-    for lane in range(lanes):
-        columns = matrix[..., lane::lanes].swapaxes(-1, -2)
-        result[..., : columns.shape[-2], :, lane] = columns
     return result
 
 

@@ -1,11 +1,14 @@
-"""Products of floats with weights that stay in 4 or 8 bits."""
+"""Products of floats with weights that stay in 4, 8 or 16 bits."""
+
+import math
 
 import numpy as np
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
-from onnc_wasm.ir.dtypes import Array
-from onnc_wasm.ir.integer import PackedMatMul
+from onnc_wasm.ir.dtypes import BFLOAT16, FLOAT16, INT32, Array, DType
+from onnc_wasm.ir.integer import ACTIVATION_BLOCK, PackedMatMul
+from onnc_wasm.ir.primitives import MatMul
 from onnc_wasm.ir.view import View
 from onnc_wasm.kernels import policy
 from onnc_wasm.kernels.arguments import (
@@ -14,62 +17,133 @@ from onnc_wasm.kernels.arguments import (
     gemm_label,
     matrices,
     overwritable_residual,
+    panels,
 )
-from onnc_wasm.kernels.matmul import panels
 from onnc_wasm.kernels.selection import Selection, calls_for
 
-UNPACKED_FLOATS = 1 << 14
+UNPACKED_FLOATS = 1 << 15
+# In an `onnc_activation_block`. Scratch has twice as many vectors for each block of K.
+BLOCK_WORDS = 2 + ACTIVATION_BLOCK // 2
 
 
 @calls_for.register
 def packed_calls(product: PackedMatMul, selection: Selection) -> list[KernelCall]:
-    (m, n), k = product.output.shape, sizes.high(product.left.shape[1])
-    lanes = selection.target.lanes
-    # The kernel unpacks two panels at a time, and the float product goes two or three at a time.
-    nc = max(UNPACKED_FLOATS // k // (6 * lanes), 1) * 6 * lanes
-
-    def panel_pairs(matrix: Array) -> View:
-        return View.of(panels(np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % (2 * lanes)))), lanes))
+    lanes, bits = selection.target.lanes, product.bits
+    unit = ACTIVATION_BLOCK if product.activation_bits else 32 // bits
 
     def stored(view: View) -> View:
-        return selection.once(("panel pairs", view), lambda: panel_pairs(view.array))
+        return selection.once(("block panels", view), lambda: View.of(panels(view.array, lanes)))
 
     def words() -> View:
-        return panel_pairs(_words(product.codes.array, product.bits))
+        return View.of(panels(_words(product.codes.array, bits, unit), lanes))
 
-    centred = (product.zeros.array == 1 << (product.bits - 1)).all()
+    codes = selection.once(("words", product.codes, bits, unit), words)
+    centred = (product.zeros.unexpand().array == 1 << (bits - 1)).all()
+    b: Struct = {
+        "codes": codes,
+        "scales": stored(product.scales),
+        "levels": product.levels,
+        "zero_points": None if centred else stored(product.zeros),
+        "words": codes.shape[1],
+        "blocks": product.scales.shape[0],
+        "block": product.block + -product.block % unit,
+    }
+    if product.activation_bits:
+        return _in_integers(product, b, selection)
+    return [_in_floats(product, b, "levels" if product.levels else f"uint{bits}", bits, selection)]
+
+
+def halves_call(product: MatMul, selection: Selection) -> KernelCall | None:
+    """A product that may be bound by memory keeps its weights in 16 bits, if they all fit."""
+    left, right = product.left, product.right
+    is_plain = product.prologue is None and left.is_contiguous_along(3) and left.shape[:2] == (1, 1)
+    if not (is_plain and right.is_constant and policy.streams_weights(left.shape[2], right.size)):
+        return None
+    weights = right.array[0, 0]
+    dtype = next((each for each in (BFLOAT16, FLOAT16) if _fits(weights, each)), None)
+    if dtype is None or not selection.keeps_halves:
+        return None
+    # Some processors multiply a subnormal slowly, so float16 is stored as large as it can be.
+    largest = max(weights.max(), -weights.min())
+    shift = 16 - math.frexp(largest)[1] if dtype == FLOAT16 else 0
+
+    def words() -> View:
+        halves = (np.ldexp(weights, shift) if shift else weights).astype(dtype)
+        return View.of(panels(_words(halves.view(np.uint16), 16, 2), selection.target.lanes))
+
+    codes = selection.once(("halves", right), words)
+    b: Struct = {"codes": codes, "words": codes.shape[1], "block": len(weights)}
+    return _in_floats(product, b | {"factor": 2.0 ** (112 - shift)}, dtype.name, 16, selection)
+
+
+def _fits(weights: Array, dtype: DType) -> bool:
+    """Other weights show themselves in the first row."""
+    with np.errstate(all="ignore"):
+        parts = [weights[0], *np.array_split(weights, 16)]
+        return all(np.isfinite(part).all() and (part.astype(dtype) == part).all() for part in parts)
+
+
+def _in_floats(
+    product: PackedMatMul | MatMul, b: Struct, codes: str, bits: int, selection: Selection
+) -> KernelCall:
+    m, k = product.left.shape[-2], sizes.high(product.left.shape[-1])
+    # The float product goes two or three panels at a time.
+    unit = 6 * selection.target.lanes
+    nc = max(UNPACKED_FLOATS // k // unit, 1) * unit
     arguments: Struct = {
         "a": product.left,
-        "codes": selection.once(("words", product.codes, product.bits), words),
-        "scales": stored(product.scales),
-        "zero_points": None if centred else stored(product.zeros),
-        "a_stride": product.left.strides[0],
-        "m": m,
-        "n": n,
+        "b": b,
+        "row": f"onnc_row_by_{codes}",
+        "unpack": f"onnc_unpack_{codes}",
+        "a_stride": product.left.strides[-2],
         "k": k,
-        "block": product.block,
-        "bits": product.bits,
         "nc": nc,
-        "epilogue": epilogue(product.epilogue, product.output),
     }
-    flops = 2 * product.output.size * k
-    call = KernelCall(
-        Routine("packed_matmul", "float/packed.h"),
-        {"output": matrices(product.output)},
-        arguments,
-        f"matmul {gemm_label(1, m, k, n)} with {product.bits}-bit weights",
-        flops,
-        policy.is_parallel(flops),
-        scratch_bytes=0 if m == 1 else 4 * k * nc,
-        overwrites=overwritable_residual(product.epilogue, product.output, product.left),
+    routine = Routine("packed_matmul", "float/packed.h")
+    return _call(product, routine, arguments, bits, 0 if m == 1 else 4 * k * nc)
+
+
+def _in_integers(product: PackedMatMul, b: Struct, selection: Selection) -> list[KernelCall]:
+    left, header = product.left, "float/nbits.h"
+    m, k = left.shape[0], sizes.high(left.shape[1])
+    blocks = -(-k // ACTIVATION_BLOCK)
+    rounded = View.empty(INT32, (m, blocks, BLOCK_WORDS))
+    form: Struct = {"format": f"ONNC_W{product.bits}A{product.activation_bits}"}
+    rounding = KernelCall(
+        Routine("quantize_blocks", header),
+        {"output": rounded},
+        {"a": left, "a_stride": left.strides[0], "m": m, "k": k, **form},
+        f"quantize blocks to {product.activation_bits} bits",
+        parallel=policy.is_parallel_loop(left.size),
     )
-    return [call]
+    arguments: Struct = {"a": rounded, "b": b, "k": blocks * ACTIVATION_BLOCK, **form}
+    scratch_bytes = blocks * 2 * BLOCK_WORDS * selection.target.vector_bytes
+    routine = Routine("nbits_matmul", header)
+    return [rounding, _call(product, routine, arguments, product.bits, scratch_bytes)]
 
 
-def _words(codes: Array, bits: int) -> Array:
-    """Joins each 4 or 8 rows into one of 32-bit words."""
-    per_word = 32 // bits
-    words = np.zeros((-(-len(codes) // per_word), codes.shape[1]), np.uint32)
+def _call(
+    product: PackedMatMul | MatMul, routine: Routine, own: Struct, bits: int, scratch_bytes: int
+) -> KernelCall:
+    output, stages = product.output, product.epilogue
+    (m, n), k = output.shape[-2:], product.left.shape[-1]
+    flops = 2 * output.size * k
+    return KernelCall(
+        routine,
+        {"output": matrices(output)},
+        {**own, "m": m, "n": n, "epilogue": epilogue(stages, output)},
+        f"matmul {gemm_label(1, m, k, n)} with {bits}-bit weights",
+        flops,
+        policy.is_parallel_product(flops, k * n),
+        scratch_bytes,
+        overwritable_residual(stages, output, product.left),
+    )
+
+
+def _words(codes: Array, bits: int, unit: int) -> Array:
+    """Joins each 2, 4 or 8 rows into one of 32-bit words, after filling up to a `unit` of rows."""
+    per_word, (k, n) = 32 // bits, codes.shape
+    words = np.zeros_like(codes, np.uint32, shape=((k + -k % unit) // per_word, n))
     for field in range(per_word):
         rows = codes[field::per_word]
         words[: len(rows)] |= rows.astype(np.uint32) << field * bits

@@ -9,6 +9,11 @@ from onnc_wasm.ir.sizes import Size
 MIN_PARALLEL_FLOPS = 1 << 19
 MIN_PARALLEL_ELEMENTS = 1 << 15
 
+# Up to this many rows, a product waits for its weights rather than for its arithmetic.
+FEW_ROWS = 8
+# Fewer weights than this take only a few microseconds to read.
+MIN_STREAMED_WEIGHTS = 1 << 16
+
 # For each side of a kernel, the output tiles that the runtime has transforms for.
 WINOGRAD_TILES = {3: (2, 4), 4: (3,), 5: (2,)}
 
@@ -31,6 +36,15 @@ BLOCKING_CYCLES = 1.5
 
 def is_parallel(flops: Size) -> bool:
     return sizes.high(flops) >= MIN_PARALLEL_FLOPS
+
+
+def is_parallel_product(flops: Size, weights: Size) -> bool:
+    return is_parallel(flops) or sizes.high(weights) >= MIN_STREAMED_WEIGHTS
+
+
+def streams_weights(rows: Size, weights: Size) -> bool:
+    """Whether a product may, in some run, be bound by the memory's speed."""
+    return sizes.low(rows) <= FEW_ROWS and sizes.high(weights) >= MIN_STREAMED_WEIGHTS
 
 
 def is_parallel_loop(elements: Size) -> bool:

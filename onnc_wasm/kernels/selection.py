@@ -23,6 +23,7 @@ class Selection:
 
     target: Target
     winograd: bool
+    keeps_halves: bool = True  # False where float32 weights are to be rounded further.
     origins: tuple[Origin, ...] = ()  # Of the step at hand.
     setup: Block = field(default_factory=list)
     _prepared: dict[Hashable, View] = field(default_factory=dict)
@@ -50,9 +51,9 @@ def calls_for(_primitive: Primitive, _selection: Selection) -> list[KernelCall] 
     return None
 
 
-def select(graph: Graph, winograd: bool) -> Block:
+def select(graph: Graph, winograd: bool, keeps_halves: bool) -> Block:
     """Rewrites the graph's steps, and returns those that prepare weights at load."""
-    selection = Selection(graph.target, winograd)
+    selection = Selection(graph.target, winograd, keeps_halves)
     _share_constants(graph)
     steps = list(walk([step for version in graph.versions for step in version.steps]))
     calls: dict[Step, list[KernelCall]] = {}

@@ -4,8 +4,9 @@
 enum {
   GEMM_MR = ONNC_GEMM_MR,
   GEMM_NR_VECTORS = ONNC_GEMM_NR / ONNC_LANES,
-  /* A single row is bound by memory, which is faster when read at several places at once. */
-  GEMV_VECTORS = 8,
+  /* Up to FEW_ROWS go one or two at a time, along this many streams of panels. */
+  GEMV_VECTORS = 4,
+  GEMV_FEW_ROWS = 4,
   GEMM_MC = 120,
   GEMM_UNROLL = 4,
 };
@@ -24,25 +25,25 @@ typedef struct {
   float *c;
 } gemm_rows;
 
-/* The micro-kernel: `mr` x `vectors` sums in registers. Only a lone vector may lack `lanes`. */
-ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column, const int mr,
-                           const int vectors, int32_t lanes) {
+/* The micro-kernel: `mr` x `vectors` sums in registers, whose columns lie `apart`. Only a lone
+   vector may lack `lanes`. */
+ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column, int32_t apart,
+                           const int mr, const int vectors, int32_t lanes, const bool splatted) {
   onnc_vf32 sums[GEMM_MR][GEMV_VECTORS];
   const float *a[GEMM_MR], *b[GEMV_VECTORS];
-  const bool splatted = ONNC_GEMM_SPLATS_A && mr > 1;
 
   ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
     onnc_vf32 bias = onnc_splat(0);
-    if (block->bias) bias = onnc_load_partial(block->bias + column + v * ONNC_LANES, lanes);
+    if (block->bias) bias = onnc_load_partial(block->bias + column + v * apart, lanes);
     ONNC_UNROLLED for (int r = 0; r < mr; r++) sums[r][v] = bias;
-    b[v] = block->b + (column / ONNC_LANES + v) * block->panel_stride;
+    b[v] = block->b + (column / ONNC_LANES + v * (apart / ONNC_LANES)) * block->panel_stride;
   }
   if (at.start) {
     ONNC_UNROLLED for (int r = 0; r < mr; r++) {
       const float *start = at.start + r * block->start_stride + column;
       ONNC_OPAQUE(start);
       ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-        sums[r][v] += onnc_load_partial(start + v * ONNC_LANES, lanes);
+        sums[r][v] += onnc_load_partial(start + v * apart, lanes);
       }
     }
   }
@@ -84,16 +85,17 @@ summed:
     float *c = at.c + r * block->c_stride + column;
     ONNC_OPAQUE(c);
     ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-      onnc_store_partial(c + v * ONNC_LANES, sums[r][v], lanes);
+      onnc_store_partial(c + v * apart, sums[r][v], lanes);
     }
   }
 }
 
 /* Tiles of `mr` rows, across all the columns of a block. */
 ONNC_INLINE void gemm_tiles(const gemm_block *block, gemm_rows at, const int mr) {
+  const bool splats = ONNC_GEMM_SPLATS_A && mr > 1;
   onnc_vf32 splatted[ONNC_GEMM_SPLATS_A ? ONNC_GEMM_KC * GEMM_MR : 1]
       __attribute__((aligned(ONNC_VECTOR_BYTES)));
-  if (ONNC_GEMM_SPLATS_A && mr > 1) {
+  if (splats) {
     ONNC_ROLLED for (int32_t k = 0; k < block->k; k++) {
       ONNC_UNROLLED for (int r = 0; r < mr; r++) {
         splatted[k * mr + r] = onnc_splat(at.a[r * block->a_stride + k]);
@@ -102,18 +104,18 @@ ONNC_INLINE void gemm_tiles(const gemm_block *block, gemm_rows at, const int mr)
     at.a = (const float *)splatted;
   }
 
-  const int widest = mr == 1 ? GEMV_VECTORS : GEMM_NR_VECTORS;
+  const int widest = GEMM_NR_VECTORS;
   int32_t column = 0, panels = block->n / ONNC_LANES;
   /* Four panels go faster as two and two than as three and one. */
   ONNC_ROLLED for (; panels >= widest && !(widest == 3 && panels == 4); panels -= widest) {
-    gemm_tile(block, at, column, mr, widest, ONNC_LANES);
+    gemm_tile(block, at, column, ONNC_LANES, mr, widest, ONNC_LANES, splats);
     column += widest * ONNC_LANES;
   }
   ONNC_ROLLED for (; widest > 2 && panels >= 2; panels -= 2, column += 2 * ONNC_LANES) {
-    gemm_tile(block, at, column, mr, 2, ONNC_LANES);
+    gemm_tile(block, at, column, ONNC_LANES, mr, 2, ONNC_LANES, splats);
   }
   ONNC_ROLLED for (; column < block->n; column += ONNC_LANES) {
-    gemm_tile(block, at, column, mr, 1, block->n - column);
+    gemm_tile(block, at, column, ONNC_LANES, mr, 1, block->n - column, splats);
   }
 }
 
@@ -130,9 +132,20 @@ GEMM_HEIGHTS(GEMM_DEFINE)
 static gemm_function *const gemm_functions[] = {GEMM_HEIGHTS(GEMM_ENTRY)};
 _Static_assert(GEMM_MR <= sizeof gemm_functions / sizeof *gemm_functions, "add heights");
 
+ONNC_NOINLINE void gemm_along_streams(const gemm_block *block, const gemm_rows *first, int32_t m,
+                                      int32_t column, int32_t apart) {
+  gemm_rows at = *first;
+  ONNC_ROLLED for (; m >= 2; m -= 2) {
+    gemm_tile(block, at, column, apart, 2, GEMV_VECTORS, ONNC_LANES, false);
+    at = (gemm_rows){at.a + 2 * block->a_stride, onnc_advance(at.start, 2 * block->start_stride),
+                     at.c + 2 * block->c_stride};
+  }
+  if (m) gemm_tile(block, at, column, apart, 1, GEMV_VECTORS, ONNC_LANES, false);
+}
+
 /* Adds `terms` to the sums of some rows, in columns whose part of `b` fits the cache. */
 static void gemm_add_terms(const onnc_gemm_args *args, onnc_range rows, onnc_range columns,
-                           onnc_range terms) {
+                           onnc_range terms, bool streams) {
   const bool first = terms.begin == 0, last = terms.end == args->k;
   const onnc_epilogue *epilogue = args->c.epilogue;
   const gemm_block block = {
@@ -148,6 +161,15 @@ static void gemm_add_terms(const onnc_gemm_args *args, onnc_range rows, onnc_ran
       .low = epilogue->low,
       .high = epilogue->high,
   };
+  if (streams) {
+    const int32_t apart = block.n / GEMV_VECTORS;
+    const gemm_rows all = {args->a, args->c.residual, args->c.data};
+    for (int32_t column = 0; column < apart; column += ONNC_LANES) {
+      gemm_along_streams(&block, &all, args->m, column, apart);
+    }
+    onnc_activate(args->c, args->m, block.n);
+    return;
+  }
   for (int32_t row = rows.begin, mr; row < rows.end; row += mr) {
     /* A low tile has too few sums to hide the latency of each, so the last few are evened out. */
     const int32_t remaining = rows.end - row;
@@ -161,9 +183,14 @@ static void gemm_add_terms(const onnc_gemm_args *args, onnc_range rows, onnc_ran
 
 ONNC_INTERNAL void onnc_gemm(const onnc_gemm_args *args) {
   const int32_t m = args->m, n = args->n, k = args->k;
-  /* A single row meets each weight once, so there is nothing to keep in the cache. */
+  /* Few rows meet each weight at once, so there is nothing to keep in the cache. */
+  const int32_t streamed = m <= GEMV_FEW_ROWS ? n - n % (GEMV_VECTORS * ONNC_LANES) : 0;
+  if (streamed) {
+    gemm_add_terms(args, (onnc_range){0, m}, (onnc_range){0, streamed}, (onnc_range){0, k}, true);
+  }
+  if (streamed == n) return;
   if (m == 1 || k == 0) {
-    gemm_add_terms(args, (onnc_range){0, m}, (onnc_range){0, n}, (onnc_range){0, k});
+    gemm_add_terms(args, (onnc_range){0, m}, (onnc_range){streamed, n}, (onnc_range){0, k}, false);
     return;
   }
   const int32_t kc = onnc_even_block(k, ONNC_GEMM_KC);
@@ -171,9 +198,9 @@ ONNC_INTERNAL void onnc_gemm(const onnc_gemm_args *args) {
   for (onnc_range rows = {0, 0}; rows.end < m; rows.begin = rows.end) {
     rows.end = m - rows.begin < 2 * GEMM_MC ? m : rows.begin + GEMM_MC;
     for (int32_t term = 0; term < k; term += kc) {
-      for (int32_t column = 0; column < n; column += nc) {
+      for (int32_t column = streamed; column < n; column += nc) {
         gemm_add_terms(args, rows, (onnc_range){column, onnc_min(column + nc, n)},
-                       (onnc_range){term, onnc_min(term + kc, k)});
+                       (onnc_range){term, onnc_min(term + kc, k)}, false);
       }
     }
   }

@@ -1,107 +1,138 @@
 /* A few columns at a time become floats in scratch, for the float product; a single row, which
-   meets each weight once, takes them from registers. */
+   meets each weight once, takes them from registers. Its sums go as those of onnc_gemm do, so a
+   row's results do not depend on M. */
 #include "float/packed.h"
 #include "float/gemm.h"
 
-enum { PACKED_PANELS = 2, PACKED_COLUMNS = PACKED_PANELS * ONNC_LANES };
+#ifndef PACKED_STREAMS
+#define PACKED_STREAMS 4
+#endif
+enum { PACKED_MC = 240 };
 
-/* Two panels of weights, at one block of K. */
-typedef struct {
-  onnc_vi32 zero_points[PACKED_PANELS];
-  onnc_vf32 scales[PACKED_PANELS], sums[PACKED_PANELS];
-} packed_state;
-
-ONNC_INLINE void packed_enter_block(packed_state *state, const onnc_packed_matmul_args *args,
-                                    int32_t panel, int32_t block, int32_t blocks) {
-  ONNC_UNROLLED for (int v = 0; v < PACKED_PANELS; v++) {
-    const int32_t at = ((panel + v) * blocks + block) * ONNC_LANES;
-    state->scales[v] = onnc_load(args->scales + at);
-    state->zero_points[v] = args->zero_points ? onnc_load_u8_as_i32(args->zero_points + at)
-                                              : onnc_splat_i32(1 << (args->bits - 1));
-  }
+ONNC_INLINE int packed_bits(const onnc_code_type type) {
+  return type >= ONNC_FLOAT16_CODES ? 16 : type == ONNC_UINT8_CODES ? 8 : 4;
 }
 
-/* Unpacks two panels into `unpacked`, or else multiplies the one row of `a` by them. */
-ONNC_INLINE void packed_panels(const onnc_packed_matmul_args *args, int32_t column, float *unpacked,
-                               const int bits, const bool gemv) {
-  const int per_word = 32 / bits;
-  const int32_t panel = column / ONNC_LANES;
-  const int32_t words = onnc_ceil_div(args->k, per_word);
-  const int32_t blocks = onnc_ceil_div(args->k, args->block), panel_rows = args->k;
-  const onnc_vi32 *codes = (const onnc_vi32 *)args->codes + panel * words;
-  const onnc_epilogue *epilogue = &args->epilogue;
-  onnc_vi32 mask = onnc_splat_i32((1 << bits) - 1);
-  ONNC_OPAQUE(mask);
-  packed_state state = {0};
-  /* The sums start as those of onnc_gemm do, so a row's results do not depend on M. */
-  ONNC_UNROLLED for (int v = 0; gemv && v < PACKED_PANELS; v++) {
-    const int32_t first = column + v * ONNC_LANES, lanes = args->n - first;
-    const float *bias = epilogue->bias.data, *residual = epilogue->residual.data;
-    if (bias && lanes > 0) state.sums[v] = onnc_load_partial(bias + first, lanes);
-    if (residual && lanes > 0) state.sums[v] += onnc_load_partial(residual + first, lanes);
+/* What turns the codes of a panel into weights, in one of its blocks. */
+typedef struct {
+  onnc_vi32 mask, zero_points;
+  onnc_vf32 scales;
+} packed_decoder;
+
+ONNC_INLINE onnc_vf32 packed_decode(const onnc_packed_weights *b, packed_decoder with,
+                                    onnc_vi32 word, const int field, const onnc_code_type type) {
+  const int bits = packed_bits(type);
+  if (type == ONNC_BFLOAT16_CODES) return (onnc_vf32)(field ? word & with.mask : word << 16);
+  if (type == ONNC_FLOAT16_CODES) {
+    return (onnc_vf32)((field ? word : word << 16) >> 3 & with.mask) * with.scales;
   }
-  ONNC_ROLLED for (int32_t block = 0, k = 0; block < blocks; block++) {
-    packed_enter_block(&state, args, panel, block, blocks);
-    const int32_t end = onnc_min(k + args->block, panel_rows);
-    ONNC_ROLLED for (; k < end; k += per_word, codes++) {
-      const onnc_vi32 word[PACKED_PANELS] = {codes[0], codes[words]};
-      const float *a = args->a + k;
-      float *to[] = {unpacked + k * ONNC_LANES, unpacked + (panel_rows + k) * ONNC_LANES};
+  const onnc_vi32 codes = word >> field * bits & with.mask;
+  if (type != ONNC_LEVEL_CODES) return onnc_to_f32(codes - with.zero_points) * with.scales;
+  onnc_vf32 levels;
+  ONNC_UNROLLED for (int lane = 0; lane < ONNC_LANES; lane++) levels[lane] = b->levels[codes[lane]];
+  return levels * with.scales;
+}
+
+/* Multiplies the row `a` by the panels at several `columns`, adding to `results`. Without a row,
+   one panel's weights are the results. */
+ONNC_INLINE void packed_panels(const onnc_packed_weights *b, const float *a, int32_t k,
+                               const int32_t *columns, onnc_vf32 *results,
+                               const onnc_code_type type, const bool has_row) {
+  const int bits = packed_bits(type), fields = 32 / bits, panels = has_row ? PACKED_STREAMS : 1;
+  onnc_vi32 mask = onnc_splat_i32(type == ONNC_BFLOAT16_CODES  ? 0xffff0000
+                                  : type == ONNC_FLOAT16_CODES ? 0x8fffe000
+                                                               : (1u << bits) - 1);
+  ONNC_OPAQUE(mask);
+  const onnc_vi32 *codes[PACKED_STREAMS];
+  onnc_vf32 sums[PACKED_STREAMS];
+  ONNC_UNROLLED for (int v = 0; v < panels; v++) {
+    codes[v] = onnc_panel_codes(b, columns[v]);
+    if (has_row) sums[v] = results[v];
+  }
+  ONNC_ROLLED for (int32_t block = 0; k > 0; block++, k -= b->block) {
+    const onnc_vf32 factor = onnc_splat(b->factor);
+    packed_decoder decoders[PACKED_STREAMS];
+    ONNC_UNROLLED for (int v = 0; v < panels; v++) {
+      decoders[v] = (packed_decoder){.mask = mask, .scales = factor};
+      if (bits == 16) continue;
+      decoders[v].scales = onnc_block_scales(b, columns[v], block);
+      decoders[v].zero_points = onnc_block_zero_points(b, columns[v], block, bits);
+    }
+    ONNC_ROLLED for (int32_t left = onnc_min(k, b->block); left > 0; left -= fields) {
+      onnc_vi32 words[PACKED_STREAMS];
       ONNC_OPAQUE(a);
-      ONNC_UNROLLED for (int v = 0; v < PACKED_PANELS; v++) ONNC_OPAQUE(to[v]);
-      ONNC_UNROLLED for (int i = 0; i < per_word; i++) {
-        ONNC_UNROLLED for (int v = 0; v < PACKED_PANELS; v++) {
-          const onnc_vi32 centred = (word[v] >> i * bits & mask) - state.zero_points[v];
-          const onnc_vf32 weights = onnc_to_f32(centred) * state.scales[v];
-          if (gemv) {
-            state.sums[v] = onnc_madd(onnc_splat(a[i]), weights, state.sums[v]);
+      if (!has_row) ONNC_OPAQUE(results);
+      ONNC_UNROLLED for (int v = 0; v < panels; v++) words[v] = *codes[v]++;
+      ONNC_UNROLLED for (int f = 0; f < fields; f++) {
+        ONNC_UNROLLED for (int v = 0; v < panels; v++) {
+          const onnc_vf32 weights = packed_decode(b, decoders[v], words[v], f, type);
+          if (has_row) {
+            sums[v] = onnc_madd(onnc_splat(a[f]), weights, sums[v]);
           } else {
-            onnc_store(to[v] + i * ONNC_LANES, weights);
+            results[f] = weights;
           }
         }
-        if (end - k == i + 1) break;
+        if (left == f + 1) break;
+      }
+      if (has_row) {
+        a += fields;
+      } else {
+        results += fields;
       }
     }
   }
-  ONNC_UNROLLED for (int v = 0; gemv && v < PACKED_PANELS; v++) {
-    const int32_t first = column + v * ONNC_LANES;
-    if (first >= args->n) break;
-    const onnc_vf32 y =
-        onnc_clamp(state.sums[v], onnc_splat(epilogue->low), onnc_splat(epilogue->high));
-    onnc_store_partial((float *)args->output.data + first, y, args->n - first);
+  ONNC_UNROLLED for (int v = 0; has_row && v < panels; v++) results[v] = sums[v];
+}
+
+#define PACKED_DEFINE(name, type)                                                                  \
+  ONNC_INTERNAL void onnc_row_by_##name(const onnc_packed_weights *b, const float *a, int32_t k,   \
+                                        const int32_t *columns, onnc_vf32 *results) {              \
+    packed_panels(b, a, k, columns, results, type, true);                                          \
+  }                                                                                                \
+  ONNC_INTERNAL void onnc_unpack_##name(const onnc_packed_weights *b, const float *a, int32_t k,   \
+                                        const int32_t *columns, onnc_vf32 *results) {              \
+    packed_panels(b, a, k, columns, results, type, false);                                         \
+  }
+ONNC_FOR_EACH_CODE(PACKED_DEFINE)
+
+/* A stream that has reached the end repeats the first, and is not stored. */
+ONNC_NOINLINE void packed_row(const onnc_packed_matmul_args *args, const onnc_results *c,
+                              int32_t column, int32_t apart, int32_t end) {
+  int32_t columns[PACKED_STREAMS];
+  onnc_vf32 sums[PACKED_STREAMS];
+  ONNC_ROLLED for (int32_t v = 0, own = column; v < PACKED_STREAMS; v++, own += apart) {
+    columns[v] = own < end ? own : column;
+    sums[v] = onnc_start_sums(onnc_results_from(*c, 0, columns[v]), end - own);
+  }
+  args->row(&args->b, args->a, args->k, columns, sums);
+  ONNC_ROLLED for (int32_t v = 0, own = column; v < PACKED_STREAMS; v++, own += apart) {
+    onnc_finish_sums(onnc_results_from(*c, 0, columns[v]), sums[v], end - own);
   }
 }
 
-#define PACKED_FUNCTION(name, bits, gemv)                                                          \
-  ONNC_NOINLINE void name(const onnc_packed_matmul_args *args, int32_t column, float *to) {        \
-    packed_panels(args, column, to, bits, gemv);                                                   \
-  }
-PACKED_FUNCTION(packed_unpack_4, 4, false)
-PACKED_FUNCTION(packed_unpack_8, 8, false)
-PACKED_FUNCTION(packed_gemv_4, 4, true)
-PACKED_FUNCTION(packed_gemv_8, 8, true)
-
 ONNC_INTERNAL void onnc_packed_matmul(const onnc_packed_matmul_args *args, const onnc_task *task) {
-  float *unpacked = task->scratch;
-  const onnc_range pairs = onnc_range_of(task, onnc_ceil_div(args->n, PACKED_COLUMNS));
-  const int32_t last = onnc_min(pairs.end * PACKED_COLUMNS, args->n);
-  const int32_t nc = args->m == 1 ? args->n : args->nc;
-  for (int32_t first = pairs.begin * PACKED_COLUMNS; first < last; first += nc) {
-    const int32_t n = onnc_min(nc, last - first);
-    const onnc_results c =
-        onnc_results_at(&args->output, &args->epilogue, (onnc_index){.column = first});
-    for (int32_t column = 0; column < n; column += PACKED_COLUMNS) {
-      if (args->m == 1) {
-        (args->bits == 4 ? packed_gemv_4 : packed_gemv_8)(args, first + column, unpacked);
-      } else {
-        float *to = unpacked + column * args->k;
-        (args->bits == 4 ? packed_unpack_4 : packed_unpack_8)(args, first + column, to);
-      }
+  const onnc_partition part = onnc_partition_of(task, 1, args->m, args->n, ONNC_GEMM_COLUMN_UNIT);
+  const onnc_results c = onnc_results_at(&args->output, &args->epilogue, (onnc_index){0});
+  const int32_t begin = part.columns.begin, end = part.columns.end, k = args->k;
+  if (part.batch.begin == part.batch.end || part.rows.begin == part.rows.end) return;
+  if (args->m == 1) {
+    const int32_t apart = onnc_stream_columns(end - begin, PACKED_STREAMS, ONNC_LANES);
+    for (int32_t column = begin; column < begin + apart; column += ONNC_LANES) {
+      packed_row(args, &c, column, apart, end);
     }
-    if (args->m == 1) {
-      onnc_activate(c, 1, n);
-    } else {
-      onnc_gemm(&(onnc_gemm_args){args->a, unpacked, c, args->a_stride, args->m, n, args->k});
+    onnc_activate(onnc_results_from(c, 0, begin), 1, end - begin);
+    return;
+  }
+  float *unpacked = task->scratch;
+  for (int32_t row = part.rows.begin, m; row < part.rows.end; row += m) {
+    m = onnc_even_block(part.rows.end - row, PACKED_MC);
+    for (int32_t first = begin; first < end; first += args->nc) {
+      const int32_t n = onnc_min(args->nc, end - first);
+      for (int32_t column = first; column < first + n; column += ONNC_LANES) {
+        args->unpack(&args->b, NULL, k, &column, (onnc_vf32 *)(unpacked + (column - first) * k));
+      }
+      onnc_gemm(&(onnc_gemm_args){args->a + row * args->a_stride, unpacked,
+                                  onnc_results_from(c, row, first), args->a_stride, m, n, k});
     }
   }
 }

@@ -30,6 +30,7 @@ from onnc_wasm.lower.static.known import known_array
 from onnc_wasm.reader.model import OnnxNode
 
 _OPSET = 17
+_UINT4: DType = np.dtype(ml_dtypes.uint4)
 # What bitsandbytes' codes stand for: FP4's sign, exponent and mantissa, and NF4's normal quantiles.
 _FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
 _NF4 = [
@@ -199,14 +200,16 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
     node: OnnxNode,
 ) -> Tensor:
-    """`accuracy_level` permits less than float32 arithmetic, and that is all that is used."""
+    """`accuracy_level` says how coarsely `a` may be rounded: 1 not at all, 4 to 8 bits."""
+    if not 0 <= accuracy_level <= 4:
+        raise Error(f"attribute 'accuracy_level' cannot be {accuracy_level}")
     if weight_prepacked or not 2 <= bits <= 8:
         name, value = ("weight_prepacked", weight_prepacked) if weight_prepacked else ("bits", bits)
         raise Error(f"attribute {name!r} cannot be {value}")
     if min(K, N, block_size) < 1 or block_size % 8:
         raise Error(f"attributes 'K', 'N' and 'block_size' cannot be {K}, {N} and {block_size}")
     blocks = -(-K // block_size)
-    dtype: DType = np.dtype(ml_dtypes.uint4) if bits <= 4 else UINT8
+    dtype = _UINT4 if bits <= 4 else UINT8
     steps = _fields(_rows("B", packed, UINT8, N, blocks * block_size * bits // 8), bits)[:, :K]
     if groups is not None and (order := _by_groups(groups, K, block_size)) is not None:
         trace.require_equal(a.shape[a.axis(-1)], K, f"the rows of {list(a.shape)} are not {K} long")
@@ -220,8 +223,11 @@ def matmul_n_bits(
         zero = constant(fields[:, :blocks], INT32)
     scale = Tensor.of(_rows("scales", scales, FLOAT32, N, blocks))
     parameters = QuantizationParameters(dtype, scale, zero, 1, block_size)
-    weights = QuantizedTensor(Tensor.of(steps.view(dtype)), parameters)
-    y = as_tensor(_standard(node, "MatMul", a, weights.permute([1, 0])))
+    weights = QuantizedTensor(Tensor.of(steps.view(dtype)), parameters).permute([1, 0])
+    if a.dtype == FLOAT32 and (block := products.packed_block(weights)):
+        y = products.weight_only_matmul(a, weights, block, {1: None, 4: 8}.get(accuracy_level, 16))
+    else:
+        y = as_tensor(_standard(node, "MatMul", a, weights))
     return y if bias is None else y + stretch(bias, y.shape)
 
 
@@ -238,7 +244,7 @@ def matmul_bnb4(
     training_mode: int = 0,
     transB: int = 1,
 ) -> Tensor:
-    """The codes are not evenly spaced, so each run looks them up, two to a byte."""
+    """Blocks run on from one column to the next. Where they split a word, each run widens all."""
     if quant_type not in (0, 1) or not transB:  # The latter is for gradients.
         name, value = ("quant_type", quant_type) if transB else ("transB", transB)
         raise Error(f"attribute {name!r} cannot be {value}")
@@ -248,9 +254,18 @@ def matmul_bnb4(
     blocks, levels = -(-N * K // block_size), _NF4 if quant_type else _FP4
     codes = _rows("B", packed, UINT8, (N * K + 1) // 2)
     codes = np.pad(codes, (0, blocks * block_size // 2 - len(codes)))
+    scales = Tensor.of(_rows("absmax", absmax, FLOAT32, blocks, 1))
+    if a.dtype == FLOAT32 and (block := math.gcd(K, block_size)) % 8 == 0:
+        steps = np.stack([codes >> 4, codes & 15], 1).ravel()[: N * K].reshape(N, K)
+        scale = Tensor.of(scales.array.repeat(block_size // block)[: N * K // block].reshape(N, -1))
+        zero = constant(8, INT32).expand(scale.shape)
+        own = QuantizationParameters(_UINT4, scale, zero, 1, block)
+        coded = QuantizedTensor(Tensor.of(steps.view(_UINT4)), own).permute([1, 0])
+        return products.weight_only_matmul(
+            a, coded, block, None, constant(levels, FLOAT32)
+        )
     pairs = constant([(high, low) for high in levels for low in levels], FLOAT32)
     found = indexing.take(pairs, values.hidden(Tensor.of(codes)), 0)
-    scales = Tensor.of(_rows("absmax", absmax, FLOAT32, blocks, 1))
     flat = arrange.reshape(arrange.reshape(found, (blocks, block_size)) * scales, [found.size])
     weights = arrange.reshape(flat.narrow(0, 0, N * K), (N, K))
     return matmul(a, weights.move_axis(0, 1))
@@ -322,6 +337,9 @@ def _rows(name: str, tensor: Tensor, dtype: DType, *shape: int) -> Array:
 
 def _fields(rows: Array, bits: int) -> Array:
     """Cuts each row of bytes into numbers of `bits` bits, the lowest first."""
+    if 8 % bits == 0:
+        fields = [rows >> start & (1 << bits) - 1 for start in range(0, 8, bits)]
+        return np.stack(fields, -1).reshape(len(rows), -1)
     starts = np.arange(0, 8 * rows.shape[1] - bits + 1, bits)
     wide = np.pad(rows, ((0, 0), (0, 1))).astype(np.uint16)
     pairs = (wide[:, :-1] | wide[:, 1:] << 8)[:, starts // 8]

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, INT16, INT32, INT64, SMALL_INTEGERS, UINT8, Array, DType
-from onnc_wasm.ir.integer import IntegerConv, IntegerPool, PackedMatMul
+from onnc_wasm.ir.integer import ACTIVATION_BLOCK, IntegerConv, IntegerPool, PackedMatMul
 from onnc_wasm.ir.primitives import Epilogue, Window
 from onnc_wasm.ir.sizes import Shape
 from onnc_wasm.lower import trace
@@ -115,21 +115,37 @@ def packed_block(weights: QuantizedTensor) -> int | None:
     return own.block if own.axis == 0 and own.block % per_word == 0 else None
 
 
-def weight_only_matmul(left: Tensor, weights: QuantizedTensor, block: int) -> Tensor:
-    """float32 times weights that have a `packed_block`."""
+def weight_only_matmul(
+    left: Tensor,
+    weights: QuantizedTensor,
+    block: int,
+    activation_bits: int | None = None,
+    levels: Tensor | None = None,
+) -> Tensor:
+    """float32 times weights that have a `packed_block`. `activation_bits` permits that rounding."""
     shape, own = products.product_shape(left.shape, weights.shape), weights.parameters
     (depth, columns), bits = weights.values.array.shape, 8 if weights.is_bytes else 4
 
     def unsigned(array: Array) -> Tensor:
-        is_signed = limits_of(own.dtype).min < 0
-        return Tensor.of((array.astype(INT16) + (is_signed << bits - 1)).astype(UINT8))
+        """Flipping the top bit adds half the range. The bytes keep their order in memory."""
+        flip = (limits_of(own.dtype).min < 0) << bits - 1
+        codes = array.view(UINT8) if array.itemsize == 1 else array.astype(UINT8)
+        codes = (codes ^ flip) & (1 << bits) - 1
+        return Tensor.of(codes.T).move_axis(0, 1) if np.isfortran(codes) else Tensor.of(codes)
 
+    if block % ACTIVATION_BLOCK and block < depth:
+        activation_bits = None
+    elif activation_bits and bits == 8:  # Bytes times bytes would be no faster.
+        activation_bits = 16
     blocks = (-(-depth // block), columns)
-    values = unsigned(weights.values.array)
-    zeros = unsigned(np.broadcast_to(own.zero.array, blocks))
+    values, zeros = unsigned(weights.values.array), unsigned(own.zero.expand(blocks).array)
     rows = _in_rows(left, (sizes.product(left.shape[:-1]), depth))
-    result = Tensor.empty(FLOAT32, (rows.shape[0], columns))
-    trace.emit(PackedMatMul(result, rows, values, zeros, own.scale.expand(blocks), block, bits))
+    result, scales = Tensor.empty(FLOAT32, (rows.shape[0], columns)), own.scale.expand(blocks)
+    trace.emit(
+        PackedMatMul(result, rows, values, zeros, scales, block, bits, activation_bits, levels)
+    )
+    # A float's last bit can move a rounded value by a step, which in 8 bits would show.
+    trace.builder_of(result).reproducible |= activation_bits == 8
     return reshape(result, shape)
 
 
