@@ -4,37 +4,29 @@ import argparse
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import onnxruntime
 
 import onnc_wasm
 from models.catalogue import BUILT
 from models.published.catalogue import PUBLISHED, Published
-from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.reader import Bindings, read_sound_proto
 from onnc_wasm.support.atomic import write_file
-from onnc_wasm.tools.verify.compare import compare
-
-
-def _arrays(result: Any) -> list[Array]:
-    """A list of maps is a table, and a sequence is its tensors."""
-    if isinstance(result, list) and result and isinstance(result[0], dict):
-        return [np.array([list(row.values()) for row in result], np.float32)]
-    return result if isinstance(result, list) else [result]
+from onnc_wasm.tools.verify.trial import Subject
 
 
 def agrees(file: Path, published: Published) -> bool:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3
-    session, verdicts = onnxruntime.InferenceSession(file, options), []
+    """As `verify` judges: on a difference, the graph in float64 decides."""
+    subject, verdicts = Subject(read_sound_proto(file, ()), Bindings(), "wasm", None), []
     with tempfile.TemporaryDirectory() as folder:
         onnc_wasm.build(file, folder)
         with onnc_wasm.load(folder) as model:
             for sizes, feeds in zip(published.sizes, published.feeds(), strict=True):
-                ours = [x for result in model.run(feeds).values() for x in _arrays(result)]
-                theirs = [x for result in session.run(None, feeds) for x in _arrays(result)]
-                found = [compare(*pair) for pair in zip(ours, theirs, strict=True)]
+                ours, expected = model.run(feeds), subject.expected(feeds, subject.outputs)
+                found = [
+                    published.judge(ours[name], expected.values[name])
+                    if published.judge
+                    else expected.compare(name, ours)
+                    for name in subject.outputs
+                ]
                 worst = max(found, key=lambda each: (not each.agrees, each.error))
                 verdicts.append(worst.agrees)
                 print(f"  {sizes}: {'agrees' if worst.agrees else 'DIFFERS'}, {worst.detail}")

@@ -12,8 +12,9 @@ import numpy as np
 import onnxruntime
 
 import models
-from models.published import language
+from models.published import language, voices
 from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.tools.verify.compare import Comparison
 
 Feeds = dict[str, Array]
 
@@ -23,6 +24,7 @@ class Published:
     make: Callable[[], bytes]
     draw: Callable[..., Feeds]  # From a random generator and one set of sizes.
     sizes: tuple[tuple[int, ...], ...]
+    judge: Callable[[Array, Array], Comparison] | None = None  # In place of `verify`'s own.
 
     def feeds(self) -> list[Feeds]:
         return [self.draw(np.random.default_rng(0), *sizes) for sizes in self.sizes]
@@ -130,10 +132,10 @@ def _piper_phonemes(random: np.random.Generator, batch: int, length: int) -> Fee
     return {"input": ids, "input_lengths": lengths, "scales": np.array([0, 1, 0], np.float32)}
 
 
-def _kokoro_phonemes(random: np.random.Generator, length: int) -> Feeds:
-    ids = np.pad(random.integers(43, 69, (1, length - 2)), ((0, 0), (1, 1)))
-    style = _normal(random, 1, 256) * np.float32(0.1)
-    return {"input_ids": ids, "style": style, "speed": np.ones(1, np.float32)}
+def _kokoro(name: str) -> Published:
+    make = partial(_downloaded, *_KOKORO, f"onnx/{name}.onnx")
+    words = (4,), (9,), (2,)
+    return Published(make, lambda _, count: voices.for_kokoro(count), words, voices.sounds_alike)
 
 
 def _smollm2(make: Callable[[], bytes], genai: bool = False) -> Published:
@@ -145,11 +147,7 @@ _PIPER = (
     "787e2bde51f316fdd6727dbe37b765f37c766413",
     "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
 )
-_KOKORO = (
-    "onnx-community/Kokoro-82M-v1.0-ONNX",
-    "1939ad2a8e416c0acfeecc08a694d14ef25f2231",
-    "onnx/model.onnx",
-)
+_KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "1939ad2a8e416c0acfeecc08a694d14ef25f2231"
 _TEXTS = (1, 16), (3, 41), (2, 1)
 _PHOTOS = (1, 224, 224), (2, 126, 182), (1, 75, 301)
 _STEPS = (1, 0, 19), (1, 19, 1), (2, 5, 1)
@@ -170,7 +168,8 @@ PUBLISHED = {
     "detector": Published(partial(exported, "detector"), _images, _PHOTOS),
     "wav2vec2": Published(partial(exported, "wav2vec2"), _sound, ((1, 16000), (2, 5003), (1, 400))),
     "piper": Published(partial(_downloaded, *_PIPER), _piper_phonemes, ((1, 21), (2, 9), (1, 3))),
-    "kokoro": Published(partial(_downloaded, *_KOKORO), _kokoro_phonemes, ((8,), (15,), (3,))),
+    "kokoro": _kokoro("model"),
+    "kokoro-int8": _kokoro("model_quantized"),
     "smollm2-f32": _smollm2(language.by_optimum),
     "smollm2-int8": _smollm2(lambda: language.in_int8(language.by_optimum())),
     "smollm2-q4": _smollm2(lambda: language.in_4_bits(language.by_optimum())),

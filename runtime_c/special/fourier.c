@@ -28,6 +28,23 @@ static void fourier_pass(fourier_complex *to, const fourier_complex *from,
   }
 }
 
+/* Models take the phase of a spectrum, so it must not be left to rounding. This moves no bin by
+   more than 2^-21 of their root mean square, and changes no magnitude that float32 could show. */
+static void fourier_settle_phases(fourier_complex *bins, const fourier_complex *samples,
+                                  int32_t length) {
+  double energy = 0;
+  for (int32_t i = 0; i < length; i++) energy += samples[i][0] * samples[i][0];
+  const double trace = __builtin_sqrt(energy) * 0x1p-56;
+  /* A bin that holds only the rounding of the samples gets the phase of zero, which is 0. */
+  for (int32_t i = 0; i < length; i++) {
+    const double power = bins[i][0] * bins[i][0] + bins[i][1] * bins[i][1];
+    if (power < energy * 0x1p-44) bins[i] = (fourier_complex){__builtin_sqrt(power) + trace, 0};
+  }
+  /* The first bin is real, so PyTorch gives it a phase of 0 or pi. ONNX has no atan2, and what
+     exporters write for it gives -pi unless the imaginary part is above zero. */
+  if (trace < __builtin_inf()) bins[0][1] = trace;
+}
+
 ONNC_INTERNAL void onnc_fourier(const onnc_fourier_args *args, const onnc_task *task) {
   const int32_t length = args->length;
   int32_t radices[32], passes = 0;
@@ -36,7 +53,8 @@ ONNC_INTERNAL void onnc_fourier(const onnc_fourier_args *args, const onnc_task *
 
   const onnc_range rows = onnc_range_of(task, args->rows);
   for (int32_t row = rows.begin; row < rows.end; row++) {
-    const fourier_complex *from = (const fourier_complex *)args->source + row * length;
+    const fourier_complex *const source = (const fourier_complex *)args->source + row * length;
+    const fourier_complex *from = source;
     fourier_complex *const output = (fourier_complex *)args->output + row * length;
     output[0] = from[0]; /* All that a length of 1 needs. */
     for (int32_t pass = 0, stride = 1; pass < passes; stride *= radices[pass++]) {
@@ -45,5 +63,6 @@ ONNC_INTERNAL void onnc_fourier(const onnc_fourier_args *args, const onnc_task *
                    length / stride / radices[pass]);
       from = to;
     }
+    if (args->settles_phases) fourier_settle_phases(output, source, length);
   }
 }

@@ -1,6 +1,7 @@
 """Fourier transforms, against numpy's."""
 
 import numpy as np
+import pytest
 
 from tests.support.cases import Cases, both_ways
 
@@ -48,6 +49,24 @@ def test_short_time_transform(varies):
     g.expect(g.STFT(x, step, None, np.int64(12), onesided=0), parts(np.fft.fft(frames)))
     g.expect(g.DFT(x), parts(np.fft.fft(signal)))
     g.verify()
+
+
+@pytest.mark.parametrize("length", [16, 20])
+def test_an_exported_phase_is_not_left_to_rounding(length):
+    g = Cases(17)
+    signal = np.concatenate([np.full((1, length), -0.03, np.float32), g.normal(1, 200)], 1)
+    hann = np.hanning(length + 1)[:-1].astype(np.float32)
+    spectrum = g.STFT(g.input(value=signal), np.int64(5), hann)
+    # How PyTorch exports `angle`.
+    real, imaginary = (g.Gather(spectrum, np.int64(part), axis=3) for part in (0, 1))
+    zero, pi, slope = np.float32(0), np.float32(np.pi), g.Atan(g.Div(imaginary, real))
+    turned = g.Where(g.Greater(imaginary, zero), g.Add(slope, pi), g.Sub(slope, pi))
+    ((phases,),) = g.run(g.Where(g.Less(real, zero), turned, slope))
+    sums = np.lib.stride_tricks.sliding_window_view(signal[0], length)[::5] @ hann
+    assert sums.min() < 0 < sums.max()
+    np.testing.assert_allclose(phases[:, 0], np.where(sums < 0, pi, 0), atol=1e-6)
+    # Under this window a constant leaves all bins empty but the first two.
+    np.testing.assert_array_equal(phases[0, 2:], 0)
 
 
 def test_mel_weights_agree_with_onnxruntime():

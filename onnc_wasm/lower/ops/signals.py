@@ -140,5 +140,6 @@ def _transform(signal: Tensor, length: Size, *, inverse: bool) -> Tensor:
         roots=contiguous(concat([apply("cos", angles), apply("sin", angles)], 1)),
         rows=sizes.product(source.shape[:-2]),
         length=length,
+        settles_phases=signal.shape[-1] == 1 and signal.dtype != FLOAT64 and not inverse,
     )
     return spectrum / length if inverse else spectrum
