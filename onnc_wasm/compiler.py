@@ -67,7 +67,8 @@ def plan(model: ModelSource, *, target: Target = WASM, **options: Any) -> Progra
 
 def split_options(**options: Any) -> tuple[Bindings, Options]:
     """`build`'s options, as those that the reader takes and those for the later stages."""
-    given = {name: options.pop(name, None) for name in ("dims", "shapes", "consts", "outputs")}
+    names = "dims", "shapes", "consts", "outputs", "state", "last"
+    given = {name: options.pop(name, None) for name in names}
     return Bindings(**{name: value for name, value in given.items() if value}), Options(**options)
 
 

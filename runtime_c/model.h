@@ -57,6 +57,11 @@ typedef struct {
   void (*prepare)(void);
 
   onnc_generator *generator; /* Only in a model that draws random numbers. */
+
+  /* Only in a model with state: calls `run` until the state has room; forgets the state's memory.
+   */
+  onnc_status (*run_with_state)(onnc_status (*run)(void));
+  void (*release_state)(void);
 } onnc_model;
 
 ONNC_INTERNAL const onnc_model *onnc_the_model(void);

@@ -34,6 +34,7 @@ typedef enum {
   ONNC_WORKER_LOST = 9,
   ONNC_OUT_OF_MEMORY = 10,
   ONNC_NOT_PREPARED = 11,
+  ONNC_NO_CACHE = 12,
 } onnc_status;
 
 /* Records the first fault of a run. The caller goes on, and must stay inside its buffers. */

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from onnc_wasm.artifact.manifest import FORMATS, Dimension, Manifest, Port
+from onnc_wasm.artifact.manifest import FORMATS, Dimension, Manifest, Port, Tie
 from onnc_wasm.errors import Error
 
 MAX_THREADS = 16
@@ -44,6 +44,7 @@ class Status(enum.IntEnum):
     WORKER_LOST = 9
     OUT_OF_MEMORY = 10
     NOT_PREPARED = 11
+    NO_CACHE = 12
 
 
 # What a host stores at `onnc_interrupt()`. Any status but OK would do.
@@ -63,6 +64,7 @@ MESSAGES = {
     Status.WORKER_LOST: "a worker thread died: load the model again",
     Status.OUT_OF_MEMORY: "out of memory",
     Status.NOT_PREPARED: "the model has not been prepared for these sizes",
+    Status.NO_CACHE: "the state cannot be cut back",
 }
 
 
@@ -99,6 +101,8 @@ class Description:
                 fields[ports] = tuple(_port(**port) for port in fields[ports])
             fields["dimensions"] = tuple(Dimension(**entry) for entry in fields["dimensions"])
             fields["words"] = tuple(fields.get("words", ()))
+            ties = fields.get("state", ())
+            fields["state"] = tuple(Tie(**tie | {"shape": tuple(tie["shape"])}) for tie in ties)
             return Description(Manifest(**fields), embedded, shared_pages)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Error(f"{origin}: its description of the model is damaged") from error

@@ -40,6 +40,20 @@ class Port:
     rank: str | None = None  # A Dimension: how many of an output's last axes count. Others are 1.
 
 
+@dataclass(frozen=True)
+class Tie:
+    """An input that stays in the module, and the output that feeds it on the next run."""
+
+    input: str
+    output: str
+    dtype: str
+    shape: tuple[int | str, ...]
+    # It is row-major, but has as many places along `axis` as the Dimension `room` says.
+    axis: int | None
+    room: str | None
+    is_cache: bool  # Runs append to it in place.
+
+
 def item_names(sequence: str, ports: Container[str]) -> list[str]:
     """The ports that an output which is a sequence has become."""
     names = (f"{sequence}.{index}" for index in itertools.count())
@@ -59,11 +73,15 @@ class Manifest:
     is_open: bool = False  # Its memory grows with the sizes, and its ports move.
     is_random: bool = False  # It draws random numbers, and wants a seed or entropy.
     words: tuple[str, ...] = ()  # The host numbers the other strings of a run on from these.
+    state: tuple[Tie, ...] = ()
+    can_truncate: bool = False  # Its caches can be cut back, and nothing else would have to be.
 
     @property
     def typical_sizes(self) -> dict[str, int]:
         """The open sizes of the inputs, as `arena_bytes` takes them."""
-        return {size.name: size.typical for size in self.dimensions if size.typical is not None}
+        named = {axis for port in self.inputs + self.state for axis in port.shape}
+        sizes = (size for size in self.dimensions if size.name in named)
+        return {size.name: size.typical for size in sizes if size.typical is not None}
 
     def sizes_text(self, values: Mapping[str, int]) -> str:
         """Without those that just repeat the first of their name."""
@@ -77,6 +95,7 @@ class Manifest:
         needs_more = (
             self.is_open,
             self.is_random,
+            bool(self.state),
             any(port.dtype == STRING_TYPE for port in self.inputs + self.outputs),
             any(dimension.like is not None for dimension in self.dimensions),
             any(port.rank is not None for port in self.outputs),

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from onnc_wasm.errors import Error
 from onnc_wasm.limits import LOOP_LIMIT
 
 if TYPE_CHECKING:
@@ -39,6 +40,13 @@ def add_binding_flags(parser: argparse.ArgumentParser) -> None:
         ),
         ("--shape", _shape, "INPUT=1x3x224x224", "give an input's shape; an axis may be LOW..HIGH"),
         ("--const", _const, "INPUT=VALUE", "fix an input to a number or a JSON list"),
+        (
+            "--state",
+            _assignment,
+            "OUTPUT=INPUT",
+            "keep an output in the module, to feed an input on the next run; * stands for any text",
+        ),
+        ("--last", str, "OUTPUT", "compute this output for the last position only"),
     ):
         group.add_argument(
             flag, type=kind, action="append", default=[], metavar=form, help=help_text
@@ -82,7 +90,17 @@ def bindings(options: argparse.Namespace) -> dict[str, Any]:
         "consts": dict(options.const),
         "outputs": options.output_values,
         "loop_limit": options.loop_limit,
+        "state": _ties(options.state),
+        "last": options.last,
     }
+
+
+def _ties(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    ties = dict(pairs)
+    for output, name in pairs:
+        if ties[output] != name:
+            raise Error(f"--state ties {output!r} to both {name!r} and {ties[output]!r}")
+    return ties
 
 
 def add_tuning_flags(parser: argparse.ArgumentParser) -> None:

@@ -9,13 +9,13 @@ import jinja2
 import numpy as np
 
 from onnc_wasm.artifact import weight_file
-from onnc_wasm.artifact.manifest import STRING_TYPE, Dimension, Manifest, Port, Source
+from onnc_wasm.artifact.manifest import STRING_TYPE, Dimension, Manifest, Port, Source, Tie
 from onnc_wasm.codegen import expressions, nests
 from onnc_wasm.codegen.names import Names
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Routine
 from onnc_wasm.ir.primitives import Step
-from onnc_wasm.ir.program import Graph, Program
+from onnc_wasm.ir.program import Graph, Program, TiedPair
 from onnc_wasm.ir.sizes import Shape, Symbol
 from onnc_wasm.ir.view import View
 from onnc_wasm.plan.placement import aligned
@@ -29,7 +29,7 @@ def emit(program: Program, name: str) -> Source:
     kernels = [part.kernel for _, call in calls for part in call.parts]
     routines = [kernel for kernel in kernels if isinstance(kernel, Routine)]
     ports = _Ports(program.graph)
-    for symbol in ports.axes.values():
+    for symbol in ports.dimensions:
         names.number(symbol)
     places = (program.arena | program.fallback_arena).values()
 
@@ -44,8 +44,8 @@ def emit(program: Program, name: str) -> Source:
         axes=ports.axes,
         input_shapes=ports.inputs,
         output_shapes=ports.outputs,
-        public=list(ports.axes.values()),
-        region_count=1 + max((place.region or 0 for place in places), default=0),
+        public=ports.dimensions,
+        region_count=1 + max([len(program.input_regions) - 1, 0, *(p.region or 0 for p in places)]),
         weight_header=weights[0],
     )
     formulas = [
@@ -72,13 +72,21 @@ def describe(program: Program, name: str) -> Manifest:
         name,
         tuple(described(graph.inputs, ports.inputs, {})),
         tuple(described(graph.outputs, ports.outputs, graph.labels)),
-        tuple(map(_dimension, ports.axes.values())),
+        tuple(map(_dimension, ports.dimensions)),
         weight_bytes=program.weight_bytes,
         arena_bytes=program.arena_bytes,
         is_random=program.is_random,
         is_open=graph.is_open,
         words=graph.words if graph.string_ports else (),
+        state=tuple(map(_tie, graph.state.pairs if graph.state else ())),
+        can_truncate=bool(graph.state and graph.state.can_truncate),
     )
+
+
+def _tie(pair: TiedPair) -> Tie:
+    shape = tuple(n if isinstance(n, int) else n.name for n in pair.shape)
+    room = pair.room.name if pair.room and pair.axis is not None else None
+    return Tie(pair.input, pair.output, pair.past.dtype.name, shape, pair.axis, room, pair.is_cache)
 
 
 def _dimension(symbol: Symbol) -> Dimension:
@@ -94,6 +102,7 @@ class _Ports:
         given = zip(*(version.given_symbols for version in versions), strict=True)
         # By the size that the axis has in each version.
         self.axes: dict[Shape, Symbol] = {tuple(s.size for s in each): each[0] for each in given}
+        self._given, self._state = len(self.axes), graph.state.symbols if graph.state else ()
         self.inputs = self._shapes([version.inputs for version in versions])
         self.outputs = self._shapes([version.outputs for version in versions])
         self.ranks: dict[str, str] = {}  # The dimension for each output whose rank varies.
@@ -101,6 +110,12 @@ class _Ports:
             ranks = tuple(each.ranks.get(name, each.outputs[name].rank) for each in versions)
             if isinstance(rank := self._axis(f"{name}.rank", ranks), Symbol):
                 self.ranks[name] = rank.name
+
+    @property
+    def dimensions(self) -> list[Symbol]:
+        """In the order of the table of sizes."""
+        axes = list(self.axes.values())
+        return [*axes[: self._given], *self._state, *axes[self._given :]]
 
     def _shapes(self, versions: list[dict[str, View]]) -> dict[str, _PortShape]:
         shapes = {}
@@ -115,7 +130,7 @@ class _Ports:
         if isinstance(extents[0], int) and len(set(extents)) == 1:
             return extents[0]
         if extents not in self.axes:
-            while any(symbol.name == label for symbol in self.axes.values()):
+            while any(symbol.name == label for symbol in self.dimensions):
                 label += "'"
             low, high = max(min(map(sizes.low, extents)), 0), max(map(sizes.high, extents))
             is_open = any(map(sizes.is_open, extents))
@@ -150,6 +165,7 @@ def _environment() -> jinja2.Environment:
     environment = templates.for_code(Path(__file__).parent / "templates")
     environment.filters |= {
         "c_type": expressions.c_type,
+        "c_text": expressions.text,
         "comment": _comment,
         "origins": _describe,
         "kind": lambda value: type(value).__name__,

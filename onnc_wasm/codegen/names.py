@@ -19,7 +19,8 @@ class Names:
 
     def __init__(self, program: Program) -> None:
         self.symbols: dict[Symbol | str, int] = {}
-        for symbol in program.graph.given_symbols:
+        state = program.graph.state
+        for symbol in (*program.graph.given_symbols, *(state.symbols if state else ())):
             self.number(symbol)
         kernels = (
             call.kernel for each in program.graph.versions for _, call in calls_in(each.steps)
@@ -38,6 +39,9 @@ class Names:
             )
             for index, buffer in enumerate(buffers)
         }
+        for version in program.graph.versions:
+            for index, pair in enumerate(version.state.pairs if version.state else ()):
+                self.buffers |= {pair.past: f"state_{index}", pair.next: f"next_state_{index}"}
 
     def number(self, symbol: Symbol) -> int:
         """The versions of a model share the sizes that are given."""

@@ -35,6 +35,8 @@ def arrays(
         raise Error(f"inputs must be a dict of arrays by name: the model takes {names}")
     for name in feeds:
         if name not in names:
+            if any(tie.input == name for tie in manifest.state):
+                raise Error(f"input {name!r} is state, which stays in the model and is not fed")
             raise Error(f"no input is named {name!r}: the model takes {names} ({COMPILED_IN})")
     for name in names:
         if name not in feeds:

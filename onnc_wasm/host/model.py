@@ -2,19 +2,22 @@
 
 import ctypes
 import math
+import numbers
 import os
 import weakref
-from collections.abc import Iterable, Mapping
-from typing import Any, Protocol, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from onnc_wasm.artifact.abi import MESSAGES, Description, Status, explain
-from onnc_wasm.artifact.manifest import STRING_TYPE, Port
+from onnc_wasm.artifact.manifest import OPEN_HIGH, STRING_TYPE, Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.host.runner import Runner
+
+_Result = TypeVar("_Result")
 
 
 class Instance(Protocol):
@@ -26,8 +29,11 @@ class Instance(Protocol):
     def limit_memory(self, cap: int) -> int:
         """Keeps the memory from growing past `cap` bytes, and returns how many it holds."""
 
-    def status(self, function: str) -> int:
+    def status(self, function: str, *arguments: int) -> int:
         """Calls a function that returns an `onnc_status`."""
+
+    def tell(self, function: str) -> None:
+        """Calls a function that takes and returns nothing."""
 
     def give(self, function: str, number: int) -> None:
         """Calls a function that takes a `uint64_t`."""
@@ -75,6 +81,9 @@ class Model:
         self._inputs: list[NDArray[Any]] = []
         self._outputs: list[NDArray[Any]] = []
         self._prepared: dict[str, int] | None = None  # The sizes that the inputs lie ready for.
+        # The inputs of the last run that changed the state, and of those that raised since.
+        self._finished: object = None
+        self._abandoned: list[object] = []
         if not self.manifest.is_open:
             self._inputs = self._buffers("input", self.manifest.inputs)
             self._outputs = self._buffers("output", self.manifest.outputs)
@@ -84,8 +93,24 @@ class Model:
         words = dict(self._words)
         arrays = feeds.arrays(self.manifest, inputs, words)
         given = feeds.sizes(self.manifest, arrays)
-        self._check_open()
-        return self._runner().call(lambda: self._run(arrays, given, words))
+        try:
+            return self._in_turn(lambda: self._run(arrays, given, words))
+        except BaseException:
+            if self.manifest.state:  # Ctrl-C may come when the module has already finished.
+                self._abandoned.append(arrays)
+            raise
+
+    def reset(self) -> None:
+        """Starts the state anew: zeros, empty along any axis that grows, and for any batch."""
+        self._in_turn(lambda: self._instance.tell("reset") if self.manifest.state else None)
+
+    def truncate(self, length: int) -> None:
+        """Cuts the caches back to their first `length` positions."""
+        if not isinstance(length, numbers.Integral) or not 0 <= length <= OPEN_HIGH:
+            raise Error(f"the length must be a whole number from 0 up, not {length!r}")
+        if not self.manifest.state:
+            raise Error(explain(Status.NO_CACHE, "the model was built without any"))
+        self._in_turn(lambda: self._call("truncate", int(length)))
 
     def close(self) -> None:
         """Ends the workers and frees the memory now, rather than when the model is collected."""
@@ -102,17 +127,28 @@ class Model:
         if self._why_closed:
             raise Error(self._why_closed)
 
+    def _in_turn(self, work: Callable[[], _Result]) -> _Result:
+        def settled() -> _Result:
+            if len(self._runners) > 1:
+                self._settle_after_fork()
+            self._check_open()
+            while self._abandoned:
+                if self._abandoned.pop() is self._finished:
+                    self._instance.tell("undo")
+            return work()
+
+        self._check_open()
+        return self._runner().call(settled)
+
     def _run(
         self, arrays: list[NDArray[Any]], given: dict[str, int], words: Iterable[str]
     ) -> dict[str, NDArray[Any]]:
-        if len(self._runners) > 1:
-            self._settle_after_fork()
-        self._check_open()
         if given != self._prepared:
             self._prepare(given)
         for buffer, array in zip(self._inputs, arrays, strict=True):
             buffer[: array.size].reshape(array.shape)[...] = array
         self._call("run")
+        self._finished = arrays if self.manifest.state else None
         sizes = dict(zip(self._names, self._sizes.tolist(), strict=True))
         if self.manifest.is_open:
             self._outputs = self._placed(self.manifest.outputs, len(arrays), sizes)
@@ -129,8 +165,8 @@ class Model:
             self._inputs = self._placed(self.manifest.inputs, 0, given)
         self._prepared = given
 
-    def _call(self, function: str) -> None:
-        if status := self._instance.status(function):
+    def _call(self, function: str, *arguments: int) -> None:
+        if status := self._instance.status(function, *arguments):
             raise Error(explain(status, self._instance.detail()))
 
     def _close(self) -> None:

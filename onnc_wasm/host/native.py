@@ -35,8 +35,11 @@ class NativeInstance:
         entry.restype = result
         return entry(*arguments)
 
-    def status(self, function: str) -> int:
-        return int(self._call(function, ctypes.c_int32))
+    def status(self, function: str, *arguments: int) -> int:
+        return int(self._call(function, ctypes.c_int32, *arguments))
+
+    def tell(self, function: str) -> None:
+        self._call(function, None)
 
     def give(self, function: str, number: int) -> None:
         self._call(function, None, ctypes.c_uint64(number))

@@ -135,11 +135,16 @@ class WasmInstance:
             thread.start()
         self._main.call("set_threads", self.threads, True)
 
-    def status(self, function: str) -> int:
+    def status(self, function: str, *arguments: int) -> int:
         try:
-            return self._main.status(function)
+            return (
+                self._main.call(function, *arguments) if arguments else self._main.status(function)
+            )
         except FAILURES as error:
             raise Error(f"{self._origin}: the module trapped: {cause(error)}") from error
+
+    def tell(self, function: str) -> None:
+        self._main.call(function)
 
     def give(self, function: str, number: int) -> None:
         self._main.call(function, ctypes.c_int64(number).value)

@@ -370,6 +370,29 @@ class StoreSizes(Primitive):
 
 
 @dataclass(frozen=True)
+class Renew(Primitive):
+    """Comes before any write to the next value of a tied pair. Sees that this has room for `rows`,
+    and that the first `kept` of those are the past's. Where it keeps them all, nothing is copied.
+    """
+
+    pair: int
+    kept: Size
+    rows: Size
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        return {*symbols(self.kept), *symbols(self.rows)}
+
+
+@dataclass(frozen=True)
+class Carry(Primitive):
+    """Gives a size of the state the value that it will have if this run succeeds."""
+
+    name: str
+    value: Size
+
+
+@dataclass(frozen=True)
 class Require(Primitive):
     """Ends the run with a fault unless `low <= size <= high`."""
 

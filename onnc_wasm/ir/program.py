@@ -14,6 +14,36 @@ from onnc_wasm.ir.sizes import Size, Symbol
 from onnc_wasm.ir.view import Buffer, View
 
 
+@dataclass(frozen=True)
+class TiedPair:
+    """An input, and the output that feeds it. In each run the runtime says where they lie."""
+
+    input: str
+    output: str
+    past: Buffer
+    next: Buffer
+    shape: tuple[int | Symbol, ...]
+    # It is row-major with `room` places along `axis`. With no axis, `room` counts elements.
+    axis: int | None
+    room: Symbol | None
+    is_cache: bool  # Some runs append to it.
+    may_move: bool  # Some runs do not keep all of its past, so it needs a second place.
+
+
+@dataclass(frozen=True)
+class State:
+    """What outlives a run."""
+
+    pairs: tuple[TiedPair, ...]
+    # The runtime gives these. One that is `like` an input's keeps its value from the first run.
+    symbols: tuple[Symbol, ...]
+    can_truncate: bool  # A run that appends to a cache changes nothing else.
+
+    @property
+    def buffers(self) -> set[Buffer]:
+        return {buffer for pair in self.pairs for buffer in (pair.past, pair.next)}
+
+
 @dataclass
 class Graph:
     """Each input and output is dense and has a buffer to itself."""
@@ -35,6 +65,8 @@ class Graph:
     is_open: bool = False  # Some size has no bound, so memory grows as runs need it.
     # The same model with nothing assumed of its sizes, for the runs that fail a check of this one.
     fallback: Graph | None = None
+    state: State | None = None
+    cut_lengths: tuple[Size, ...] = ()  # Of the axes of which outputs have only the last place.
 
     @property
     def versions(self) -> list[Graph]:
@@ -48,7 +80,12 @@ class Graph:
 
     @property
     def ports(self) -> set[Buffer]:
-        return {view.buffer for view in (*self.inputs.values(), *self.outputs.values())}
+        ports = {view.buffer for view in (*self.inputs.values(), *self.outputs.values())}
+        return ports | self.state_buffers
+
+    @property
+    def state_buffers(self) -> set[Buffer]:
+        return self.state.buffers if self.state else set()
 
     @property
     def given_symbols(self) -> list[Symbol]:
@@ -112,6 +149,7 @@ class Program:
     scratch_bytes: int  # For each thread, beside the block.
     input_regions: tuple[Region, ...] = ()
     fallback_arena: dict[Buffer, Placement] = field(default_factory=dict)
+    state_offset: int = 0  # In an open build the state is the last of `input_regions` instead.
 
     @property
     def calls(self) -> list[tuple[Step, KernelCall]]:

@@ -73,6 +73,8 @@ class Builder:
         self.grows = False  # Whatever the sizes of its inputs.
         self.appended: set[View] = set()  # The results of loops that only add to their state.
         self.has_varying_ranks = False
+        # For each buffer of the state: what concatenates parts that start with it, if it can.
+        self.state: dict[Buffer, Callable[[Any, int], Any]] = {}
         self._known: ChainMap[Hashable, Any] = ChainMap()
         self._adopter = self
         self._numbers = itertools.count()
@@ -97,6 +99,10 @@ class Builder:
         """What `once` has made for here, if anything."""
         return self._known.get(key)
 
+    def facts(self) -> Iterator[tuple[Hashable, Any]]:
+        """All that `recall` would give here."""
+        return iter(self._known.items())
+
     def low(self, size: Size) -> int:
         """The least that a size can be here, given the checks so far."""
         varying, offset = sizes.split_constant(size)
@@ -111,6 +117,10 @@ class Builder:
         """Whether memory is certain to grow, so that loops need no limit."""
         extents = (n for view in self.inputs.values() for n in view.shape)
         return self.grows or any(map(sizes.is_open, extents))
+
+    @property
+    def is_in_a_loop(self) -> bool:
+        return self._fixpoint is not None
 
     def make_open(self) -> None:
         if not self.is_open:

@@ -30,6 +30,11 @@ def plan_memory(graph: Graph, setup: Block) -> Program:
         kept = [slot for slot in (*weights.values(), *expanded.values()) if slot.last > len(setup)]
         arena_offset = first_gap(main.bytes, [Slot(HEADER_BYTES, 0, 0, 0), *kept])
         ends.append(arena_offset + main.bytes)
+    state_offset = aligned(max(ends))
+    if graph.state and not graph.is_open:
+        pairs = graph.state.pairs
+        ends.append(state_offset + sum(aligned(p.past.capacity) * (1 + p.may_move) for p in pairs))
+        lasting += (pair.past for pair in pairs)
     _check_limits(graph, setup, lasting if graph.is_open else [*main.places, *lasting], max(ends))
     calls = calls_in([*setup, *(step for version in graph.versions for step in version.steps)])
     scratch = (sizes.high(call.scratch_bytes) for _, call in calls if call.scratch is None)
@@ -47,6 +52,7 @@ def plan_memory(graph: Graph, setup: Block) -> Program:
         scratch_bytes=aligned(max(scratch, default=0)),
         input_regions=main.input_regions,
         fallback_arena=others[0].places if others else {},
+        state_offset=state_offset,
     )
 
 
@@ -57,7 +63,7 @@ class _Arena:
         regions.move_open_scratch_to_the_arena(graph)
         timeline = Timeline(graph)
         self.lasting = [b for b in timeline.lifetimes if b.data is not None or b in made_at_load]
-        slots = _arena_slots(timeline, graph.ports, set(self.lasting))
+        slots = _arena_slots(timeline, graph.ports, {*self.lasting, *graph.state_buffers})
         distinct = list(dict.fromkeys(slots.values()))
         self.peak_live_bytes = peak(distinct)
         self.input_regions = tuple(regions.input_regions(graph) if graph.is_open else ())
@@ -94,7 +100,7 @@ def _arena_slots(
             b for b in call.overwrites if b in slots and b not in ports and lives[b].last == now
         ]
         output = call.writes[0].buffer
-        if spent and lives[output].first == now:
+        if spent and output in slots and lives[output].first == now:
             shared = slots[spent[0]]
             shared.size, shared.last = max(shared.size, slots[output].size), lives[output].last
             slots[output] = shared
@@ -138,6 +144,8 @@ def _check_limits(graph: Graph, setup: Block, buffers: list[Buffer], memory_byte
             limits.check_shape("a tensor", [buffer.capacity // buffer.dtype.itemsize])
     except Error as error:
         owners = {view.buffer: f"input {name!r}" for name, view in graph.inputs.items()}
+        pairs = graph.state.pairs if graph.state else ()
+        owners |= {pair.past: f"state {pair.input!r}" for pair in pairs}
         for step in walk([*setup, *graph.steps]):
             for view in (*step.primitive.writes, *step.primitive.reads):
                 owners.setdefault(view.buffer, str(step.origins[-1]) if step.origins else "")

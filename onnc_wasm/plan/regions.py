@@ -28,18 +28,21 @@ def move_open_scratch_to_the_arena(graph: Graph) -> None:
 
 
 def input_regions(graph: Graph) -> list[Region]:
-    """They lie at the bottom, where every version of the model finds them."""
-    return [
-        Region(number, view.size * view.dtype.itemsize, (number - 1,) if number else ())
-        for number, view in enumerate(graph.inputs.values())
-    ]
+    """They lie at the bottom, where every version of the model finds them.
+
+    Any state comes next. Its size here is only for figures, since the runtime lays it out.
+    """
+    needs = [view.size * view.dtype.itemsize for view in graph.inputs.values()]
+    if graph.state:
+        needs.append(sizes.total(p.past.size * p.past.dtype.itemsize for p in graph.state.pairs))
+    return [Region(n, need, (n - 1,) if n else ()) for n, need in enumerate(needs)]
 
 
 def stack(graph: Graph, timeline: Timeline, slots: Mapping[Buffer, Slot]) -> dict[Buffer, int]:
     """Adds the steps that place regions, and returns the number of each buffer's."""
     inputs = {view.buffer: number for number, view in enumerate(graph.inputs.values())}
     buffers = {slot: buffer for buffer, slot in slots.items() if buffer not in inputs}
-    stacker = _Stacker(timeline, buffers, len(inputs))
+    stacker = _Stacker(timeline, buffers, len(input_regions(graph)))
     numbers = inputs | {b: stacker.numbers[slot] for b, slot in slots.items() if b not in inputs}
 
     def insert(block: Block, path: Path) -> None:

@@ -30,6 +30,8 @@ class Bindings:
     consts: Mapping[str, ArrayLike] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     loop_limit: int = limits.LOOP_LIMIT  # The tools pass it on to `build` with the others.
+    state: Mapping[str, str] = field(default_factory=dict)  # Patterns: an output, and its input.
+    last: Sequence[str] = ()
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:

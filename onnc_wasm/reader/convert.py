@@ -25,6 +25,7 @@ from onnc_wasm.reader.bindings import (
 from onnc_wasm.reader.files import ModelSource, naming, read_into, read_proto
 from onnc_wasm.reader.model import OnnxGraph, OnnxModel, OnnxNode, Scope, domain_of
 from onnc_wasm.reader.tensors import TensorStore, array_of
+from onnc_wasm.reader.ties import check_last, find_ties, tie_notes
 
 
 def read(source: ModelSource, bindings: Bindings) -> OnnxModel:
@@ -44,11 +45,16 @@ def read_sound_proto(source: ModelSource, outputs: Sequence[str] = ()) -> onnx.M
 
 def bind(proto: onnx.ModelProto, graph: OnnxGraph, bindings: Bindings) -> OnnxModel:
     declared = {value.name: value for value in proto.graph.input}
-    ports = [declared[name] for name in graph.inputs]
+    ties = find_ties(graph, bindings.state)
+    check_last(graph, bindings.last, ties.values())
+    # Of the axes that share a name, one that is fed must be the first.
+    ports = [declared[name] for name in sorted(graph.inputs, key=ties.__contains__)]
     notes = initializer_notes(initialized_inputs(proto.graph, bindings))
+    notes += [] if ties else tie_notes(proto.graph, graph)
     inputs, assumed = bind_inputs(ports, bindings)
-    opened = OnnxModel(graph, bind_inputs(ports, bindings, True)[0], (*notes,)) if assumed else None
-    return OnnxModel(graph, inputs, (*assumed, *notes), with_open_batch=opened)
+    model = OnnxModel(graph, inputs, (*notes,), ties=ties, last=tuple(bindings.last))
+    opened = replace(model, inputs=bind_inputs(ports, bindings, True)[0]) if assumed else None
+    return replace(model, notes=(*assumed, *notes), with_open_batch=opened)
 
 
 def main_graph(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import onnx
@@ -141,3 +141,5 @@ class OnnxModel:
     notes: tuple[str, ...]  # What was assumed, for the user to see.
     data_files: tuple[str, ...] = ()  # Of its external data, relative to its folder.
     with_open_batch: OnnxModel | None = None  # Where a lone leading size was taken as 1.
+    ties: dict[str, str] = field(default_factory=dict)  # The output that feeds each such input.
+    last: tuple[str, ...] = ()  # The outputs of which only the last position is wanted.

@@ -1,10 +1,10 @@
 """Rewrites a graph of primitives into one that gives the same results for less."""
 
-from onnc_wasm.ir.primitives import Block, Loop, Require, SetSize, Step, walk
+from onnc_wasm.ir.primitives import Block, Loop, Renew, Require, SetSize, Step, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import Buffer
-from onnc_wasm.rewrite import attention, epilogues, groups, maps, prologues
+from onnc_wasm.rewrite import attention, epilogues, groups, last, maps, prologues
 from onnc_wasm.rewrite.engine import Dataflow, Pass
 
 __all__ = ["PASSES", "clean_up", "fused_kernels", "optimize"]
@@ -27,6 +27,8 @@ PASSES = (
 
 def optimize(graph: Graph) -> None:
     flow = Dataflow(graph)
+    for length in graph.cut_lengths:
+        last.keep_last_rows(flow, length)
     for patterns in PASSES:
         patterns.apply(flow)
     flow.write_back()
@@ -34,7 +36,7 @@ def optimize(graph: Graph) -> None:
 
 def clean_up(graph: Graph) -> None:
     """Drops the steps whose results nothing reads, and checks sizes as soon as they are known."""
-    _prune(graph.steps, {view.buffer for view in graph.outputs.values()})
+    _prune(graph.steps, {view.buffer for view in graph.outputs.values()} | graph.state_buffers)
     _check_early(graph.steps)
 
 
@@ -58,14 +60,14 @@ def _prune(block: Block, needed: set[Buffer]) -> None:
 def _check_early(block: Block) -> None:
     """Memory is planned by sizes, and values are written at them, before their node comes."""
     known_after: dict[Symbol, int] = {}
-    places: dict[Step, tuple[int, bool]] = {}
+    places: dict[Step, tuple[int, int]] = {}
     for place, step in enumerate(block):
         primitive = step.primitive
-        if isinstance(primitive, Require):
+        if isinstance(primitive, Require | Renew):
             needed = (known_after.get(symbol, -1) for symbol in primitive.symbols)
-            places[step] = max(needed, default=-1), True
+            places[step] = max(needed, default=-1), 1 + isinstance(primitive, Renew)
             continue
-        places[step] = place, False
+        places[step] = place, 0
         for inner in (each.primitive for each in walk([step])):
             if isinstance(inner, SetSize | Loop):
                 known_after[inner.symbol if isinstance(inner, SetSize) else inner.index] = place

@@ -100,13 +100,10 @@ class Dataflow:
         block, end = self._block_of[old[-1]], self._position[old[-1]]
         origins = tuple(dict.fromkeys(origin for step in old for origin in step.origins))
         read = [view.buffer for step in old for view in step.primitive.reads]
-        for step in (*old, *rewrite.others):
-            self._forget(step)
         for step in old:
+            self._forget(step)
             self._remove(step)
-        for step, primitive in rewrite.others.items():
-            step.primitive = primitive
-            self._record(step, self._block_of[step], self._position[step])
+        self.replace(rewrite.others)
         new = [Step(primitive, origins) for primitive in rewrite.primitives]
         for number, step in enumerate(placed := [*new, *delayed]):
             self._record(step, block, (*end, number) if len(placed) > 1 else end)
@@ -114,6 +111,14 @@ class Dataflow:
         for step in new if absorbed else ():
             step.origins = tuple(dict.fromkeys([*absorbed, *origins]))
         return new
+
+    def replace(self, primitives: Mapping[Step, Primitive]) -> None:
+        """Gives steps other primitives where they stand."""
+        for step in primitives:
+            self._forget(step)
+        for step, primitive in primitives.items():
+            step.primitive = primitive
+            self._record(step, self._block_of[step], self._position[step])
 
     def write_back(self) -> None:
         for block in self._blocks:

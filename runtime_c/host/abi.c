@@ -67,10 +67,15 @@ static void check_and_run(void) {
   if (onnc_may_run(model)) onnc_run_model(model);
 }
 
-int32_t ONNC_PUBLIC(run)(void) {
+static onnc_status run_once(void) {
   onnc_generator *generator = onnc_the_model()->generator;
   const uint64_t draws = generator ? generator->draws : 0;
   const onnc_status status = onnc_attempt(check_and_run);
   if (generator && status != ONNC_OK) generator->draws = draws;
   return status;
+}
+
+int32_t ONNC_PUBLIC(run)(void) {
+  const onnc_model *model = onnc_the_model();
+  return model->run_with_state ? model->run_with_state(run_once) : run_once();
 }

@@ -62,6 +62,7 @@ ONNC_EXPORT(void, release)(void) {
   if (mapping.start) munmap(mapping.start, mapping.reserved);
   mapping.start = NULL;
   mapping.reserved = mapping.usable = 0;
+  if (onnc_the_model()->release_state) onnc_the_model()->release_state();
   prepared_threads = 0;
 }
 #endif

@@ -97,6 +97,9 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         return parts[0]
     if _folds(sizes.product(shape), parts):
         return constant(np.concatenate([part.array for part in parts], axis), first.dtype)
+    append = trace.builder_of(parts[0]).state.get(parts[0].buffer)
+    if append and isinstance(appended := append(parts, axis), Tensor):
+        return appended
     result = Tensor.empty(first.dtype, shape, leading_order(parts))
     start: Size = 0
     for part in parts:

@@ -65,7 +65,12 @@ def choose(builder: Builder, condition: Tensor, then: Branch, otherwise: Branch)
     for holds, misfit in fork.failures.items():
         which = "then" if holds == when_true else "else"
         builder.note(f"a run that takes the {which} branch will fail, at {misfit}")
-    return fork.results(lambda a, b: _is_a_list(a) and _is_a_list(b) and a.shape != b.shape)
+
+    def stay_apart(a: Tensor, b: Tensor) -> bool:
+        are_lists = _is_a_list(a) and _is_a_list(b)
+        return (are_lists and a.shape != b.shape) or _may_be_state(builder, a, b)
+
+    return fork.results(stay_apart)
 
 
 def split(builder: Builder, condition: Condition, lower: Branch) -> list[Tensor]:
@@ -74,7 +79,9 @@ def split(builder: Builder, condition: Condition, lower: Branch) -> list[Tensor]
     for error in fork.failures.values():
         if not isinstance(error, Misfit):
             builder.note(f"a run will fail for one of the ranks that it may meet, at {error}")
-    return fork.results(lambda a, b: _is_small(a) and _is_small(b))
+    return fork.results(
+        lambda a, b: (_is_small(a) and _is_small(b)) or _may_be_state(builder, a, b)
+    )
 
 
 def merged(
@@ -279,6 +286,14 @@ def _can_join(a: Tensor, b: Tensor) -> bool:
 def _have_equal_items(a: Container, b: Container) -> bool:
     alike = (a.kind, len(a.items)) == (b.kind, len(b.items))
     return alike and all(map(_can_join, a.items, b.items))
+
+
+def _may_be_state(builder: Builder, *values: Tensor) -> bool:
+    """A join would copy the state, and would hide an empty tensor that stands in for it."""
+    return bool(builder.state) and any(
+        (value.buffer.widened or value.buffer) in builder.state or (value.size == 0 and value.rank)
+        for value in values
+    )
 
 
 def _is_small(value: Tensor) -> bool:

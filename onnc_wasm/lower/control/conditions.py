@@ -100,6 +100,11 @@ def decided(builder: Builder, value: Tensor) -> Tensor:
     return value
 
 
+def outcomes(builder: Builder) -> dict[Hashable, bool]:
+    """Of the branches that lead here."""
+    return {key: holds for key, holds in builder.facts() if isinstance(key, Condition)}
+
+
 def is_one(size: Size) -> bool:
     if isinstance(size, int) or not trace.known_low(size) <= 1 <= sizes.high(size):
         return size == 1

@@ -38,10 +38,20 @@ export interface Dimension {
   readonly typical?: number | null;
 }
 
+/** An input that stays in the module, and the output that feeds it on the next run. */
+export interface Tie {
+  readonly input: string;
+  readonly output: string;
+  readonly dtype: string;
+  readonly shape: readonly (number | string)[];
+  readonly is_cache: boolean;
+}
+
 export interface Model {
   readonly inputs: readonly Port<keyof Inputs>[];
   readonly outputs: readonly Port<keyof Outputs>[];
   readonly dimensions: readonly Dimension[];
+  readonly state: readonly Tie[];
   /** The strings that the model knows. In `views`, a string is its index here. */
   readonly words: readonly string[];
   /** How many threads share a run. */
@@ -49,6 +59,10 @@ export interface Model {
   /** Checks the inputs, runs the model and returns copies of its outputs. */
   run(inputs: Inputs | BareInput): Outputs;
   views(...sizes: keyof Sizes extends never ? [] : [sizes: Sizes]): Views;
+  /** Starts the state anew: zeros, empty along any axis that grows, and for any batch. */
+  reset(): void;
+  /** Cuts the caches back to their first `length` positions. */
+  truncate(length: number): void;
   /** Ends the workers, and lets go of the memory. */
   close(): void;
 }

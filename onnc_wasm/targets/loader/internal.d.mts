@@ -33,6 +33,7 @@ export type Manifest = Pick<api.Model, "inputs" | "outputs" | "dimensions"> &
     shared_pages: number;
     is_random?: boolean;
     words?: string[];
+    state?: api.Tie[];
   };
 export type Exports = Record<string, (...numbers: number[]) => number> & {
   memory: WebAssembly.Memory;

@@ -98,7 +98,8 @@ function findSizes(ports, tensors, assume) {
 }
 
 /** @param {Build} build @param {Manifest} manifest @param {Instance} [instance] @returns {Model} */
-export function createModel(build, { inputs, outputs, dimensions, words = [] }, instance) {
+export function createModel(build, manifest, instance) {
+  const { inputs, outputs, dimensions, words = [], state = [] } = manifest;
   const { arrays, open } = build;
   const given = dimensions.filter(({ name }) => inputs.some((port) => port.shape.includes(name)));
   const names = dimensions.map(({ name }) => name);
@@ -153,12 +154,15 @@ export function createModel(build, { inputs, outputs, dimensions, words = [] }, 
     outputs,
     dimensions,
     words,
+    state,
     threads: live().pool?.threads ?? 1,
 
     run(feeds = {}) {
       refresh();
       // The strings that the model does not know are numbered on from its own, for one run.
       const others = new Map();
+      for (const { input } of state)
+        if (feeds?.[input]) fail(`input "${input}" is state, which stays in the model and is not fed`);
       const tensors = checkFeeds(inputs, feeds ?? {}, arrays, (word) => {
         if (!known.has(word) && !others.has(word)) others.set(word, known.size + others.size);
         return known.get(word) ?? others.get(word);
@@ -209,6 +213,18 @@ export function createModel(build, { inputs, outputs, dimensions, words = [] }, 
         },
       };
       return views;
+    },
+
+    reset() {
+      live().exports.onnc_reset?.();
+    },
+
+    truncate(length) {
+      if (!Number.isInteger(length) || length < 0 || length >= 2 ** 31)
+        fail(`the length must be a whole number from 0 up, not ${String(length)}`);
+      const { onnc_truncate } = live().exports;
+      if (!onnc_truncate) fail(`${build.messages[12]}: the model was built without any`);
+      check(onnc_truncate(length));
     },
 
     close() {
