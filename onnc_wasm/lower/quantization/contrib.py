@@ -261,9 +261,7 @@ def matmul_bnb4(
         zero = constant(8, INT32).expand(scale.shape)
         own = QuantizationParameters(_UINT4, scale, zero, 1, block)
         coded = QuantizedTensor(Tensor.of(steps.view(_UINT4)), own).permute([1, 0])
-        return products.weight_only_matmul(
-            a, coded, block, None, constant(levels, FLOAT32)
-        )
+        return products.weight_only_matmul(a, coded, block, None, constant(levels, FLOAT32))
     pairs = constant([(high, low) for high in levels for low in levels], FLOAT32)
     found = indexing.take(pairs, values.hidden(Tensor.of(codes)), 0)
     flat = arrange.reshape(arrange.reshape(found, (blocks, block_size)) * scales, [found.size])
