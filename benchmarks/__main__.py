@@ -8,14 +8,21 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import compiling, machine, race, report
-from benchmarks.cases import CASES, CLASSIC, MOBILE, OPEN, QUANTISED
+from benchmarks.cases import CASES, CLASSIC, LANGUAGE, MOBILE, OPEN, QUANTISED, SPEECH
 from benchmarks.measures import MEASURES, measure
 from benchmarks.results import Figures, Results
 from onnc_wasm import Error
 from onnc_wasm.support.atomic import write_file
 
 _PAGE = machine.CHECKOUT / "docs" / "performance.md"
-_GROUPS = {"classic": CLASSIC, "mobile": MOBILE, "int8": QUANTISED, "open": OPEN}
+_GROUPS = {
+    "classic": CLASSIC,
+    "mobile": MOBILE,
+    "int8": QUANTISED,
+    "open": OPEN,
+    "language": LANGUAGE,
+    "speech": SPEECH,
+}
 
 
 def main() -> int:

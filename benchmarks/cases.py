@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import models
 from benchmarks.machine import CHECKOUT
+from models.published import catalogue, language, speech
 from onnc_wasm import Error
+from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.tools.verify.compare import Comparison
 
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Array]
 
 SHARED_MODELS = CHECKOUT.parent / "shared" / "models"
 
@@ -29,6 +31,11 @@ class Case:
     quantised: bool = False
     # Another build of ours that takes its turns in the same race.
     twin: "Case | None" = None
+    # With state: how many positions its caches hold, and the run that put them there.
+    past: int = 0
+    prompt: Callable[[], Arrays] | None = None
+    # For an output that cannot be compared value by value.
+    judge: Callable[[Array, Array], Comparison] | None = None
 
 
 def _built(name: str, **fields: Any) -> Case:
@@ -42,6 +49,25 @@ def _shared(name: str, **fields: Any) -> Case:
         return SHARED_MODELS / name / "model.onnx"
 
     return Case(name, file, **fields)
+
+
+def _published(file: str, suffix: str = "", **fields: Any) -> Case:
+    is_quantised = "int8" in file or "q4" in file
+    return Case(file + suffix, partial(catalogue.path, file), quantised=is_quantised, **fields)
+
+
+def _seeded(draw: Callable[..., Arrays], *sizes: int, **how: bool) -> Callable[[], Arrays]:
+    return lambda: draw(np.random.default_rng(0), *sizes, **how)
+
+
+def _decoding(file: str, suffix: str, past: int, length: int) -> Case:
+    """`length` tokens after `past` others."""
+    step = speech.for_decoder
+    if file.startswith("smollm2"):
+        step = partial(language.step, positions="genai" not in file)
+    prompt = _seeded(step, 1, 0, past) if past else None
+    feeds = _seeded(step, 1, past, length)
+    return _published(file, suffix, options=_STATE, feeds=feeds, past=past, prompt=prompt)
 
 
 def _tokens() -> Arrays:
@@ -64,13 +90,34 @@ def _audio_chunk() -> Arrays:
 _RANGED = {"dims": {"batch_size": (1, 4), "sequence_length": (1, 256)}}
 _FIXED = {"dims": {"batch_size": 1, "sequence_length": 128}}
 _ONE_CHUNK = {"shapes": {"input": (1, 576), "state": (2, 1, 128)}, "consts": {"sr": 16000}}
+_STATE = {"state": {"present.*": "past_key_values.*"}, "last": ["logits"]}
 _MINILM = _built("minilm", options=_RANGED, feeds=_tokens)
 _FIXED_MINILM = replace(_MINILM, options=_FIXED)
 _ANY_IMAGE = {"shapes": {"gpu_0/data_0": ((1, None), 3, (1, None), (1, None))}}
 _RESNET50 = _built("resnet50")
+_SMOLLM2 = [f"smollm2-{kind}" for kind in ("q4", "genai-q4", "f32", "genai-f32", "int8")]
+_LANGUAGE = (
+    *(_decoding(file, "-token", 32, 1) for file in _SMOLLM2),
+    *(_decoding(file, "-prompt", 0, 128) for file in _SMOLLM2[:2]),
+    replace(
+        _decoding("smollm2-q4", "-late-token", 1000, 1), twin=_decoding("smollm2-q4", "", 32, 1)
+    ),
+)
+_CLIP, _SENTENCE = _seeded(speech.for_encoder, 1), partial(speech.for_kokoro, 9)
+_SPEECH = (
+    *(_published(f"whisper-encoder{kind}", feeds=_CLIP) for kind in ("", "-int8")),
+    *(_decoding(f"whisper-decoder{kind}", "", 16, 1) for kind in ("", "-int8")),
+    _published("piper", feeds=partial(speech.for_piper, 9), judge=speech.sounds_alike),
+    *(
+        _published(f"kokoro{kind}", feeds=_SENTENCE, judge=speech.sounds_alike)
+        for kind in ("", "-int8")
+    ),
+)
 
+LANGUAGE, SPEECH = ([case.name for case in cases] for cases in (_LANGUAGE, _SPEECH))
 OPEN = ("minilm-open", "resnet50-open")
 CLASSIC = (*models.ZOO, "resnet18")
+QUANTISED = ("resnet18-int8", "squeezenet-int8", "minilm-int8")
 MOBILE = ("fastestdet", "ultraface-rfb-320", "mobilenetv2-tf2onnx")
 
 CASES = {
@@ -86,6 +133,7 @@ CASES = {
         _built("resnet18-int8", quantised=True, twin=_built("resnet18")),
         _built("squeezenet-int8", quantised=True, twin=_built("squeezenet")),
         _built("minilm-int8", options=_RANGED, feeds=_tokens, quantised=True, twin=_MINILM),
+        *_LANGUAGE,
+        *_SPEECH,
     )
 }
-QUANTISED = tuple(name for name, case in CASES.items() if case.quantised)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from benchmarks import quantities as q
-from benchmarks.cases import CLASSIC, MOBILE, OPEN, QUANTISED
+from benchmarks.cases import CLASSIC, LANGUAGE, MOBILE, OPEN, QUANTISED, SPEECH
 from benchmarks.quantities import Quantity, speed_up
 from benchmarks.results import Results
 
@@ -66,6 +66,21 @@ TARGETS = (
     _each_over("silero-vad, one chunk", _NODE, ["silero-vad"], 3),
     _mean_over("int8 files", _NODE, QUANTISED, 1.25),
     _each_over("int8 files, worst model", _NODE, QUANTISED, 1),
+    _each_over(
+        "SmolLM2 at 4 bits, a token", _NODE, ["smollm2-q4-token", "smollm2-genai-q4-token"], 30
+    ),
+    _each_over(
+        "SmolLM2 at 4 bits, a prompt", _NODE, ["smollm2-q4-prompt", "smollm2-genai-q4-prompt"], 3.5
+    ),
+    _each_over(
+        "SmolLM2 in float32, a token", _NODE, ["smollm2-f32-token", "smollm2-genai-f32-token"], 2.2
+    ),
+    _each_over("SmolLM2 in int8, a token", _NODE, ["smollm2-int8-token"], 6),
+    _each_under("A token at position 1,000 over 32", _OVER_TWIN, ["smollm2-q4-late-token"], 1.5),
+    _each_over("Whisper's encoder", _NODE, ["whisper-encoder", "whisper-encoder-int8"], 2.1),
+    _each_over("Whisper, a step", _NODE, ["whisper-decoder", "whisper-decoder-int8"], 2.3),
+    _each_over("Voices", _NODE, ["piper", "kokoro", "kokoro-int8"], 3),
+    _each_under("`.weight` over its file, worst model", q.WEIGHT_SHARE, LANGUAGE + SPEECH, 1.05),
     _each_under("First result over the peer's, worst model", q.START_SHARE, CLASSIC, 0.5),
     _each_under("First result over the peer's, mnist-8", q.START_SHARE, ["mnist-8"], 0.1),
     _each_under("Peak memory over the peer's, ResNet-50", q.MEMORY_SHARE, ["resnet50"], 0.6),

@@ -8,6 +8,7 @@ import onnxruntime
 
 from benchmarks.cases import Arrays, Case
 from onnc_wasm import Error
+from onnc_wasm.reader.ties import find_ties
 
 # Of the largest value of an output.
 FLOAT_TOLERANCE = 1e-4
@@ -24,25 +25,31 @@ class Trial:
         folder.mkdir(parents=True)
         session = _reference_session(self.model)
         self._feeds = case.feeds() if case.feeds else _noise(session)
+        self._prompt = case.prompt() if case.prompt else {}
         names = [port.name for port in session.get_outputs()]
+        inputs = [port.name for port in session.get_inputs()]
+        self._ties = find_ties(inputs, names, case.options.get("state", {}))
+        if self._prompt:
+            state = session.run(list(self._ties.values()), self._prompt)
+            self._feeds |= dict(zip(self._ties, state, strict=True))
+        names = [name for name in names if name not in self._ties.values()]
         self._expected: Arrays = dict(zip(names, session.run(names, self._feeds), strict=True))
-        for index, array in enumerate(self._feeds.values()):
-            array.tofile(folder / f"input{index}")
+        for name in case.options.get("last", ()):
+            self._expected[name] = self._expected[name][:, -1]
 
     def job(self, *, compiled: bool) -> dict[str, Any]:
-        """Tells a worker where the inputs lie, and where to leave the outputs."""
-        fixed = self.case.options.get("consts", ()) if compiled else ()
-        inputs = [
-            {
-                "name": name,
-                "dtype": array.dtype.name,
-                "shape": array.shape,
-                "file": str(self.folder / f"input{index}"),
+        """Tells a worker where the inputs lie, and where to leave the outputs.
+
+        A build with state runs the prompt once, and is cut back to that before each run.
+        """
+        inside = {*self.case.options.get("consts", ()), *self._ties} if compiled else set()
+        job = {"inputs": self._saved("input", self._feeds, inside), "outputs": self._output_files()}
+        if compiled and self._ties:
+            return job | {
+                "prompt": self._saved("prompt", self._prompt, inside),
+                "past": self.case.past,
             }
-            for index, (name, array) in enumerate(self._feeds.items())
-            if name not in fixed
-        ]
-        return {"inputs": inputs, "outputs": self._output_files()}
+        return job
 
     def check_outputs(self, contender: str) -> None:
         """Raises unless the outputs that a worker has just left are right."""
@@ -50,6 +57,12 @@ class Trial:
             expected = self._expected[name].ravel()
             actual = np.fromfile(file, expected.dtype)
             Path(file).unlink()  # The next contender must write its own.
+            if name in self.case.options.get("last", ()):
+                actual = actual[-expected.size :]  # onnxruntime gives all positions.
+            if self.case.judge:
+                if not (verdict := self.case.judge(actual, expected)).agrees:
+                    raise Error(f"{contender}: {name} is {verdict.detail}")
+                continue
             if actual.size != expected.size:
                 raise Error(f"{contender}: {name} has {actual.size} values, not {expected.size}")
             if self.case.quantised:
@@ -59,6 +72,16 @@ class Trial:
             tolerance = QUANTISED_TOLERANCE if self.case.quantised else FLOAT_TOLERANCE
             if not error <= tolerance:  # Written so that NaN fails.
                 raise Error(f"{contender}: {name} is wrong by {error:.2g}, over {tolerance:g}")
+
+    def _saved(self, label: str, feeds: Arrays, skipped: set[str]) -> list[dict[str, Any]]:
+        ports = []
+        for index, (name, array) in enumerate(feeds.items()):
+            if name not in skipped:
+                array.tofile(file := str(self.folder / f"{label}{index}"))
+                ports.append(
+                    {"name": name, "dtype": array.dtype.name, "shape": array.shape, "file": file}
+                )
+        return ports
 
     def _output_files(self) -> dict[str, str]:
         return {

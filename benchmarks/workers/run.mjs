@@ -4,17 +4,21 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { pathToFileURL } from "node:url";
 
-const ARRAY_TYPES = { float32: Float32Array, int64: BigInt64Array };
+const ARRAY_TYPES = { float32: Float32Array, int64: BigInt64Array, bool: Uint8Array };
 
 /** Each loads a model and returns a function that runs it. */
 const ENGINES = {
-  async compiled({ loader, wasm, threads }, inputs) {
+  async compiled({ loader, wasm, threads, prompt, past }, inputs) {
     const { load } = await import(pathToFileURL(loader).href);
     const model = await load({ threads, ...(wasm && { wasm: readFileSync(wasm) }) });
-    const feeds = Object.fromEntries(
-      inputs.map(({ name, data, shape }) => [name, { data, shape }]),
-    );
-    return () => model.run(feeds);
+    const byName = (ports) =>
+      Object.fromEntries(ports.map(({ name, data, shape }) => [name, { data, shape }]));
+    const feeds = byName(inputs);
+    if (past) model.run(byName(prompt.map(readInput)));
+    return () => {
+      if (prompt) model.truncate(past);
+      return model.run(feeds);
+    };
   },
 
   async onnxruntime({ model, threads }, inputs) {

@@ -16,9 +16,24 @@ Arrays = Mapping[str, NDArray[Any]]
 Job = dict[str, Any]
 
 
+def read_inputs(ports: list[dict[str, Any]]) -> Arrays:
+    return {
+        port["name"]: np.fromfile(port["file"], port["dtype"]).reshape(port["shape"])
+        for port in ports
+    }
+
+
 def load_compiled(job: Job, feeds: Arrays) -> Callable[[], Arrays]:
     model = onnc_wasm.load(job["folder"], threads=job["threads"])
-    return lambda: model.run(feeds)
+    if job.get("past"):
+        model.run(read_inputs(job["prompt"]))
+
+    def run() -> Arrays:
+        if "prompt" in job:
+            model.truncate(job["past"])
+        return model.run(feeds)
+
+    return run
 
 
 def load_onnxruntime(job: Job, feeds: Arrays) -> Callable[[], Arrays]:
@@ -42,10 +57,7 @@ def answer(job: Job, outputs: Arrays, milliseconds: list[float]) -> None:
 
 def main() -> None:
     job = json.loads(sys.argv[1])
-    feeds = {
-        port["name"]: np.fromfile(port["file"], port["dtype"]).reshape(port["shape"])
-        for port in job["inputs"]
-    }
+    feeds = read_inputs(job["inputs"])
     launched = perf_counter()
     run = ENGINES[job["engine"]](job, feeds)
     outputs = run()

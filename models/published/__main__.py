@@ -6,10 +6,8 @@ import tempfile
 from pathlib import Path
 
 import onnc_wasm
-from models.catalogue import BUILT
-from models.published.catalogue import PUBLISHED, Published
+from models.published.catalogue import PUBLISHED, Published, path
 from onnc_wasm.reader import Bindings, read_sound_proto
-from onnc_wasm.support.atomic import write_file
 from onnc_wasm.tools.verify.trial import Subject
 
 
@@ -36,17 +34,15 @@ def agrees(file: Path, published: Published) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m models.published", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(PUBLISHED))
-    parser.add_argument("--folder", type=Path, default=BUILT / "published", help="keeps the files")
     parser.add_argument("--make-only", action="store_true", help="make the files, and stop")
     options = parser.parse_args()
     if unknown := set(options.names) - set(PUBLISHED):
         parser.error(f"there is no model named {min(unknown)!r}")
     failed = []
     for name in options.names or PUBLISHED:
-        print(file := options.folder / f"{name}.onnx", flush=True)
+        print(name, flush=True)
         try:
-            if not file.exists():
-                write_file(file, PUBLISHED[name].make())
+            file = path(name)
             if not (options.make_only or agrees(file, PUBLISHED[name])):
                 failed.append(name)
         except (onnc_wasm.Error, ImportError, OSError) as error:

@@ -12,22 +12,32 @@ import numpy as np
 import onnxruntime
 
 import models
-from models.published import language, voices
+from models.catalogue import BUILT
+from models.published import language, speech
 from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.support.atomic import write_file
 from onnc_wasm.tools.verify.compare import Comparison
 
 Feeds = dict[str, Array]
+Sizes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
 class Published:
     make: Callable[[], bytes]
     draw: Callable[..., Feeds]  # From a random generator and one set of sizes.
-    sizes: tuple[tuple[int, ...], ...]
+    sizes: Sizes
     judge: Callable[[Array, Array], Comparison] | None = None  # In place of `verify`'s own.
 
     def feeds(self) -> list[Feeds]:
         return [self.draw(np.random.default_rng(0), *sizes) for sizes in self.sizes]
+
+
+def path(name: str) -> Path:
+    """Makes the file on first use."""
+    if not (file := BUILT / "published" / f"{name}.onnx").exists():
+        write_file(file, PUBLISHED[name].make())
+    return file
 
 
 def exported(name: str, tiny: bool = False) -> bytes:
@@ -135,7 +145,11 @@ def _piper_phonemes(random: np.random.Generator, batch: int, length: int) -> Fee
 def _kokoro(name: str) -> Published:
     make = partial(_downloaded, *_KOKORO, f"onnx/{name}.onnx")
     words = (4,), (9,), (2,)
-    return Published(make, lambda _, count: voices.for_kokoro(count), words, voices.sounds_alike)
+    return Published(make, lambda _, count: speech.for_kokoro(count), words, speech.sounds_alike)
+
+
+def _whisper(name: str, draw: Callable[..., Feeds], sizes: Sizes) -> Published:
+    return Published(partial(_downloaded, *_WHISPER, f"onnx/{name}.onnx"), draw, sizes)
 
 
 def _smollm2(make: Callable[[], bytes], genai: bool = False) -> Published:
@@ -148,9 +162,11 @@ _PIPER = (
     "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
 )
 _KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "1939ad2a8e416c0acfeecc08a694d14ef25f2231"
+_WHISPER = "Xenova/whisper-tiny", "5332fcc35e32a33b86612b9a57a89be7906102b1"
 _TEXTS = (1, 16), (3, 41), (2, 1)
 _PHOTOS = (1, 224, 224), (2, 126, 182), (1, 75, 301)
 _STEPS = (1, 0, 19), (1, 19, 1), (2, 5, 1)
+_CLIPS = (1,), (2,), (1,)
 _TABLES = (1,), (50,), (7,)
 
 PUBLISHED = {
@@ -170,10 +186,14 @@ PUBLISHED = {
     "piper": Published(partial(_downloaded, *_PIPER), _piper_phonemes, ((1, 21), (2, 9), (1, 3))),
     "kokoro": _kokoro("model"),
     "kokoro-int8": _kokoro("model_quantized"),
+    "whisper-encoder": _whisper("encoder_model", speech.for_encoder, _CLIPS),
+    "whisper-encoder-int8": _whisper("encoder_model_quantized", speech.for_encoder, _CLIPS),
+    "whisper-decoder": _whisper("decoder_model_merged", speech.for_decoder, _STEPS),
+    "whisper-decoder-int8": _whisper("decoder_model_merged_quantized", speech.for_decoder, _STEPS),
     "smollm2-f32": _smollm2(language.by_optimum),
-    "smollm2-int8": _smollm2(lambda: language.in_int8(language.by_optimum())),
-    "smollm2-q4": _smollm2(lambda: language.in_4_bits(language.by_optimum())),
-    "smollm2-q4-tied": _smollm2(lambda: language.in_4_bits(language.by_optimum(), tied=True)),
+    "smollm2-int8": _smollm2(lambda: language.in_int8(path("smollm2-f32"))),
+    "smollm2-q4": _smollm2(lambda: language.in_4_bits(path("smollm2-f32"))),
+    "smollm2-q4-tied": _smollm2(lambda: language.in_4_bits(path("smollm2-f32"), tied=True)),
     "smollm2-genai-f32": _smollm2(partial(language.by_genai, "fp32"), genai=True),
     "smollm2-genai-q4": _smollm2(partial(language.by_genai, "int4"), genai=True),
     "knn-imputer": Published(partial(_scikit_learn, "knn-imputer"), _rows_with_gaps, _TABLES),

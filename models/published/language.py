@@ -61,19 +61,19 @@ def by_genai(precision: str, layers: int = 30, tiny: bool = False) -> bytes:
     return _exported(command, layers, tiny)
 
 
-def in_int8(content: bytes) -> bytes:
+def in_int8(source: Path) -> bytes:
     """Weights in int8, and activations quantised in each run."""
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "model.onnx")
-        quantization.quantize_dynamic(onnx.load_from_string(content), file)
+        quantization.quantize_dynamic(onnx.load(source), file)
         return file.read_bytes()
 
 
-def in_4_bits(content: bytes, tied: bool = False) -> bytes:
+def in_4_bits(source: Path, tied: bool = False) -> bytes:
     """The quantiser passes over the last product as long as it is `tied` to the embedding."""
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer, logger
 
-    model = onnx.load_from_string(content)
+    model = onnx.load(source)
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in list(model.graph.node):
         if not tied and node.op_type == "Transpose" and node.input[0] in weights:

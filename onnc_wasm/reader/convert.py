@@ -45,7 +45,7 @@ def read_sound_proto(source: ModelSource, outputs: Sequence[str] = ()) -> onnx.M
 
 def bind(proto: onnx.ModelProto, graph: OnnxGraph, bindings: Bindings) -> OnnxModel:
     declared = {value.name: value for value in proto.graph.input}
-    ties = find_ties(graph, bindings.state)
+    ties = find_ties(graph.inputs, graph.outputs, bindings.state)
     check_last(graph, bindings.last, ties.values())
     # Of the axes that share a name, one that is fed must be the first.
     ports = [declared[name] for name in sorted(graph.inputs, key=ties.__contains__)]

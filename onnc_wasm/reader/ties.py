@@ -19,7 +19,9 @@ _CUSTOMS = (
 )
 
 
-def find_ties(graph: OnnxGraph, patterns: Mapping[str, str]) -> dict[str, str]:
+def find_ties(
+    inputs: Sequence[str], outputs: Sequence[str], patterns: Mapping[str, str]
+) -> dict[str, str]:
     """The output that feeds each tied input."""
     is_text = isinstance(patterns, Mapping) and all(
         isinstance(name, str) for pair in patterns.items() for name in pair
@@ -31,22 +33,22 @@ def find_ties(graph: OnnxGraph, patterns: Mapping[str, str]) -> dict[str, str]:
         flag = _flag(source, target)
         if source.count("*") != target.count("*"):
             raise Error(f"{flag}: both sides must have the same number of *")
-        if not (pairs := list(_pairs(source, target, graph.outputs))):
-            swapped = any(name in graph.inputs for _, name in _pairs(target, source, graph.outputs))
+        if not (pairs := list(_pairs(source, target, outputs))):
+            swapped = any(name in inputs for _, name in _pairs(target, source, outputs))
             advice = f"the output comes first, as in {_flag(target, source)}"
-            advice = advice if swapped else f"the outputs are {_listed(graph.outputs)}"
+            advice = advice if swapped else f"the outputs are {_listed(outputs)}"
             raise Error(f"{flag}: no output matches {source!r}; {advice}")
         for output, name in pairs:
-            if name not in graph.inputs:
+            if name not in inputs:
                 raise Error(
                     f"{flag}: output {output!r} would feed {name!r}, which is no input;"
-                    f" the inputs are {_listed(graph.inputs)}"
+                    f" the inputs are {_listed(inputs)}"
                 )
             if ties.setdefault(name, output) != output:
                 raise Error(f"outputs {ties[name]!r} and {output!r} cannot both feed {name!r}")
-    if ties and set(graph.outputs) <= set(ties.values()):
+    if ties and set(outputs) <= set(ties.values()):
         raise Error("every output is tied to an input, so a run would return nothing")
-    return {name: ties[name] for name in graph.inputs if name in ties}
+    return {name: ties[name] for name in inputs if name in ties}
 
 
 def check_last(graph: OnnxGraph, names: Sequence[str], tied: Container[str]) -> None:

@@ -1,5 +1,6 @@
-"""What Piper and Kokoro are given to say, and how to tell that two recordings sound alike."""
+"""What Whisper, Piper and Kokoro are fed, and how to tell that two recordings sound alike."""
 
+import itertools
 import subprocess
 import tarfile
 import tempfile
@@ -27,6 +28,27 @@ _KOKORO_WORDS = (
     *((46, 147, 156, 138, 55, 58, 61), (157, 57, 135, 64, 85), (81, 83)),
     *((54, 156, 47, 102, 68, 51), (46, 156, 69, 158, 92)),
 )
+
+
+def for_encoder(random: np.random.Generator, batch: int) -> dict[str, Array]:
+    """Whisper always takes the mel spectrum of 30 seconds."""
+    return {"input_features": random.normal(0, 0.4, (batch, 80, 3000)).astype(np.float32)}
+
+
+def for_decoder(
+    random: np.random.Generator, batch: int, past: int, length: int
+) -> dict[str, Array]:
+    """One run of Whisper's merged decoder. The first makes the encoder's keys and values."""
+    feeds: dict[str, Array] = {
+        "encoder_hidden_states": random.standard_normal((batch, 1500, 384), np.float32),
+        "input_ids": random.integers(0, 50000, (batch, length)),
+        "use_cache_branch": np.array([past > 0]),
+    }
+    lengths = {"decoder": past, "encoder": 1500 if past else 0}
+    for layer, side, part in itertools.product(range(4), lengths, ("key", "value")):
+        cached = random.standard_normal((batch, 6, lengths[side], 64), np.float32)
+        feeds[f"past_key_values.{layer}.{side}.{part}"] = cached
+    return feeds
 
 
 def for_piper(words: int) -> dict[str, Array]:
