@@ -24,7 +24,7 @@ MAX_NESTING = 24
 MAX_SPARSE_BYTES = 1 << 28
 # One list of strings, at the four bytes a letter and the one width for all that numpy gives it.
 MAX_TEXT_BYTES = 1 << 29
-# A sequence's tensors are each lowered by themselves.
+# A sequence's tensors are each lowered by themselves. A longer one is made by a loop.
 MAX_SEQUENCE_LENGTH = 65_536
 # The constants computed at compile time may take this much, plus a multiple of the model's own.
 FOLDED_BYTES = 1 << 29

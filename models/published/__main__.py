@@ -8,12 +8,12 @@ from pathlib import Path
 import onnc_wasm
 from models.published.catalogue import PUBLISHED, Published, path
 from onnc_wasm.reader import Bindings, read_sound_proto
-from onnc_wasm.tools.verify.trial import Subject
+from onnc_wasm.tools.verify.trial import Candidate
 
 
 def agrees(file: Path, published: Published) -> bool:
     """As `verify` judges: on a difference, the graph in float64 decides."""
-    subject, verdicts = Subject(read_sound_proto(file, ()), Bindings(), "wasm", None), []
+    subject, verdicts = Candidate(read_sound_proto(file, ()), Bindings(), "wasm", None), []
     with tempfile.TemporaryDirectory() as folder:
         onnc_wasm.build(file, folder)
         with onnc_wasm.load(folder) as model:

@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 from onnc_wasm.support.atomic import write_file
 from tests.support.refusals import refused
@@ -20,7 +19,7 @@ def test_a_full_disk_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
         raise OSError(28, os.strerror(28))
 
     write_file(tmp_path / "file", b"old")
-    monkeypatch.setattr(Path, "write_bytes", write_half)
+    monkeypatch.setattr("onnc_wasm.support.atomic.write_chunks", write_half)
     with refused(tmp_path / "file", "No space left"):
         write_file(tmp_path / "file", b"half")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]

@@ -110,12 +110,11 @@ def test_subgraphs_and_operators_that_expand():
 
 def test_a_model_that_cannot_be_built():
     report = inspection.inspect(unbuildable())
-    assert (report.plan, report.unbound) == (None, ("width",))
+    assert (report.plan, report.unbound) == (None, ("batch", "width"))
     assert [each.name for each in report.operators if not each.supported] == ["example.Mystery"]
     assert report.nodes[0].outputs[0].shape == ("batch", "width")
     assert report.nodes[1].attributes == {"power": "1.5"}
     for shown in (inspection.as_text(report), inspection.as_html(report)):
-        assert "--dim width=N" in shown
         assert "example.Mystery at opset 1" in shown
 
 

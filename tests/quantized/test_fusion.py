@@ -11,7 +11,7 @@ from onnc_wasm.lower.nodes import registry
 from onnc_wasm.lower.options import Options
 from onnc_wasm.lower.translate import translate
 from onnc_wasm.reader import Bindings, read
-from onnc_wasm.rewrite import prune
+from onnc_wasm.rewrite import clean_up
 from tests.support import node
 from tests.support.graphs import Graph, assert_close, reference
 from tests.support.integers import BYTES, Grid, check_everywhere, steps
@@ -93,7 +93,7 @@ def test_each_node_is_lowered_once():
     outputs += (g.rounded(g.Dropout(g.Identity(measured))),)
     graph = translate(read(g.model(*outputs), Bindings()), Options())
     emitted = list(graph.steps)
-    prune(graph)
+    clean_up(graph)
     assert graph.steps == emitted
     kernels = [step.primitive for step in emitted if not isinstance(step.primitive, Map | Reduce)]
     # The network has five products and two pools.

@@ -75,7 +75,7 @@ VAST = {
     "Range in range": (lambda g: counting(g, 2 * 10**9), NO_ROOM),
     "Pad": (lambda g: g.Pad(floats(1, 2), ints(0, 2**40)), TOO_LARGE),
     "Pad by reflection": (lambda g: g.Pad(floats(1, 2), ints(0, 2**40), mode="reflect"), TOO_LARGE),
-    "Resize": (lambda g: g.Resize(floats(1, 2), None, None, ints(2**40)), "too"),
+    "Resize": (lambda g: g.Resize(floats(1, 2), None, None, ints(2**40)), "cannot go from"),
     "OneHot": (lambda g: g.OneHot(ints(1), np.int64(2 * 10**9), floats(0, 1)), NO_ROOM),
     "EyeLike": (lambda g: g.EyeLike(declared(g, 1, 10**9)), NO_ROOM),
     "doubling": (lambda g: doubled(g, 40), TOO_LARGE),
@@ -85,7 +85,6 @@ VAST = {
         "constants computed",
     ),
     "strings": (lambda g: g.Constant(value_strings=["a" * MEGA, *[""] * 1000]), "at one width"),
-    "sequence": (lambda g: g.SequenceLength(g.SplitToSequence(declared(g, 10**9))), "65,536"),
     "sparse": (lambda g: g.Constant(sparse_value=sparse(MEGA, MEGA)), TOO_LARGE),
     "sparse in range": (lambda g: g.Constant(sparse_value=sparse(10**9)), "once they are dense"),
     "input rank": (lambda g: g.Relu(declared(g, *[1] * 33)), "33 axes"),
@@ -104,6 +103,12 @@ def test_a_vast_tensor_is_refused_in_little_memory(name):
         assert tracemalloc.get_traced_memory()[1] < 10**9
     finally:
         tracemalloc.stop()
+
+
+def test_a_vast_sequence_is_not_unrolled():
+    g = Graph()
+    program = compiler.plan(g.model(g.SequenceLength(g.SplitToSequence(declared(g, 10**9)))))
+    assert len(program.calls) < 10
 
 
 def test_sizes_count_at_the_top_of_their_range():
@@ -219,4 +224,4 @@ def test_the_page_states_the_limits():
     counts = (limits.MAX_ELEMENTS, limits.MAX_RANK, limits.MAX_NODES, limits.MAX_NESTING)
     assert {f"{count:,}" for count in (*counts, limits.LOOP_LIMIT)} <= stated
     amounts = (limits.MAX_SPARSE_BYTES, limits.MAX_TEXT_BYTES, limits.FOLDED_BYTES)
-    assert {f"{limits.MAX_SEQUENCE_LENGTH:,}", *(f"{n >> 20} MiB" for n in amounts)} <= stated
+    assert {f"{n >> 20} MiB" for n in amounts} <= stated

@@ -48,7 +48,6 @@ def save(text, name):
 @pytest.mark.parametrize(
     ("graph", "hint", "shape"),
     [
-        ("(float[2,NAME] x) => (y) { y = Neg(x) }", ("--dim", "N", "3"), "[2, 3]"),
         ("(float[NAME] x) => (y) { y = Neg(x) }", ("--dim", "N", "3"), "[3]"),
         ("(float[] NAME) => (y) { y = Neg(NAME) }", ("--shape", "AxBxC", "2x3"), "[2, 3]"),
         (

@@ -63,12 +63,18 @@ def test_an_archive_needs_no_onnxruntime_and_its_sets_may_differ_in_size(tmp_pat
         verify(CHAIN)
 
 
-def test_only_the_inputs_that_decide_shapes_are_fixed(tmp_path):
-    model = model_of("(float[4] x, int64[2] shape) => (float[a, b] y) { y = Reshape(x, shape) }")
-    sets = [([X[0], np.array(shape)], [X.reshape(shape)]) for shape in ((2, 2), (4, 1))]
+def test_only_the_inputs_that_decide_the_order_of_axes_are_fixed(tmp_path):
+    model = model_of(
+        "(float[4] x, int64[2] shape, int64[1] axes) => (float[a, b, c] y)"
+        "{ matrix = Reshape(x, shape) y = Unsqueeze(matrix, axes) }"
+    )
+    sets = [
+        ([X[0], np.array(shape), np.array([axis])], [np.expand_dims(X.reshape(shape), axis)])
+        for shape, axis in (((2, 2), 0), ((4, 1), 1))
+    ]
     verdict = verify(zoo_folder(tmp_path, model, *sets))
     assert verdict
-    assert verdict.fixed_inputs == ("shape",)
+    assert verdict.fixed_inputs == ("axes",)
 
 
 def test_wrong_test_data_fails_and_is_suspected(tmp_path):

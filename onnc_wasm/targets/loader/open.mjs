@@ -42,7 +42,8 @@ export function movingViews(outputs, { live, ready, run, readInputs, readOutputs
   let results;
   const latest = () => results ?? fail("these views have no outputs yet: call their run");
   const followGrowth = () => {
-    if (buffer === live().memory.buffer) return;
+    // A shared memory's buffer may be replaced again some time after it has grown.
+    if (buffer.byteLength === live().memory.buffer.byteLength) return;
     ({ buffer } = live().memory);
     [inputs, results] = [readInputs(), undefined];
   };

@@ -27,7 +27,7 @@ from onnc_wasm.tools.run.slots import graph_slots
 from onnc_wasm.tools.verify import zoo
 from onnc_wasm.tools.verify.locating import locate
 from onnc_wasm.tools.verify.stand_ins import random_nodes, with_stand_ins
-from onnc_wasm.tools.verify.trial import Expected, Subject, Trial
+from onnc_wasm.tools.verify.trial import Candidate, Expected, Trial
 from onnc_wasm.tools.verify.verdict import Check, Verdict
 from onnc_wasm.tools.verify.words import with_accepted_words
 
@@ -50,7 +50,7 @@ def verify(
     """
     given = Bindings(**bindings)
     with _opened(source, given.outputs) as (model, data_sets):
-        subject = Subject(model, given, target, tolerance)
+        subject = Candidate(model, given, target, tolerance)
         steady = replace(subject, model=with_stand_ins(model))
         if data_sets and not inputs and not given.outputs:
             verdict = _judge("its test data", _stored_trials(subject, data_sets), given)
@@ -63,7 +63,7 @@ def verify(
     return replace(verdict, has_stand_ins=steady.model is not model)
 
 
-def _differs_by_its_draws(verdict: Verdict, subject: Subject) -> bool:
+def _differs_by_its_draws(verdict: Verdict, subject: Candidate) -> bool:
     """Whether random numbers go into every output that is not as the test data has it."""
     wrong = {check.output for check in verdict.checks if not check.agrees}
     parts = (as_proto(subject.reference.part([name])) for name in wrong)
@@ -92,7 +92,7 @@ def _opened(
 
 
 def _stored_trials(
-    subject: Subject, folders: Sequence[Path], only_inputs: bool = False
+    subject: Candidate, folders: Sequence[Path], only_inputs: bool = False
 ) -> Iterator[Trial]:
     slots = graph_slots(subject.model.graph, replace(subject.bindings, consts={}))
     is_open = stays_open(subject.model, subject.bindings)
@@ -116,7 +116,7 @@ def _stored_trials(
 
 
 def _seeded_trials(
-    subject: Subject, files: Sequence[str], steps: Preprocessing, runs: int, seed: int
+    subject: Candidate, files: Sequence[str], steps: Preprocessing, runs: int, seed: int
 ) -> Iterator[Trial]:
     graph, bindings = subject.model.graph, subject.bindings
     initialized = initialized_inputs(graph, bindings)
@@ -150,7 +150,7 @@ def _seeded_trials(
         )
 
 
-def _accepted(subject: Subject, model: Model, tries: Iterator[dict[str, Array]]) -> Expected:
+def _accepted(subject: Candidate, model: Model, tries: Iterator[dict[str, Array]]) -> Expected:
     """The first inputs that onnxruntime takes.
 
     It has no cap on memory and is slow to start, so the compiled model sifts them. Of those that

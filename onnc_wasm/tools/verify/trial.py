@@ -20,7 +20,7 @@ _SPARE_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
-class Subject:
+class Candidate:
     """A model, with all that it takes to compile it and to judge its values."""
 
     model: onnx.ModelProto
@@ -61,7 +61,7 @@ class Subject:
 class Expected:
     """What some values should be for these inputs. More work is done only on a difference."""
 
-    subject: Subject
+    subject: Candidate
     inputs: dict[str, Array]
     values: dict[str, Array]
     is_test_data: bool = False

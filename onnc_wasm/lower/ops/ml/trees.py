@@ -39,7 +39,7 @@ _Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
-class Fork:
+class Split:
     """A link is the number of a fork, or `~n` for leaf n."""
 
     feature: int
@@ -52,7 +52,7 @@ class Fork:
 @dataclass
 class Forest:
     roots: list[int] = field(default_factory=list)
-    forks: list[Fork] = field(default_factory=list)
+    forks: list[Split] = field(default_factory=list)
     leaves: list[list[tuple[int, float]]] = field(default_factory=list)  # Targets and weights.
 
     def scores(self, x: Tensor, targets: int, aggregate: str = "SUM") -> Tensor:
@@ -177,7 +177,7 @@ def _forest(lists: Mapping[str, Any], leaves: str) -> Forest:
         if mode != "LEAF":
             outcomes = COMPARISONS[mode] | (MISSING if missing else 0)
             sides = link(tree, if_true), link(tree, if_false)
-            forest.forks.append(Fork(feature, threshold, outcomes, *sides))
+            forest.forks.append(Split(feature, threshold, outcomes, *sides))
     for tree, node, target, weight in votes:
         if link(tree, node) < 0:
             forest.leaves[~link(tree, node)].append((target, weight))
@@ -216,18 +216,18 @@ def tree_ensemble(
         nodes_missing_value_tracks_true or [0] * nodes_modes.size,
     )
     members = iter(_floats(membership_values))
-    forks: list[Fork] = []
-    further: list[Fork] = []
+    forks: list[Split] = []
+    further: list[Split] = []
     for mode, feature, threshold, if_true, if_false, missing in nodes:
         if mode == _MEMBER:
             # A set becomes a chain of tests for equality, whose later links go after all nodes.
             threshold, *others = _next_set(members)
             for member in others:
-                further.append(Fork(feature, member, EQUAL, if_true, if_false))
+                further.append(Split(feature, member, EQUAL, if_true, if_false))
                 if_false = len(nodes) + len(further) - 1
         outcomes = _numbered("nodes_modes", mode, [*COMPARISONS.values(), EQUAL])
         outcomes |= MISSING if missing else 0
-        forks.append(Fork(feature, threshold, outcomes, if_true, if_false))
+        forks.append(Split(feature, threshold, outcomes, if_true, if_false))
     forest = Forest(list(tree_roots), forks + further, [[leaf] for leaf in leaves])
     aggregate = _numbered("aggregate_function", aggregate_function, AGGREGATES)
     transform = _numbered("post_transform", post_transform, common.TRANSFORMS)
