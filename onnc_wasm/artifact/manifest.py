@@ -83,6 +83,11 @@ class Manifest:
         sizes = (size for size in self.dimensions if size.name in named)
         return {size.name: size.typical for size in sizes if size.typical is not None}
 
+    @property
+    def state_sizes(self) -> list[Dimension]:
+        named = {axis for tie in self.state for axis in (*tie.shape, tie.room)}
+        return [size for size in self.dimensions if size.name in named]
+
     def sizes_text(self, values: Mapping[str, int]) -> str:
         """Without those that just repeat the first of their name."""
         shown = (d for d in self.dimensions if d.name in values)

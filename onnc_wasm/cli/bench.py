@@ -30,12 +30,13 @@ def register(commands: flags.Commands) -> None:
     flag("--json", action="store_true", help="print the figures for scripts")
     flags.add_at_flag(parser, "time a size that varies at this value")
     flags.add_binding_flags(parser)
+    flags.add_state_flags(parser)
     flags.add_tuning_flags(parser)
     parser.set_defaults(usual_tuning=flags.tuning(parser.parse_args(["."])))
 
 
 def _bench(options: argparse.Namespace) -> None:
-    bindings, tuning = flags.bindings(options), flags.tuning(options)
+    bindings, tuning = flags.bindings(options) | flags.state(options), flags.tuning(options)
     warnings: list[str] = []  # These wait until the status line is gone.
     with status_line(), tempfile.TemporaryDirectory(prefix="onnc-wasm-") as temporary:
         if options.model.is_dir() or options.model.suffix in BUILT_SUFFIXES:

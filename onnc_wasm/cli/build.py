@@ -25,6 +25,7 @@ def register(commands: flags.Commands) -> None:
         help="round the weights to a half or a quarter of their size; arithmetic stays float32",
     )
     flags.add_binding_flags(parser)
+    flags.add_state_flags(parser)
     flags.add_tuning_flags(parser)
     parser.set_defaults(handler=_build)
 
@@ -40,6 +41,7 @@ def _build(options: argparse.Namespace) -> None:
             keep_c=options.keep_c,
             weights=options.weights,
             **flags.compiling(options),
+            **flags.state(options),
         )
         if options.weights:
             built = replace(built, notes=(*built.notes, *_output_errors(options)))

@@ -40,13 +40,6 @@ def add_binding_flags(parser: argparse.ArgumentParser) -> None:
         ),
         ("--shape", _shape, "INPUT=1x3x224x224", "give an input's shape; an axis may be LOW..HIGH"),
         ("--const", _const, "INPUT=VALUE", "fix an input to a number or a JSON list"),
-        (
-            "--state",
-            _assignment,
-            "OUTPUT=INPUT",
-            "keep an output in the module, to feed an input on the next run; * stands for any text",
-        ),
-        ("--last", str, "OUTPUT", "compute this output for the last position only"),
     ):
         group.add_argument(
             flag, type=kind, action="append", default=[], metavar=form, help=help_text
@@ -90,17 +83,35 @@ def bindings(options: argparse.Namespace) -> dict[str, Any]:
         "consts": dict(options.const),
         "outputs": options.output_values,
         "loop_limit": options.loop_limit,
-        "state": _ties(options.state),
-        "last": options.last,
     }
 
 
-def _ties(pairs: list[tuple[str, str]]) -> dict[str, str]:
-    ties = dict(pairs)
-    for output, name in pairs:
+def add_state_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument_group("state").add_argument
+    flag(
+        "--state",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="OUTPUT=INPUT",
+        help="keep an output in the module, to feed an input on the next run; * is any text",
+    )
+    flag(
+        "--last",
+        action="append",
+        default=[],
+        metavar="OUTPUT",
+        help="compute this output for the last position only",
+    )
+
+
+def state(options: argparse.Namespace) -> dict[str, Any]:
+    """Keyword arguments for `build`."""
+    ties = dict(options.state)
+    for output, name in options.state:
         if ties[output] != name:
             raise Error(f"--state ties {output!r} to both {name!r} and {ties[output]!r}")
-    return ties
+    return {"state": ties, "last": options.last}
 
 
 def add_tuning_flags(parser: argparse.ArgumentParser) -> None:

@@ -29,15 +29,16 @@ def register(commands: flags.Commands) -> None:
     flag("--trace", type=Path, metavar="FILE.json", help="also write a Chrome trace")
     flags.add_at_flag(parser, "time a size that varies at this value")
     flags.add_binding_flags(parser)
+    flags.add_state_flags(parser)
     flags.add_tuning_flags(parser)
 
 
 def _profile(options: argparse.Namespace) -> None:
     check_output(options.trace, files_read(options.model, options.inputs), options.plugin)
-    program = compiler.plan(options.model, **flags.compiling(options))
+    program = compiler.plan(options.model, **flags.compiling(options), **flags.state(options))
     manifest, sizes = describe(program, "model"), Bindings(dict(options.at))
     how = {"engine": options.engine, "variant": options.variant, "seconds": options.seconds}
-    measure = functools.partial(time_calls, program, **how)
+    measure = functools.partial(time_calls, program, at=dict(options.at), **how)
     with warning_if_busy(warn):
         times = time_workload(manifest, options.inputs, sizes, program.graph.checks, measure)
     if options.trace:

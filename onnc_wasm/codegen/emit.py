@@ -102,7 +102,7 @@ class _Ports:
         given = zip(*(version.given_symbols for version in versions), strict=True)
         # By the size that the axis has in each version.
         self.axes: dict[Shape, Symbol] = {tuple(s.size for s in each): each[0] for each in given}
-        self._given, self._state = len(self.axes), graph.state.symbols if graph.state else ()
+        self._given, self._state = len(self.axes), graph.state_symbols
         self.inputs = self._shapes([version.inputs for version in versions])
         self.outputs = self._shapes([version.outputs for version in versions])
         self.ranks: dict[str, str] = {}  # The dimension for each output whose rank varies.

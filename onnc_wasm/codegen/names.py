@@ -19,8 +19,7 @@ class Names:
 
     def __init__(self, program: Program) -> None:
         self.symbols: dict[Symbol | str, int] = {}
-        state = program.graph.state
-        for symbol in (*program.graph.given_symbols, *(state.symbols if state else ())):
+        for symbol in (*program.graph.given_symbols, *program.graph.state_symbols):
             self.number(symbol)
         kernels = (
             call.kernel for each in program.graph.versions for _, call in calls_in(each.steps)

@@ -88,6 +88,10 @@ class Graph:
         return self.state.buffers if self.state else set()
 
     @property
+    def state_symbols(self) -> tuple[Symbol, ...]:
+        return self.state.symbols if self.state else ()
+
+    @property
     def given_symbols(self) -> list[Symbol]:
         found = {symbol for view in self.inputs.values() for symbol in view.symbols}
         return sorted(found, key=str)

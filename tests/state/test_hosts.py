@@ -1,6 +1,7 @@
 """State in each target and host."""
 
 import _thread
+import re
 import threading
 
 import numpy as np
@@ -9,9 +10,10 @@ import pytest
 import onnc_wasm
 from onnc_wasm.host import model as hosting
 from tests.support import node
+from tests.support.commands import succeed
 from tests.support.graphs import Graph, assert_close
 from tests.support.refusals import refused
-from tests.support.stepping import Attender, ByHand, compiled
+from tests.support.stepping import EXPORTED, Attender, ByHand, compiled
 
 RANGED = {"batch": (1, 2), "new": (1, 200), "past": (0, 400)}
 
@@ -152,3 +154,12 @@ def test_a_model_without_state_has_nothing_to_reset_or_cut():
         model.reset()
         with refused("cannot be cut back", "without any"):
             model.truncate(0)
+
+
+@pytest.mark.parametrize("engine", ["wasmtime", "node"])
+def test_bench_and_profile_start_each_run_from_the_same_state(engine):
+    file, flags = EXPORTED / "llama_genai.onnx", ["--engine", engine, "--seconds", "0.05"]
+    flags += ["--state", "present.*=past_key_values.*"]
+    assert re.search(r"attention_mask +\[1, 128\]", succeed("bench", file, *flags))
+    sizes = ["--at", "past_sequence_length=40", "--at", "sequence_length=1"]
+    assert re.search(r" 2  attention\n", succeed("profile", file, *flags, *sizes))

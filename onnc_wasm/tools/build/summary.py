@@ -22,6 +22,7 @@ def summary(built: Build, target: str) -> str:
     facts = [
         *_ports("input", manifest.inputs, manifest),
         *_ports("output", manifest.outputs, manifest),
+        *_ports("state", tuple(Port(t.input, t.dtype, t.shape) for t in manifest.state), manifest),
         ("memory", f"{bytes_text(built.memory_bytes)}, {arena}"),
     ]
     cached = ", from the cache" if built.from_cache else ""

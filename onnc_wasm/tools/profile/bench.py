@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from onnc_wasm import host
-from onnc_wasm.artifact.manifest import OPEN_HIGH, STRING_TYPE, Dimension, Manifest, Port
+from onnc_wasm.artifact.manifest import OPEN_HIGH, STRING_TYPE, Dimension, Manifest, Port, Tie
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.ir.dtypes import Array
@@ -54,7 +54,8 @@ def manifest_of(build: Path, engine: str) -> Manifest:
     dimensions = tuple(Dimension(**each) for each in found["dimensions"])
     is_open = any(size.high == OPEN_HIGH for size in dimensions)
     words = tuple(found.get("words", ()))
-    return Manifest(build.name, inputs, (), dimensions, 0, 0, is_open=is_open, words=words)
+    state = tuple(Tie(**tie) for tie in found.get("state", ()))
+    return Manifest(build.name, inputs, (), dimensions, 0, 0, is_open, words=words, state=state)
 
 
 def time_build(

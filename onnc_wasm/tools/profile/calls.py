@@ -38,11 +38,17 @@ def time_calls(
     engine: str = "wasmtime",
     variant: str | None = None,
     seconds: float = 2.0,
+    at: Mapping[str, int] | None = None,
 ) -> list[CallTime]:
-    """The calls that a run makes, in order. `variant` defaults to the engine's best."""
+    """The calls that a run makes, in order. `variant` defaults to the engine's best.
+
+    Each run starts from a state of zeros, which is empty unless `at` gives its sizes.
+    """
     source, calls = emit(program, "model"), program.all_calls
     arrays = feeds.arrays(source.manifest, inputs)
     given = feeds.sizes(source.manifest, arrays)
+    for size in source.manifest.state_sizes:
+        given[size.name] = given[size.like] if size.like else (at or {}).get(size.name, size.low)
     variant = variant or (FOR_JAVASCRIPT if engine == "node" else FOR_WASMTIME)[0]
     job = engines.Job(
         targets.module(source, variant=variant, defines=[f"ONNC_TALLIES={max(len(calls), 1)}"]),

@@ -70,14 +70,17 @@ def _in_wasmtime(job: Job) -> tuple[int, str, bytes]:
     write(job.weights, call("weights"))
     status = call("init")
     write(np.array(job.sizes, np.int32).tobytes(), call("sizes"))
-    if not status and "onnc_prepare" in exports:
-        status = call("prepare")
+    for function in ("prepare", "resize_state"):
+        if not status and f"onnc_{function}" in exports:
+            status = call(function)
     for index, content in enumerate(() if status else job.inputs):
         write(content, call("input", index))
     start, deadline = call("tallies"), time.monotonic() + job.seconds
     runs: list[bytes] = []
     while not status and (len(runs) < MIN_RUNS or time.monotonic() < deadline):
         status = call("run")
+        if "onnc_undo" in exports:
+            exports["onnc_undo"](store)
         runs.append(exports["memory"].read(store, start, start + 16 * max(job.call_count, 1)))
     address = call("detail")
     detail = exports["memory"].read(store, address, address + MAX_DETAIL_BYTES).partition(b"\0")[0]

@@ -44,8 +44,8 @@ function repeat(run, seconds, minRuns, maxRuns) {
 }
 
 async function describe({ loader }) {
-  const { inputs, dimensions, words } = await (await import(loader)).load();
-  return { inputs, dimensions, words };
+  const { inputs, dimensions, words, state } = await (await import(loader)).load();
+  return { inputs, dimensions, words, state };
 }
 
 async function measure({ loader, inputs, threads, warmUp, seconds, minRuns, maxRuns }) {
@@ -53,7 +53,10 @@ async function measure({ loader, inputs, threads, warmUp, seconds, minRuns, maxR
   const idle = peakBytes();
   const start = now();
   const model = await (await import(loader)).load({ threads });
-  const run = () => model.run(feeds);
+  const run = () => {
+    model.reset?.(); // The first release's loaders have none.
+    model.run(feeds);
+  };
   run();
   const reply = { first: now() - start, threads: model.threads, idle, peak: peakBytes() };
   if (seconds !== undefined) {

@@ -1,6 +1,5 @@
 """Loads a build and times it, in a new process. bench.py writes the request and reads the reply."""
 
-import functools
 import json
 import re
 import sys
@@ -21,11 +20,17 @@ def measure(request: dict[str, Any]) -> dict[str, Any]:
     inputs = {port["name"]: _values(port).reshape(port["shape"]) for port in request["inputs"]}
     idle, start = _peak_bytes(), perf_counter()
     with load(request["build"], request["threads"]) as model:
-        model.run(inputs)
+
+        def run() -> None:
+            if model.manifest.state:
+                model.reset()
+            model.run(inputs)
+
+        run()
         reply: dict[str, Any] = {"first": perf_counter() - start, "threads": model.threads}
         reply |= {"idle": idle, "peak": _peak_bytes()}
         if "seconds" in request:
-            run, max_runs = functools.partial(model.run, inputs), request["maxRuns"]
+            max_runs = request["maxRuns"]
             _repeat(run, request["warmUp"], 1, max_runs)
             reply["times"] = _repeat(run, request["seconds"], request["minRuns"], max_runs)
     return reply

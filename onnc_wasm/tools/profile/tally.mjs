@@ -21,6 +21,7 @@ bytesAt(exports.onnc_weights()).set(read("weights"));
 let status = exports.onnc_init();
 new Int32Array(exports.memory.buffer, exports.onnc_sizes() >>> 0).set(sizes);
 status ||= exports.onnc_prepare?.() ?? 0;
+status ||= exports.onnc_resize_state?.() ?? 0;
 if (!status)
   for (const [i, name] of inputs.entries()) bytesAt(exports.onnc_input(i)).set(read(name));
 
@@ -28,6 +29,7 @@ const deadline = performance.now() + 1000 * seconds;
 const runs = [];
 while (!status && (runs.length < minRuns || performance.now() < deadline)) {
   status = exports.onnc_run();
+  exports.onnc_undo?.();
   runs.push(Buffer.copyBytesFrom(bytesAt(exports.onnc_tallies()), 0, 16 * calls));
 }
 writeFileSync(join(folder, "tallies"), Buffer.concat(runs));

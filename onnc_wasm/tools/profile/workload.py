@@ -43,6 +43,7 @@ def time_workload(
         for name, extent in zip(port.shape, slot.shape or (), strict=False)
         if isinstance(name, str) and isinstance(extent, int)
     }
+    chosen |= {name: size for name, size in sizes.dims.items() if isinstance(size, int)}
     tries = candidates(at_sizes(manifest, chosen), given, seed=0, run=0, checks=checks)
     advice = "name files of inputs, or give sizes with --at NAME=N"
     return first_accepted((given | seeded for seeded in tries), measure, advice)

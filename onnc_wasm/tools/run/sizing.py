@@ -100,6 +100,7 @@ def _size_sets(
 ) -> Iterator[_Sizes]:
     named = {axis for port in manifest.inputs for axis in port.shape}
     settled = {size.name: size.low for size in manifest.dimensions if size.low == size.high}
+    settled |= {size.name: size.low for size in manifest.state_sizes if not size.like}
     for port in (port for port in manifest.inputs if port.name in given):
         axes = zip(port.shape, given[port.name].shape, strict=True)
         settled |= {axis: size for axis, size in axes if isinstance(axis, str)}

@@ -40,6 +40,8 @@ def graph_slots(graph: onnx.GraphProto, bindings: Bindings) -> list[InputSlot]:
 
 
 def compiled_slots(manifest: Manifest, bindings: Bindings) -> list[InputSlot]:
+    if bindings.state or bindings.last:
+        raise Error("--state and --last take effect when a model is built, and this one has been")
     if bindings.consts or bindings.outputs or bindings.loop_limit != LOOP_LIMIT:
         raise Error(
             "--loop-limit, --const and --output take effect when a model is built,"
