@@ -58,8 +58,7 @@ typedef struct {
 
   onnc_generator *generator; /* Only in a model that draws random numbers. */
 
-  /* Only in a model with state: calls `run` until the state has room; forgets the state's memory.
-   */
+  /* Only in a model with state. One calls `run` until the state has room, the other forgets it. */
   onnc_status (*run_with_state)(onnc_status (*run)(void));
   void (*release_state)(void);
 } onnc_model;

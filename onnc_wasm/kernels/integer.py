@@ -7,7 +7,7 @@ import numpy as np
 from onnc_wasm.artifact.variants import CACHE_LINE
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
-from onnc_wasm.ir.dtypes import INT8, INT16, Array
+from onnc_wasm.ir.dtypes import INT8, INT16, INT32, Array
 from onnc_wasm.ir.integer import IntegerConv
 from onnc_wasm.ir.view import View
 from onnc_wasm.kernels import policy
@@ -40,8 +40,10 @@ def integer_calls(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     name = "matmul" if conv.window.kernel == (1, 1, 1) else "conv"
     wide = weights.dtype == INT16
     gemm = _inner_loop("wide_gemm" if wide else "narrow_gemm", conv)
-    tuning: Struct = {"gemm": gemm, "wide": wide, "mc": mc}
-    return [*packing, _call(conv, "conv", name, weights, tuning, mc * row_bytes)]
+    shifts = None if wide else _shifts(conv.weights, conv.weight_zeros, selection)
+    tuning: Struct = {"gemm": gemm, "shifts": shifts, "wide": wide, "mc": mc}
+    scratch_bytes = mc * (row_bytes + 4 * (shifts is not None))
+    return [*packing, _call(conv, "conv", name, weights, tuning, scratch_bytes)]
 
 
 def _depthwise(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
@@ -67,10 +69,12 @@ def _suits_winograd(conv: IntegerConv, selection: Selection) -> bool:
         or sizes.high(inputs) < WINOGRAD_MIN_INPUTS
         or min(height, width) < 4
         or height * width < WINOGRAD_MIN_PIXELS
-        or (weights := _narrow(conv.weights, conv.weight_zeros)) is None
+        or not (conv.weights.is_constant and conv.weight_zeros.is_constant)
+        or _shifts(conv.weights, conv.weight_zeros, selection)
     ):
         return False
-    return bool(255 * np.abs(weights.astype(INT16)).sum(axis=1).max() < WINOGRAD_SUM_LIMIT)
+    weights = conv.weights.array - _centres(conv.weights, conv.weight_zeros)
+    return bool(255 * np.abs(weights).sum(axis=1).max() < WINOGRAD_SUM_LIMIT)
 
 
 def _winograd(conv: IntegerConv, selection: Selection) -> KernelCall:
@@ -95,23 +99,31 @@ def _winograd(conv: IntegerConv, selection: Selection) -> KernelCall:
 
 def _panels(b: View, zeros: View, selection: Selection) -> tuple[View, list[KernelCall]]:
     """The panels of int8/gemm.h, and the calls that each run needs to fill them."""
-    if (weights := _narrow(b, zeros)) is None:
+    if not (b.is_constant and zeros.is_constant):
         return _wide_panels(b, zeros, selection)
 
     def interleaved() -> View:
+        weights = (b.array - _centres(b, zeros)).astype(INT8)
         (batch, k, n), panel = weights.shape, selection.target.vector_bytes
         padded = np.pad(weights, ((0, 0), (0, k % 2), (0, -n % panel)))
-        return View.of(padded.reshape(batch, -(-k // 2), 2, -1, panel).transpose(0, 3, 1, 4, 2))
+        pairs = padded.reshape(batch, -(-k // 2), 2, -1, panel).transpose(0, 3, 1, 4, 2)
+        return selection.packed(pairs.reshape(*pairs.shape[:3], -1), 2)
 
     return selection.once(("int8 panels", b, zeros), interleaved), []
 
 
-def _narrow(b: View, zeros: View) -> Array | None:
-    """Constant weights less their zero points, if they still fit 8 bits."""
-    if not (b.is_constant and zeros.is_constant):
-        return None
-    weights = b.array - zeros.unexpand().array.astype(INT16)
-    return weights.astype(INT8) if weights.min() >= -128 and weights.max() <= 127 else None
+def _centres(b: View, zeros: View) -> Array:
+    """What comes off constant weights: their zero points, if they then still fit 8 bits."""
+    own = zeros.unexpand().array.astype(INT16)
+    low, high = b.array.min(1, keepdims=True) - own, b.array.max(1, keepdims=True) - own
+    fits = low.min() >= -128 and high.max() <= 127
+    return own if fits else np.full_like(own, 0 if b.dtype == INT8 else 128)
+
+
+def _shifts(b: View, zeros: View, selection: Selection) -> View | None:
+    shifts = (_centres(b, zeros) - zeros.narrow(1, 0, 1).array)[:, 0].astype(INT32)
+    padded = np.pad(shifts, ((0, 0), (0, -shifts.shape[1] % selection.target.vector_bytes)))
+    return selection.once(("shifts", b, zeros), lambda: View.of(padded)) if shifts.any() else None
 
 
 def _wide_panels(b: View, zeros: View, selection: Selection) -> tuple[View, list[KernelCall]]:

@@ -63,7 +63,7 @@ def pack(b: View, selection: Selection) -> tuple[View, list[KernelCall]]:
     repeats = [axis for axis in (0, 1) if b.strides[axis] == 0]
     b = b.squeeze(repeats).unsqueeze(repeats)
     if b.is_constant:
-        return selection.once(("panels", b), lambda: constant_panels(b.array, lanes)), []
+        return selection.once(("panels", b), lambda: constant_panels(b.array, selection)), []
     outer, inner, k, n = b.shape
     result = View.empty(FLOAT32, (outer, inner, sizes.ceil_div(n, lanes), k, lanes))
     arguments: Struct = {"source": matrices(b), "batch": (outer, inner), "k": k, "n": n}
@@ -71,8 +71,8 @@ def pack(b: View, selection: Selection) -> tuple[View, list[KernelCall]]:
     return result, [KernelCall(routine, {"output": result}, arguments, "pack", 0, parallel)]
 
 
-def constant_panels(weights: Array, lanes: int) -> View:
-    result = View.of(panels(weights, lanes))
+def constant_panels(weights: Array, selection: Selection) -> View:
+    result = selection.packed(panels(weights, lanes := selection.target.lanes))
     result.buffer.channels = (weights.shape[-2], lanes)
     return result
 

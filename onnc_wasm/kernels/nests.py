@@ -13,6 +13,7 @@ from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import View, leading_order, merge_axes
 from onnc_wasm.kernels import policy
 from onnc_wasm.kernels.selection import Selection, calls_for
+from onnc_wasm.kernels.tables import from_panels
 
 # An innermost loop this short is unrolled. Other sizes are arguments, so that calls share code.
 SHORT_LOOP = 4
@@ -51,11 +52,18 @@ def reduce_calls(step: Reduce, selection: Selection) -> list[KernelCall]:
 
 
 @calls_for.register
-def gather_calls(step: Gather, _: Selection) -> list[KernelCall]:
+def gather_calls(step: Gather, selection: Selection) -> list[KernelCall]:
+    return [
+        _gather_call(each) if isinstance(each, Gather) else map_call(each, selection.target)
+        for each in from_panels(step, selection) or [step]
+    ]
+
+
+def _gather_call(step: Gather) -> KernelCall:
     source, lookups = _split_indexed(step.source, len(step.indices))
     formula = Operand(source.dtype, 0)
     operands = [source, *step.indices]
-    return [_call(step.output, operands, formula, step.output.order, "gather", lookups=lookups)]
+    return _call(step.output, operands, formula, step.output.order, "gather", lookups=lookups)
 
 
 @calls_for.register

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
-from onnc_wasm.ir.dtypes import BFLOAT16, FLOAT16, INT32, Array, DType
+from onnc_wasm.ir.dtypes import BFLOAT16, FLOAT16, INT32, UINT8, Array, DType
 from onnc_wasm.ir.integer import ACTIVATION_BLOCK, PackedMatMul
 from onnc_wasm.ir.primitives import MatMul
 from onnc_wasm.ir.view import View
@@ -32,10 +32,12 @@ def packed_calls(product: PackedMatMul, selection: Selection) -> list[KernelCall
     unit = ACTIVATION_BLOCK if product.activation_bits else 32 // bits
 
     def stored(view: View) -> View:
-        return selection.once(("block panels", view), lambda: View.of(panels(view.array, lanes)))
+        return selection.once(("blocks", view), lambda: selection.packed(panels(view.array, lanes)))
 
     def words() -> View:
-        return View.of(panels(_words(product.codes.array, bits, unit), lanes))
+        return selection.packed(
+            panels(_words(product.codes.array, bits, unit), lanes).view(UINT8), 4
+        )
 
     codes = selection.once(("words", product.codes, bits, unit), words)
     centred = (product.zeros.unexpand().array == 1 << (bits - 1)).all()
@@ -69,7 +71,8 @@ def halves_call(product: MatMul, selection: Selection) -> KernelCall | None:
 
     def words() -> View:
         halves = (np.ldexp(weights, shift) if shift else weights).astype(dtype)
-        return View.of(panels(_words(halves.view(np.uint16), 16, 2), selection.target.lanes))
+        packed = panels(_words(halves.view(np.uint16), 16, 2), selection.target.lanes)
+        return selection.packed(packed.view(dtype), 2, 2.0**-shift)
 
     codes = selection.once(("halves", right), words)
     b: Struct = {"codes": codes, "words": codes.shape[1], "block": len(weights)}

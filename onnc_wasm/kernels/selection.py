@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -11,10 +12,18 @@ import numpy as np
 
 from onnc_wasm.artifact.variants import Target
 from onnc_wasm.ir.call import KernelCall
-from onnc_wasm.ir.dtypes import DType
-from onnc_wasm.ir.primitives import Block, Origin, Primitive, Step, walk
+from onnc_wasm.ir.dtypes import Array, DType
+from onnc_wasm.ir.primitives import Block, Gather, Origin, Primitive, Step, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.view import Buffer, View
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Packed weights, `[panel, K // group, lane, group]`. Each is `scale` times what is stored."""
+
+    view: View
+    scale: float
 
 
 @dataclass
@@ -26,6 +35,7 @@ class Selection:
     keeps_halves: bool = True  # False where float32 weights are to be rounded further.
     origins: tuple[Origin, ...] = ()  # Of the step at hand.
     setup: Block = field(default_factory=list)
+    panels: list[Panels] = field(default_factory=list)
     _prepared: dict[Hashable, View] = field(default_factory=dict)
 
     def once(self, key: Hashable, prepare: Callable[[], View]) -> View:
@@ -33,6 +43,13 @@ class Selection:
         if (key := _weakly(key)) not in self._prepared:
             self._prepared[key] = prepare()
         return self._prepared[key]
+
+    def packed(self, weights: Array, group: int = 1, scale: float = 1) -> View:
+        """A constant of `[..., panel, K // group, lane * group]`, which lookups may read too."""
+        view, (*batch, depth, line) = View.of(weights), weights.shape
+        grouped = view.try_reshape((math.prod(batch), depth, line // group, group))
+        self.panels += [Panels(grouped, scale)] if grouped else []
+        return view
 
     def at_load(self, call: KernelCall) -> None:
         self.setup.append(Step(call, self.origins))
@@ -85,12 +102,16 @@ def _share_constants(graph: Graph) -> None:
 
 
 def _by_weights(steps: list[Step]) -> list[Step]:
-    """The readers of each weight come together, so that it is freed as soon as it is packed."""
+    """The readers of each weight come together, so that it is freed as soon as it is packed.
+
+    Lookups come last, since they may read what has been packed for others.
+    """
     groups: dict[Hashable, list[Step]] = defaultdict(list)
     for step in steps:
         constants = (view.buffer for view in step.primitive.reads if view.buffer.data is not None)
         groups[max(constants, key=lambda buffer: buffer.capacity, default=step)].append(step)
-    return [step for group in groups.values() for step in group]
+    together = (step for group in groups.values() for step in group)
+    return sorted(together, key=lambda step: isinstance(step.primitive, Gather))
 
 
 def _put_in(block: Block, calls: dict[Step, list[KernelCall]]) -> None:

@@ -86,7 +86,7 @@ def _transformed(conv: Conv, side: int, tile: int, selection: Selection) -> View
     """The weights as the kernel reads them. Only the plain filters are in the weight file."""
     groups, outputs, _, taps, _, inputs = map(sizes.high, conv.weights.shape)
     lanes = selection.target.lanes
-    packed = constant_panels(filter_matrices(conv.weights, selection)[0].array, lanes)
+    packed = constant_panels(filter_matrices(conv.weights, selection)[0].array, selection)
     filters = packed.try_reshape((groups * outputs // lanes, 1, taps, taps, 1, inputs * lanes))
     assert filters is not None
     if (stride := conv.window.strides[2]) > 1:

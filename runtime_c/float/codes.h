@@ -9,7 +9,7 @@
    the first lowest. The other two have `blocks` rows, one for each `block` rows of weights, which
    is a whole number of words. Where `zero_points` is NULL, they are the middle code. */
 typedef struct {
-  const uint32_t *codes;
+  const void *codes;
   const float *scales, *levels;
   const uint8_t *zero_points;
   int32_t words, blocks, block;
@@ -29,5 +29,5 @@ ONNC_INLINE onnc_vi32 onnc_block_zero_points(const onnc_packed_weights *b, int32
 }
 
 ONNC_INLINE const onnc_vi32 *onnc_panel_codes(const onnc_packed_weights *b, int32_t column) {
-  return (const onnc_vi32 *)(b->codes + column * b->words);
+  return (const onnc_vi32 *)((const uint32_t *)b->codes + column * b->words);
 }

@@ -4,10 +4,7 @@
 #include "float/packed.h"
 #include "float/gemm.h"
 
-#ifndef PACKED_STREAMS
-#define PACKED_STREAMS 4
-#endif
-enum { PACKED_MC = 240 };
+enum { PACKED_STREAMS = 4, PACKED_MC = 240 };
 
 ONNC_INLINE int packed_bits(const onnc_code_type type) {
   return type >= ONNC_FLOAT16_CODES ? 16 : type == ONNC_UINT8_CODES ? 8 : 4;

@@ -138,8 +138,7 @@ ONNC_INTERNAL bool onnc_lift_state(double inputs_end) {
   return lay_out(start, store.has_second_slots, MOVE_UP);
 }
 
-/* Zeros and empty axes. Capacities stay as they have grown, unless another batch multiplies them.
- */
+/* Zeros and empty axes. Capacities stay as they grew, unless another batch multiplies them. */
 static bool start_state(void) {
   const onnc_state_layout *state = onnc_the_state();
   const int32_t *given = onnc_the_model()->sizes;

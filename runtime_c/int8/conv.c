@@ -50,11 +50,25 @@ ONNC_NOINLINE void int8_conv_gather(const onnc_layer *layer, int16_t *to, int32_
   onnc_im2col(format, layer, to, k, group, (onnc_range){pixel, pixel + count});
 }
 
+ONNC_NOINLINE void int8_conv_sum_rows(int32_t *sums, const int16_t *a, int32_t m, int32_t k) {
+  ONNC_ROLLED for (; m > 0; m--, a += k + k % 2) {
+    onnc_vi32 parts = {0};
+    int32_t i = 0, sum = 0;
+    ONNC_ROLLED for (; i + ONNC_I16_LANES <= k; i += ONNC_I16_LANES) {
+      parts += onnc_dot(*(const onnc_vi16 *)(a + i), onnc_splat_i16(1));
+    }
+    ONNC_ROLLED for (; i < k; i++) sum += a[i];
+    ONNC_UNROLLED for (int lane = 0; lane < ONNC_LANES; lane++) sum += parts[lane];
+    *sums++ = sum;
+  }
+}
+
 ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_task *task) {
   const onnc_layer *layer = &args->layer;
   const onnc_geometry *g = &layer->geometry;
   /* An odd K leaves a value in each row as scratch had it, and that meets weights of 0. */
-  const int32_t pairs = onnc_ceil_div(onnc_tap_count(g) * layer->inputs, 2);
+  const int32_t k = onnc_tap_count(g) * layer->inputs, pairs = onnc_ceil_div(k, 2);
+  int32_t *row_sums = (int32_t *)task->scratch + args->mc * pairs;
   const int32_t panel_bytes = pairs * ONNC_PANEL_PAIR * (args->wide ? 2 : 1);
   const int32_t panels = onnc_ceil_div(layer->outputs, ONNC_INT8_PANEL);
   const int32_t pixels = onnc_line_count(g) * g->output[ONNC_WIDTH];
@@ -66,13 +80,18 @@ ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_ta
     for (int32_t row = part.rows.begin, m; row < part.rows.end; row += m) {
       m = onnc_int8_block(part.rows.end - row, args->mc);
       int8_conv_gather(layer, task->scratch, 2 * pairs, group, row, m);
+      if (args->shifts) int8_conv_sum_rows(row_sums, task->scratch, m, k);
       const onnc_index corner = {0, group, row, part.columns.begin};
       onnc_panel_epilogue epilogue;
       onnc_prepare_panel(&epilogue, &args->output, &layer->epilogue, &corner, n);
       const int32_t first = group * panels + corner.column / ONNC_INT8_PANEL;
       const int8_t *b = (const int8_t *)layer->weights + first * panel_bytes;
-      for (;; b += panel_bytes, onnc_next_panel(&epilogue)) {
-        args->gemm(&(onnc_int8_gemm_args){task->scratch, b, m, pairs}, &epilogue);
+      const int32_t *shifts = args->shifts ? args->shifts + first * ONNC_INT8_PANEL : NULL;
+      onnc_int8_gemm_args panel = {task->scratch, b, m, pairs, (const onnc_vi32 *)shifts, row_sums};
+      for (;; onnc_next_panel(&epilogue)) {
+        args->gemm(&panel, &epilogue);
+        panel.panel = b += panel_bytes;
+        if (shifts) panel.shifts += ONNC_WIDENED;
         if (epilogue.columns <= ONNC_INT8_PANEL) break;
       }
       if (!layer->epilogue.activation) continue;

@@ -9,6 +9,7 @@ typedef struct {
   onnc_matrices output;
   onnc_layer layer;
   onnc_int8_gemm *gemm;
+  const int32_t *shifts; /* For each column of each panel, or NULL. */
   bool wide;
   int32_t mc;
 } onnc_int8_conv_args;

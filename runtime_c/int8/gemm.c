@@ -14,6 +14,13 @@ ONNC_INLINE void int8_tile(const onnc_int8_gemm_args *args, const onnc_panel_epi
     ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) sums[r][v] = epilogue->offset[v];
     a[r] = first + r * args->pairs;
   }
+  if (!wide && args->shifts) {
+    ONNC_UNROLLED for (int r = 0; r < mr; r++) {
+      ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+        sums[r][v] += args->shifts[v] * args->row_sums[row + r];
+      }
+    }
+  }
 
   /* float/gemm.c says why there is an exit after each term. */
   ONNC_ROLLED for (int32_t remaining = args->pairs; remaining > 0; remaining -= INT8_UNROLL) {

@@ -12,11 +12,14 @@
    A narrow panel is of int8, and a wide one of int16. */
 enum { ONNC_PANEL_PAIR = 2 * ONNC_INT8_PANEL };
 
-/* `m` dense rows of `2 * pairs` values each, times one panel. */
+/* `m` dense rows of `2 * pairs` values each, times one panel. Where the weights would not fit a
+   narrow one, each column is stored less its `shifts`, and `row_sums` of `a` make up for that. */
 typedef struct {
   const int16_t *a;
   const void *panel;
   int32_t m, pairs;
+  const onnc_vi32 *shifts;
+  const int32_t *row_sums;
 } onnc_int8_gemm_args;
 
 typedef void onnc_int8_gemm(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue);

@@ -60,7 +60,7 @@ def test_integer_dot_products_at_every_remainder():
         product = rounded(x, 8 if (bits, level) == (4, 4) else 16) @ weights
         node, expected = with_random_epilogue(g, node, product, 1)
         cases[node] = expected.astype(np.float32)
-    labels = check_everywhere(g, cases, tolerance=1e-5, each=False)
+    labels = check_everywhere(g, cases, tolerance=1e-5, check=assert_close)
     assert sum(label.startswith("quantize blocks") for label in labels) == len(cases)
 
 
@@ -76,9 +76,10 @@ def test_extreme_activations_and_codes():
             sizes = np.where(np.isin(np.abs(part[:, 0]), x[3:5, 0]), part[:, 0], 1)[:, None]
             source = g.input(value=part)
             node, weights = n_bits(g, source, k, n, bits, 32, True, codes, accuracy_level=level)
-            expected = np.where(np.isfinite(part), part, np.nan) @ weights / sizes
+            kept = np.where(np.abs(part) < 2.0**-128, 0, part)  # Below the least step.
+            expected = np.where(np.isfinite(part), kept, np.nan) @ weights / sizes
             cases[g.Div(node, g.input(value=sizes))] = expected.astype(np.float32)
-    check_everywhere(g, cases, tolerance=1e-5, each=False)
+    check_everywhere(g, cases, tolerance=1e-5, check=assert_close)
 
 
 def test_a_row_gives_the_same_bits_alone_and_in_a_prompt():
@@ -131,7 +132,7 @@ def test_weights_that_fit_16_bits():
         product = g.MatMul(g.input(value=x), weights)
         node, expected = with_random_epilogue(g, product, x.astype(np.float64) @ weights, 1)
         cases[node] = expected.astype(np.float32)
-    labels = check_everywhere(g, cases, tolerance=1e-5, each=False)
+    labels = check_everywhere(g, cases, tolerance=1e-5, check=assert_close)
     assert sum("16-bit weights" in label for label in labels) >= len(cases) // 2
 
 

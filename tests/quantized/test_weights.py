@@ -88,7 +88,7 @@ def test_matmul_n_bits():
             "float": g.normal(columns, blocks) + 8,
         }[zeros]
         operands = g.input(2, rows, depth), packed, g.normal(columns, blocks), zero
-        sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+        sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block, "accuracy_level": 1}
         outputs.append(
             g.MatMulNBits(*operands, None, g.normal(columns), **sizes, domain="com.microsoft")
         )
@@ -102,6 +102,7 @@ def test_matmul_n_bits_with_group_indices(depth):
     packed = (values[:, ::2] | values[:, 1::2] << 4).reshape(columns, 4, 16)
     x, in_order = g.normal(3, depth), np.arange(depth, dtype=np.int32) // 32
     sizes = {"K": depth, "N": columns, "block_size": 32, "domain": "com.microsoft"}
+    sizes["accuracy_level"] = 1
     for groups in (in_order, g.random.permutation(in_order)):
         weights = (values[:, :depth] - np.float32(8)) * scales[:, groups]
         cases[g.MatMulNBits(g.input(value=x), packed, scales, None, groups, **sizes)] = (

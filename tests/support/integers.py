@@ -60,7 +60,7 @@ def assert_each_close(actual, expected, tolerance=1e-5):
             np.testing.assert_allclose(got, want, tolerance, tolerance * np.median(np.abs(want)))
 
 
-def check_everywhere(graph, cases, tolerance=0, **options):
+def check_everywhere(graph, cases, tolerance=0, check=assert_each_close, **options):
     """Every module, in wasmtime and in Node, and native code. Returns the calls' labels."""
     model, expected = graph.model(*cases), list(cases.values())
     program = compiler.plan(model, **options)
@@ -68,7 +68,7 @@ def check_everywhere(graph, cases, tolerance=0, **options):
     if sanitized.is_on():
         for tasks in (1, sanitized.TASKS):
             with sanitized.instantiate(program, tasks=tasks) as built:
-                assert_each_close(built.run(graph.feeds).values(), expected, tolerance)
+                check(built.run(graph.feeds).values(), expected, tolerance)
         return labels
     source = emit(program, "model")
     soil = {name: np.flip(value).copy() for name, value in graph.feeds.items()}
@@ -76,17 +76,15 @@ def check_everywhere(graph, cases, tolerance=0, **options):
         module = targets.module(source, variant=variant, threads=threads > 1)
         with host.from_bytes(module, source.weights, threads) as built:
             built.run(soil)
-            assert_each_close(built.run(graph.feeds).values(), expected, tolerance)
+            check(built.run(graph.feeds).values(), expected, tolerance)
     with tempfile.TemporaryDirectory() as name:
         wasm, native = Path(name, "wasm"), Path(name, "native")
         onnc_wasm.build(model, wasm, **options)
         for file in ("model.wasm", "model.relaxed.wasm"):
-            assert_each_close(
-                node.run(wasm, graph.feeds, wasm=wasm / file).values(), expected, tolerance
-            )
+            check(node.run(wasm, graph.feeds, wasm=wasm / file).values(), expected, tolerance)
         onnc_wasm.build(model, native, target="native", **options)
         with onnc_wasm.load(native) as built:
-            assert_each_close(built.run(graph.feeds).values(), expected, tolerance)
+            check(built.run(graph.feeds).values(), expected, tolerance)
     return labels
 
 

@@ -3,6 +3,9 @@
 `random_model(seeds)` holds one graph for each seed, side by side, and a few sets of inputs.
 """
 
+import faulthandler
+import multiprocessing
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,12 +35,26 @@ def random_model(seeds, is_open=False):
 
 
 def _may_be_empty(seed):
-    """Half of the graphs try, and keep their empty tensors if onnxruntime takes them."""
-    try:
-        case = _side_by_side([seed], True, [0]) if seed % 2 else None
-        return case is not None and all(reference(case.model, feeds) for feeds in case.feeds)
-    except (NeedsValues, *ONNXRUNTIME_ERRORS):
+    """Half of the graphs try, and keep their empty tensors if onnxruntime takes them.
+
+    Some make it divide by zero, which ends its process.
+    """
+    if seed % 2 == 0:
         return False
+    trial = multiprocessing.get_context("fork").Process(target=_try_empty, args=[seed])
+    trial.start()
+    trial.join()
+    return trial.exitcode == 0
+
+
+def _try_empty(seed):
+    faulthandler.disable()
+    try:
+        case = _side_by_side([seed], True, [0])
+        for feeds in case.feeds:
+            reference(case.model, feeds)
+    except (NeedsValues, *ONNXRUNTIME_ERRORS):
+        sys.exit(1)
 
 
 def _side_by_side(seeds, is_open, smallest):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -47,7 +46,7 @@ class QuantizedTensor:
 
     def unfolded(self) -> Tensor:
         """The values, for arithmetic that must leave large constants packed."""
-        return self._unpacked(hidden) if self.stays_packed else self.values
+        return self._unpacked(hidden, adjacent=False) if self.stays_packed else self.values
 
     def dequantize(self) -> Tensor:
         """Each reader takes its own, which then fuses into its loop and is never stored."""
@@ -79,32 +78,32 @@ class QuantizedTensor:
             return indexing.take(part, indices, axis)
 
         if self.stays_packed and axis == 0:
-            values = self._unpacked(lambda rows: indexing.take(rows, indices, 0))
+            values = self._unpacked(lambda rows: indexing.take(rows, indices, 0), adjacent=True)
         else:
             values = indexing.take(self.values, indices, axis)
         moved = own.axis + (indices.rank - 1) * (own.axis > axis)
         own = replace(own, scale=taken(own.scale), zero=taken(own.zero), axis=moved)
         return QuantizedTensor(values, own)
 
-    def _unpacked(self, choose_rows: Callable[[Tensor], Tensor]) -> Tensor:
-        """Rows of the constant values, which lie two to a byte if they fit."""
+    def _unpacked(self, choose_rows: Callable[[Tensor], Tensor], *, adjacent: bool) -> Tensor:
+        """Rows of the constant values, which lie two to a byte if they fit.
+
+        A byte holds `adjacent` values, as a product's does, or else one from each half of the row,
+        which unpacks faster.
+        """
         values = self.values
         if values.dtype not in SMALL_INTEGERS or values.rank < 2:
             return choose_rows(values)
-        rows = choose_rows(self._nibbles)
+        codes = values.array.view(UINT8).reshape(len(values.array), -1) & 15
+        codes = np.pad(codes, ((0, 0), (0, codes.shape[1] % 2)))
+        low, high = (codes[:, ::2], codes[:, 1::2]) if adjacent else np.split(codes, 2, axis=1)
+        rows = choose_rows(Tensor.of(low | high << 4))
         leading = rows.shape[:-1]
-        pairs = apply("shift_right", rows.unsqueeze([len(leading)]), constant([[0], [4]], UINT8))
+        shifts = constant([0, 4] if adjacent else [[0], [4]], UINT8)
+        pairs = apply("shift_right", rows.unsqueeze([len(leading) + adjacent]), shifts)
         joined = arrange.reshape(pairs & 15, (*leading, 2 * rows.shape[-1]))
         kept = joined.narrow(-1, 0, sizes.product(values.shape[1:]))
         return arrange.reshape(kept, (*leading, *values.shape[1:])).bitcast(values.dtype)
-
-    @functools.cached_property
-    def _nibbles(self) -> Tensor:
-        """The first half of each row lies in the low nibbles, and the second in the high."""
-        array = self.values.array
-        rows = array.view(UINT8).reshape(len(array), -1) & 15
-        low, high = np.split(np.pad(rows, ((0, 0), (0, rows.shape[1] % 2))), 2, axis=1)
-        return Tensor.of(low | high << 4)
 
 
 @dataclass(frozen=True)
