@@ -103,9 +103,10 @@ _LANGUAGE = (
         _decoding("smollm2-q4", "-late-token", 1000, 1), twin=_decoding("smollm2-q4", "", 32, 1)
     ),
 )
+_HEARD = {"outputs": ["last_hidden_state"]}  # The file also gives 216 MB of attention weights.
 _CLIP, _SENTENCE = _seeded(speech.for_encoder, 1), partial(speech.for_kokoro, 9)
 _SPEECH = (
-    *(_published(f"whisper-encoder{kind}", feeds=_CLIP) for kind in ("", "-int8")),
+    *(_published(f"whisper-encoder{kind}", options=_HEARD, feeds=_CLIP) for kind in ("", "-int8")),
     *(_decoding(f"whisper-decoder{kind}", "", 16, 1) for kind in ("", "-int8")),
     _published("piper", feeds=partial(speech.for_piper, 9), judge=speech.sounds_alike),
     *(

@@ -26,7 +26,7 @@ class Trial:
         session = _reference_session(self.model)
         self._feeds = case.feeds() if case.feeds else _noise(session)
         self._prompt = case.prompt() if case.prompt else {}
-        names = [port.name for port in session.get_outputs()]
+        names = case.options.get("outputs") or [port.name for port in session.get_outputs()]
         inputs = [port.name for port in session.get_inputs()]
         self._ties = find_ties(inputs, names, case.options.get("state", {}))
         if self._prompt:
@@ -43,7 +43,11 @@ class Trial:
         A build with state runs the prompt once, and is cut back to that before each run.
         """
         inside = {*self.case.options.get("consts", ()), *self._ties} if compiled else set()
-        job = {"inputs": self._saved("input", self._feeds, inside), "outputs": self._output_files()}
+        job: dict[str, Any] = {
+            "inputs": self._saved("input", self._feeds, inside),
+            "outputs": self._output_files(),
+        }
+        job["fetches"] = self.case.options.get("outputs")
         if compiled and self._ties:
             return job | {
                 "prompt": self._saved("prompt", self._prompt, inside),

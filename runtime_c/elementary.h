@@ -77,4 +77,33 @@ ONNC_INLINE float erf_f32(float x) {
   return onnc_saturate(x, 3.92f, x * above / ((q * z + 0.502076507f) * z + 1));
 }
 
+ONNC_INLINE double onnc_fraction(double x) { return x - __builtin_rint(x); }
+
+/* x / 2 pi less the nearest whole number. The factor is in pieces of 29 bits, whose products with
+   any float are exact. */
+ONNC_INLINE double onnc_turns(float x) {
+  const double turns = onnc_fraction(x * 0x1.45f306dp-3) + onnc_fraction(x * 0x1.9391054p-32) +
+                       onnc_fraction(x * 0x1.4fe13abp-61) + onnc_fraction(x * 0x1.d1f534dp-90) +
+                       onnc_fraction(x * 0x1.b81b6c5p-119);
+  return onnc_fraction(turns) + x * 0x1.5993c439041fep-150;
+}
+
+/* For up to a quarter of a turn. */
+ONNC_INLINE float onnc_sine(double turns) {
+  const float r = (float)(turns * 6.283185307179586), z = r * r;
+  return r +
+         r * z * (((2.60528714e-06f * z - 0.00019809349f) * z + 0.00833306182f) * z - 0.166666597f);
+}
+
+/* Both within 3e-7, however large x is. */
+ONNC_INLINE float sin_f32(float x) {
+  const double turns = onnc_turns(x), mirrored = __builtin_copysign(0.5, turns) - turns;
+  return x == 0 ? x
+                : onnc_within(onnc_sine(__builtin_fabs(turns) > 0.25 ? mirrored : turns), -1, 1);
+}
+
+ONNC_INLINE float cos_f32(float x) {
+  return x == 0 ? 1 : onnc_within(onnc_sine(0.25 - __builtin_fabs(onnc_turns(x))), -1, 1);
+}
+
 #endif

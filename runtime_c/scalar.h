@@ -42,8 +42,6 @@ ONNC_REAL(double, f64, )
 ONNC_FROM_LIBM(floor)
 ONNC_FROM_LIBM(ceil)
 ONNC_FROM_LIBM(sqrt)
-ONNC_FROM_LIBM(sin)
-ONNC_FROM_LIBM(cos)
 ONNC_FROM_LIBM(tan)
 ONNC_FROM_LIBM(asin)
 ONNC_FROM_LIBM(acos)
@@ -58,6 +56,8 @@ ONNC_FROM_LIBM(expm1)
 
 ONNC_INLINE double exp_f64(double x) { return __builtin_exp(x); }
 ONNC_INLINE double log_f64(double x) { return __builtin_log(x); }
+ONNC_INLINE double sin_f64(double x) { return __builtin_sin(x); }
+ONNC_INLINE double cos_f64(double x) { return __builtin_cos(x); }
 ONNC_INLINE double tanh_f64(double x) { return __builtin_tanh(x); }
 ONNC_INLINE double erf_f64(double x) { return __builtin_erf(x); }
 ONNC_INLINE double sigmoid_f64(double x) { return 1 / (1 + exp_f64(-x)); }

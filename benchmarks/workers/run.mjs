@@ -21,7 +21,7 @@ const ENGINES = {
     };
   },
 
-  async onnxruntime({ model, threads }, inputs) {
+  async onnxruntime({ model, threads, fetches }, inputs) {
     // @ts-expect-error: only the benchmark installs it.
     const ort = await import("onnxruntime-web");
     ort.env.wasm.numThreads = threads;
@@ -29,7 +29,7 @@ const ENGINES = {
     const feeds = Object.fromEntries(
       inputs.map(({ name, dtype, data, shape }) => [name, new ort.Tensor(dtype, data, shape)]),
     );
-    return () => session.run(feeds);
+    return () => session.run(feeds, fetches ?? session.outputNames);
   },
 };
 

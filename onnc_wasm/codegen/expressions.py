@@ -33,7 +33,7 @@ _WITHOUT_LIBM = {
     *("cast", "bitcast"),
 }
 _PLAIN = frozenset(string.ascii_letters + string.digits + " _.,:'-/()[]%")
-_OWN_FLOAT32 = {"exp", "log", "tanh", "erf", "sigmoid"}
+_OWN_FLOAT32 = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos"}
 
 
 def c_type(dtype: DType) -> str:

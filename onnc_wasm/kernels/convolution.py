@@ -3,7 +3,7 @@
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
 from onnc_wasm.ir.primitives import Conv, views_in
-from onnc_wasm.kernels import policy, winograd
+from onnc_wasm.kernels import policy, winograd, winograd1d
 from onnc_wasm.kernels.arguments import Struct, layer_call, layer_label
 from onnc_wasm.kernels.matmul import filter_matrices, pack
 from onnc_wasm.kernels.selection import Selection, calls_for
@@ -18,6 +18,8 @@ def conv_calls(conv: Conv, selection: Selection) -> list[KernelCall]:
         return _depthwise(conv, selection)
     if selection.winograd and (tile := policy.winograd_tile(conv, selection.target)):
         return winograd.calls(conv, tile, selection)
+    if selection.winograd and (choice := policy.winograd_line(conv, selection.target)):
+        return [winograd1d.call(conv, *choice, selection)]
     b, copying = filter_matrices(conv.weights, selection)
     weights, packing = pack(b, selection)
     k = b.shape[2]

@@ -1,5 +1,7 @@
 """The choices between kernels, by shape and target. docs/performance.md gives the method."""
 
+import math
+
 from onnc_wasm.artifact.variants import Target
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.primitives import Conv
@@ -16,6 +18,8 @@ MIN_STREAMED_WEIGHTS = 1 << 16
 
 # For each side of a kernel, the output tiles that the runtime has transforms for.
 WINOGRAD_TILES = {3: (2, 4), 4: (3,), 5: (2,)}
+# Along one axis a tile has this many outputs, and a kernel is cut into segments as long.
+LINE_TILE = 4
 
 # The costs below are cycles of a core, fitted to profiles.
 # Starting and storing a register tile takes as long as this many of its terms.
@@ -26,7 +30,7 @@ WEIGHT_BYTES_PER_CYCLE = 8
 # at 7x7 take F(2,3): F(4,3) is a fifth faster there, with more than twice the weights.
 CYCLES_PER_EXPANDED_BYTE = 0.1
 # To find the pixels of one tile.
-TILE_CYCLES = 600
+TILE_CYCLES, LINE_TILE_CYCLES = 600, 80
 # For one vector: to pass through a transform, and into a patch.
 TRANSFORM_CYCLES = 3.6
 COPY_CYCLES = 1.6
@@ -71,18 +75,46 @@ def winograd_tile(conv: Conv, target: Target) -> int | None:
     if not (square and inputs % lanes == outputs % lanes == 0 and conv.weights.is_constant):
         return None
 
-    def product_cycles(m: int, k: int) -> float:
-        arithmetic = m * (k + IDLE_TERMS) / target.products_per_cycle
-        return outputs * (arithmetic + 4 * k / WEIGHT_BYTES_PER_CYCLE)
-
     def cycles(tile: int | None) -> float:
         if tile is None:
-            k = taps**2 * channels
-            return product_cycles(height * width, k) + height * width * k * COPY_CYCLES / lanes
+            return _direct_cycles(height * width, taps**2 * channels, outputs, target)
         tiles, points = -(-height // tile) * -(-width // tile), (tile + side - 1) ** 2
         transforms = tiles * (TILE_CYCLES + points * (inputs + outputs) * TRANSFORM_CYCLES / lanes)
         blocking = height * width * inputs * BLOCKING_CYCLES if stride > 1 else 0
         memory = 4 * points * inputs * outputs * CYCLES_PER_EXPANDED_BYTE
-        return points * product_cycles(tiles, inputs) + transforms + blocking + memory
+        products = points * _product_cycles(tiles, inputs, outputs, target)
+        return products + transforms + blocking + memory
 
     return min((None, *WINOGRAD_TILES.get(side, ())), key=cycles)
+
+
+def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
+    """The points and the segments for a layer that slides along one axis, if that is cheaper."""
+    _, outputs, *kernel, inputs = map(sizes.high, conv.weights.shape)
+    taps, dilation = kernel.pop(), conv.window.dilations[2]
+    if kernel != [1, 1] or taps < 3 or conv.window.strides[2] != 1 or not conv.weights.is_constant:
+        return None
+    *others, width = map(sizes.typical, conv.output.shape[:4])
+    lines = math.prod(others)
+    tiles = lines * min(dilation, width) * -(-width // (LINE_TILE * dilation))
+
+    def cycles(choice: tuple[int, int] | None) -> float:
+        if choice is None:
+            return _direct_cycles(lines * width, taps * inputs, outputs, target)
+        points, k = choice[0], choice[1] * inputs
+        vectors = points * (inputs + outputs) / target.lanes
+        transforms = tiles * (LINE_TILE_CYCLES + vectors * TRANSFORM_CYCLES)
+        memory = 4 * points * k * outputs * CYCLES_PER_EXPANDED_BYTE
+        return points * _product_cycles(tiles, k, outputs, target) + transforms + memory
+
+    # The last segment may have as many taps as the points allow: 3, 4 or 5.
+    choices = [(n, 1 + max(-(-(taps - (n - 3)) // LINE_TILE), 0)) for n in (6, 7, 8)]
+    return min([None, *(each for each in choices if each[0] > 6 or each[1] == 1)], key=cycles)
+
+
+def _product_cycles(m: int, k: int, n: int, target: Target) -> float:
+    return n * (m * (k + IDLE_TERMS) / target.products_per_cycle + 4 * k / WEIGHT_BYTES_PER_CYCLE)
+
+
+def _direct_cycles(pixels: int, k: int, n: int, target: Target) -> float:
+    return _product_cycles(pixels, k, n, target) + pixels * k * COPY_CYCLES / target.lanes

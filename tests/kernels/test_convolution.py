@@ -1,5 +1,7 @@
 """Each convolution kernel against the definition, over random shapes."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -99,6 +101,22 @@ def test_winograd_at_a_stride(tile, side, lanes, monkeypatch):
         cases.update([case(g, *shape, [taps, taps], [stride, stride], [1, 1], slack=30)])
     labels = check_every_variant(g, cases, tolerance=3e-5)
     assert sum(f"winograd F({tile},{side})" in label for label in labels) == len(cases)
+
+
+@pytest.mark.parametrize(("points", "lengths"), [(6, [3]), (7, [3, 4, 6, 7, 11]), (8, [5, 9, 12])])
+def test_winograd_along_one_axis(points, lengths, lanes, monkeypatch):
+    def choice(conv, _):
+        return points, 1 + math.ceil((conv.window.kernel[2] - (points - 3)) / 4)
+
+    monkeypatch.setattr(policy, "winograd_line", choice)
+    g, cases = Graph(seed=points), {}
+    for index in range(16):
+        kernel = [1] * (index % 4 == 3) + [lengths[index % len(lengths)]]
+        shape = draw(g, 1, 2), draw(g, 5, 19), 141 if index == 5 else draw(g, 9, 22)
+        window = kernel, [2, 1][-len(kernel) :], draw(g, 1, 5, len(kernel))
+        cases.update([case(g, *shape, *window, slack=900 if index < 3 else 30)])
+    labels = check_every_variant(g, cases, tolerance=3e-5)
+    assert sum(f"winograd F(4,{points - 3})" in label for label in labels) == len(cases)
 
 
 def test_groups_of_one_vector(lanes):

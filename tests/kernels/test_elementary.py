@@ -13,6 +13,8 @@ FUNCTIONS = {
     "Log": (np.log, 3e-7),
     "Sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 3e-7),
     "Tanh": (np.tanh, 5e-7),
+    "Sin": (np.sin, 3e-7),
+    "Cos": (np.cos, 3e-7),
     "Erf": (np.vectorize(math.erf), 6e-7),
 }
 

@@ -1,1 +1,1 @@
-"""Makes an int8 model in QDQ form from a float one, calibrated by running it."""
+"""Makes a quantised model from a float one: int8 in QDQ form by running it, or 4-bit weights."""

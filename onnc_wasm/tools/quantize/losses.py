@@ -86,7 +86,7 @@ class LayerReport:
 
 @dataclass(frozen=True)
 class QuantizationReport:
-    samples: int
+    samples: int  # With none, only weights were rounded, and a layer's error is that of those.
     float_bytes: int
     quantized_bytes: int
     outputs: dict[str, Loss]
@@ -96,12 +96,16 @@ class QuantizationReport:
         quantized = [layer for layer in self.layers if layer.quantized]
         kept = [repr(layer.name) for layer in self.layers if not layer.quantized]
         ratio = self.quantized_bytes / self.float_bytes
+        basis = f" on {self.samples} sample(s)"
+        worst = "the layers that lose most, each by itself (--keep-float NAME, --keep-worst N):"
+        if not self.samples:
+            basis, worst = "", "the layers whose weights lose most (--keep-float NAME):"
         lines = [
-            f"quantised {len(quantized)} of {len(self.layers)} layers on {self.samples} sample(s)",
+            f"quantised {len(quantized)} of {len(self.layers)} layers{basis}",
             *([f"kept in float: {', '.join(kept)}"] if kept else []),
             f"size: {self.quantized_bytes:,} bytes, {ratio:.3f} of {self.float_bytes:,}",
             *(f"output {name!r}: {loss}" for name, loss in self.outputs.items()),
-            "the layers that lose most, each by itself (--keep-float NAME, --keep-worst N):",
+            worst,
             *(
                 f"{layer.error:8.2%}  {layer.operator} {layer.name!r}"
                 for layer in quantized[:_LAYERS_SHOWN]

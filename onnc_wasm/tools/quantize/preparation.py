@@ -25,14 +25,19 @@ _NEED_CONSTANTS = {*LAYERS, *_AFFINE, "Pad"}
 _QUANTIZED = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulNBits"}
 
 
-def prepared(original: onnx.ModelProto, prober: Prober) -> ir.Model:
+def in_float(original: onnx.ModelProto) -> ir.Model:
+    """A copy to change, in which every node has a name."""
     model = files.load(original, inline=True)
     if found := next((node for node in model.graph if node.op_type in _QUANTIZED), None):
         raise Error(f"the model is quantised already: it has a {found.op_type} node")
-    # These are the names that the compiler's messages use, and they outlast the folding below.
-    for node in model.graph:
+    # These are the names that the compiler's messages use, and they outlast any folding.
+    for node in model.graph.all_nodes():
         node.name = node.name or next(iter(graphs.by_name(node.outputs)), "")
-    model = files.upgraded(model, {"": OPSET})
+    return model
+
+
+def prepared(original: onnx.ModelProto, prober: Prober) -> ir.Model:
+    model = files.upgraded(in_float(original), {"": OPSET})
     model.ir_version = max(model.ir_version, 7)
     graph = model.graph
     graph.inputs[:] = graphs.inputs_to_feed(graph)

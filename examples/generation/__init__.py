@@ -1,0 +1,1 @@
+"""Chat, transcribe and speak: see docs/examples.md."""
