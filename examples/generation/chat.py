@@ -43,7 +43,8 @@ def main() -> None:
         write_page("chat", FOLDER)
         return
 
-    model, messages, held = onnc_wasm.load(FOLDER / "model"), [], []
+    model, messages = onnc_wasm.load(FOLDER / "model"), []
+    held: list[int] = []
     print("Type a message. Ctrl-D ends.", file=sys.stderr)
     for line in sys.stdin:
         messages.append({"role": "user", "content": line.strip()})

@@ -60,10 +60,9 @@ def transcribe(samples: np.ndarray, prompt: list[int], end: int) -> list[int]:
     heard = encoder.run(spectrum.run({"samples": padded[None]}))["last_hidden_state"]
     tokens: list[int] = []
     while len(tokens) < MAX_TOKENS and tokens[-1:] != [end]:
-        feeds = {"input_ids": [tokens[-1:] or prompt], "use_cache_branch": [bool(tokens)]}
-        tokens.append(
-            int(decoder.run({**feeds, "encoder_hidden_states": heard})["logits"].argmax())
-        )
+        ids, is_later = np.array([tokens[-1:] or prompt]), np.array([bool(tokens)])
+        feeds = {"input_ids": ids, "use_cache_branch": is_later, "encoder_hidden_states": heard}
+        tokens.append(int(decoder.run(feeds)["logits"].argmax()))
     return tokens
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
+from onnc_wasm.ir import formula as formulas
 from onnc_wasm.ir.dtypes import FLOAT32, DType, extremes
 from onnc_wasm.ir.formula import Apply, Formula, Operand
 from onnc_wasm.ir.sizes import Shape, Size, Symbol, evaluate, symbols
@@ -180,6 +181,10 @@ class Prologue(HoldsViews):
     scale: View
     shift: View
     low: float
+
+    def applied_to(self, left: View) -> Formula:
+        shifted = Apply(FLOAT32, "add", (Apply(FLOAT32, "mul", (left, self.scale)), self.shift))
+        return Apply(FLOAT32, "at_least", (shifted, formulas.Literal.of(self.low, FLOAT32)))
 
 
 @dataclass(frozen=True)

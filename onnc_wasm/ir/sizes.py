@@ -267,6 +267,23 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
     return quotient if remainder == 0 else None
 
 
+def vanishes_with(size: Size, other: Size) -> bool:
+    """Whether it is certainly 0 whenever the other is."""
+
+    def factors(of: Size) -> set[Size]:
+        if not isinstance(of, Varying) or len(of.terms) != 1:
+            return {of}
+        found: set[Size] = set()
+        for atom in of.terms[0][0]:
+            if isinstance(atom, Irreducible) and atom.operation == "broadcast":
+                found |= factors(atom.left) | factors(atom.right)
+            else:
+                found.add(_of_atom(atom))
+        return found
+
+    return size == 0 or {each for each in factors(other) if low(each) < 1} <= factors(size)
+
+
 def symbols(size: Size) -> Iterator[Symbol]:
     for atoms in _terms(size):
         for atom in atoms:

@@ -15,7 +15,7 @@ from onnc_wasm.kernels.arguments import (
     panels,
 )
 from onnc_wasm.kernels.nests import map_call
-from onnc_wasm.kernels.packed import halves_call
+from onnc_wasm.kernels.packed import halves_calls
 from onnc_wasm.kernels.selection import Selection, calls_for
 
 HEADER = "float/matmul.h"
@@ -23,8 +23,8 @@ HEADER = "float/matmul.h"
 
 @calls_for.register
 def matmul_calls(product: MatMul, selection: Selection) -> list[KernelCall]:
-    if narrow := halves_call(product, selection):
-        return [narrow]
+    if narrow := halves_calls(product, selection):
+        return narrow
     outer, inner, m, n = product.output.shape
     k, prologue = product.left.shape[3], product.prologue
     b, packing = pack(product.right, selection)

@@ -1,14 +1,15 @@
 """Products of floats with weights that stay in 4, 8 or 16 bits."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
-from onnc_wasm.ir.dtypes import BFLOAT16, FLOAT16, INT32, UINT8, Array, DType
+from onnc_wasm.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT8, Array, DType
 from onnc_wasm.ir.integer import ACTIVATION_BLOCK, PackedMatMul
-from onnc_wasm.ir.primitives import MatMul
+from onnc_wasm.ir.primitives import Map, MatMul
 from onnc_wasm.ir.view import View
 from onnc_wasm.kernels import policy
 from onnc_wasm.kernels.arguments import (
@@ -19,6 +20,7 @@ from onnc_wasm.kernels.arguments import (
     overwritable_residual,
     panels,
 )
+from onnc_wasm.kernels.nests import map_call
 from onnc_wasm.kernels.selection import Selection, calls_for
 
 UNPACKED_FLOATS = 1 << 15
@@ -55,11 +57,11 @@ def packed_calls(product: PackedMatMul, selection: Selection) -> list[KernelCall
     return [_in_floats(product, b, "levels" if product.levels else f"uint{bits}", bits, selection)]
 
 
-def halves_call(product: MatMul, selection: Selection) -> KernelCall | None:
+def halves_calls(product: MatMul, selection: Selection) -> list[KernelCall] | None:
     """A product that may be bound by memory keeps its weights in 16 bits, if they all fit."""
     left, right = product.left, product.right
-    is_plain = product.prologue is None and left.is_contiguous_along(3) and left.shape[:2] == (1, 1)
-    if not (is_plain and right.is_constant and policy.streams_weights(left.shape[2], right.size)):
+    streams = policy.streams_weights(left.shape[2], right.size)
+    if not (streams and right.is_constant and left.shape[:2] == (1, 1)):
         return None
     weights = right.array[0, 0]
     dtype = next((each for each in (BFLOAT16, FLOAT16) if _fits(weights, each)), None)
@@ -76,7 +78,12 @@ def halves_call(product: MatMul, selection: Selection) -> KernelCall | None:
 
     codes = selection.once(("halves", right), words)
     b: Struct = {"codes": codes, "words": codes.shape[1], "block": len(weights)}
-    return _in_floats(product, b | {"factor": 2.0 ** (112 - shift)}, dtype.name, 16, selection)
+    b["factor"], staging = 2.0 ** (112 - shift), []
+    if product.prologue or not left.is_contiguous_along(3):
+        formula = product.prologue.applied_to(left) if product.prologue else left
+        product = replace(product, left=View.empty(FLOAT32, left.shape), prologue=None)
+        staging = [map_call(Map(product.left, formula), selection.target)]
+    return [*staging, _in_floats(product, b, dtype.name, 16, selection)]
 
 
 def _fits(weights: Array, dtype: DType) -> bool:

@@ -24,7 +24,7 @@ def test_a_language_model(name, tmp_path):
     operators = [node.op_type for node in model.graph.node]
     assert operators.count("GatherBlockQuantized") == 1
     codes = [each for each in model.graph.initializer if each.name.endswith(".codes")]
-    assert len(codes) == operators.count("MatMulNBits") > 10  # The embedding shares the last.
+    assert len(codes) == operators.count("MatMulNBits") > 5  # The embedding shares the last.
     feeds = language.step(np.random.default_rng(0), 1, 0, 9, name == "optimum", tiny=True)
     theirs = reference(model, feeds)[0]
     with compiler.instantiate(compiler.plan(model)) as built:

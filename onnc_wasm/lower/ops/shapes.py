@@ -1,6 +1,7 @@
 """Operators that rearrange values without changing them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
@@ -21,6 +22,8 @@ from onnc_wasm.lower.algebra.tensor import (
 from onnc_wasm.lower.control.conditions import is_one
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.static.known import known_ints, known_shape, known_sizes
+
+_MAX_FORMULA = 120
 
 
 @operator("Identity")
@@ -49,13 +52,27 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     if not all(trace.speculate(1, n) for n in wanted if _may_be_a_code(n)):
         return arrange.reshape(x, _decoded(x, wanted, allowzero))
     if not allowzero:
-        wanted = [x.shape[axis] if n == 0 else n for axis, n in enumerate(wanted)]
+        wanted[: x.rank] = map(partial(_unless_zero, has_rest=-1 in wanted), wanted, x.shape)
     if -1 in wanted:
         others = -sizes.product(wanted)
         if others == 0:
             raise Error(complaint)
         wanted[wanted.index(-1)] = x.size // others
     return arrange.reshape(x, wanted)
+
+
+def _unless_zero(size: Size, own: Size, has_rest: bool) -> Size:
+    """A 0 stands for the input's `own` size, in an open build even the 0 of an empty axis."""
+    if isinstance(size, int) or not trace.builder_of(size).is_open:
+        return own if size == 0 else size
+    if sizes.vanishes_with(own, size) or trace.speculate(1, size):
+        return size
+    copied = own * (1 - sizes.minimum(size, 1))
+    # Only a -1 could make up for the copy. In a deep model each formula would hold the last.
+    if has_rest and len(str(copied)) < _MAX_FORMULA:
+        return sizes.maximum(size, copied)
+    trace.require_equal(0, copied, "a size of 0 in its shape would stand for another")
+    return size
 
 
 def _may_be_a_code(size: Size) -> bool:

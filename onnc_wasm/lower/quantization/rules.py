@@ -13,7 +13,9 @@ from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
+from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INT32
+from onnc_wasm.kernels import policy
 from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.products import check_gemm
 from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
@@ -182,7 +184,8 @@ def _product(
     elif block := products.packed_block(b):
         _note_float(builder, node, [a])
         left = values.dequantize(a).move_axis(0, 1) if transA else values.dequantize(a)
-        y = products.weight_only_matmul(left, b, block)
+        streams = policy.streams_weights(sizes.product(left.shape[:-1]), b.values.size)
+        y = products.weight_only_matmul(left, b, block, 16 if streams else None)
         y = y if alpha == 1 else y * alpha
     else:
         return None
