@@ -98,6 +98,17 @@ ONNC_INLINE void onnc_store_partial(float *to, onnc_vf32 v, int32_t count) {
   }
 }
 
+/* WebAssembly cannot prefetch, but a loop that reads one float of each cache line has several times
+   as many of them on their way as one that also computes. */
+ONNC_INLINE void onnc_fetch(const float *row, int32_t count, int32_t stride, int32_t width) {
+  if (stride == width) width *= count, count = 1;
+  ONNC_ROLLED for (; count > 0; count--, row += stride) {
+    ONNC_ROLLED for (int32_t i = 0; i < width; i += ONNC_CACHE_LINE / sizeof(float)) {
+      (void)((const volatile float *)row)[i];
+    }
+  }
+}
+
 /* a * b + c, with one rounding where the target has FMA. */
 ONNC_INLINE onnc_vf32 onnc_madd(onnc_vf32 a, onnc_vf32 b, onnc_vf32 c) {
 #if ONNC_FMA && defined(ONNC_ISA_MADD)

@@ -149,7 +149,8 @@ def high(size: Size) -> int:
 
 def is_open(size: Size) -> bool:
     """Whether it has no bound that memory could be planned for."""
-    return high(size) > MAX_CLOSED and any(symbol.high == LARGEST for symbol in symbols(size))
+    ends = (end for symbol in symbols(size) for end in (-symbol.low, symbol.high))
+    return high(size) > MAX_CLOSED and LARGEST in ends
 
 
 def typical(size: Size, values: Mapping[Symbol, int] | None = None) -> int:

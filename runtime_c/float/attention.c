@@ -202,6 +202,7 @@ ONNC_NOINLINE void few_score(const few_block *block, const query_index *at, int3
                              onnc_range keys) {
   const float *first = attention_element(&block->args->key, at, keys.begin);
   const int32_t count = keys.end - keys.begin;
+  onnc_fetch(first, count, block->args->key.key_stride, block->args->key_width);
   int32_t row = 0;
   ONNC_ROLLED for (; row + 2 <= rows; row += 2) few_products(block, row, first, count, 2);
   if (row < rows) few_products(block, row, first, count, 1);
@@ -216,6 +217,7 @@ ONNC_NOINLINE void few_mix(const few_block *block, const query_index *at, int32_
                            onnc_range keys) {
   const float *first = attention_element(&block->args->value, at, keys.begin);
   const int32_t count = keys.end - keys.begin;
+  onnc_fetch(first, count, block->args->value.key_stride, block->args->value_width);
   int32_t row = 0;
   ONNC_ROLLED for (; row + 2 <= rows; row += 2) few_tiles(block, row, first, count, 2);
   if (row < rows) few_tiles(block, row, first, count, 1);

@@ -12,7 +12,9 @@
 enum { LINE_POINTS = 8, LINE_GAP = ONNC_CACHE_LINE / sizeof(float) };
 
 /* Polynomials are evaluated at the first `points - 1` of these, and at infinity. */
-static const float line_places[] = {0, 1, -1, 2, -2, 0.5f, -0.5f};
+#define POWERS(x) {1, x, x * x, x * x * x}
+static const float line_powers[][4] = {POWERS(0),  POWERS(1),    POWERS(-1),   POWERS(2),
+                                       POWERS(-2), POWERS(0.5f), POWERS(-0.5f)};
 
 /* Bt, for 6, 7 and 8 points. A row is the product of (x - place) over all the other places. */
 static const float line_evaluation[][LINE_POINTS][LINE_POINTS] = {
@@ -39,10 +41,12 @@ static const float line_evaluation[][LINE_POINTS][LINE_POINTS] = {
      {0, -1, 0, 5.25f, 0, -5.25f, 0, 1}},
 };
 
-/* Adds `factor * x`. The factor is known to the compiler, and -0 is what adds nothing. */
-ONNC_INLINE onnc_vf32 line_add(onnc_vf32 sum, float factor, onnc_vf32 x) {
-  if (factor == 0) return sum;
-  return factor == 1 ? sum + x : factor == -1 ? sum - x : onnc_madd(onnc_splat(factor), x, sum);
+/* Adds `*factor * x` to a sum that starts from -0. The compiler knows the factor, but must load it:
+   engines take longer to make a constant. */
+ONNC_INLINE onnc_vf32 line_add(onnc_vf32 sum, const float *factor, const float *hidden,
+                               onnc_vf32 x) {
+  if (*factor == 0) return sum;
+  return *factor == 1 ? sum + x : *factor == -1 ? sum - x : onnc_madd(onnc_splat(*hidden), x, sum);
 }
 
 /* The pixels under a tile, and its own. */
@@ -55,13 +59,16 @@ typedef struct onnc_line_tile {
 ONNC_INLINE void line_read(const line_tile *tile, float *planes, int32_t plane, int32_t channel,
                            int32_t lanes, const int points) {
   onnc_vf32 d[LINE_POINTS];
+  const float *table = line_evaluation[points - 6][0];
+  ONNC_OPAQUE(table);
   ONNC_UNROLLED for (int i = 0; i < points; i++) {
     d[i] = onnc_load_partial(tile->inputs[i] + channel, lanes);
   }
   ONNC_UNROLLED for (int point = 0; point < points; point++) {
     onnc_vf32 sum = onnc_splat(-0.0f);
+    const float *row = line_evaluation[points - 6][point];
     ONNC_UNROLLED for (int i = points - 1; i >= 0; i--) {
-      sum = line_add(sum, line_evaluation[points - 6][point][i], d[i]);
+      sum = line_add(sum, row + i, table + point * LINE_POINTS + i, d[i]);
     }
     onnc_store_partial(planes + point * plane + channel, sum, lanes);
   }
@@ -71,12 +78,13 @@ ONNC_INLINE void line_read(const line_tile *tile, float *planes, int32_t plane, 
 ONNC_INLINE void line_write(const line_tile *tile, const float *planes, int32_t plane,
                             int32_t channel, int32_t lanes, const int points) {
   onnc_vf32 y[ONNC_LINE_TILE];
+  const float *table = line_powers[0];
+  ONNC_OPAQUE(table);
   ONNC_UNROLLED for (int j = 0; j < ONNC_LINE_TILE; j++) y[j] = onnc_splat(-0.0f);
   ONNC_UNROLLED for (int point = 0; point < points - 1; point++) {
     const onnc_vf32 m = onnc_load(planes + point * plane + channel);
-    float power = 1;
-    ONNC_UNROLLED for (int j = 0; j < ONNC_LINE_TILE; j++, power *= line_places[point]) {
-      y[j] = line_add(y[j], power, m);
+    ONNC_UNROLLED for (int j = 0; j < ONNC_LINE_TILE; j++) {
+      y[j] = line_add(y[j], line_powers[point] + j, table + point * ONNC_LINE_TILE + j, m);
     }
   }
   y[ONNC_LINE_TILE - 1] += onnc_load(planes + (points - 1) * plane + channel);
@@ -149,6 +157,27 @@ ONNC_NOINLINE void line_write_block(const line_block *block, int32_t column, int
   onnc_activate(first, count, n);
 }
 
+/* Brings the pixels from `first` on into the cache, since phases would hop through them. */
+ONNC_NOINLINE void line_fetch(const line_block *block, int32_t count) {
+  const onnc_winograd1d_args *args = block->args;
+  const onnc_layer *layer = &args->layer;
+  const onnc_geometry *g = &layer->geometry;
+  const int32_t width = g->output[ONNC_WIDTH];
+  const onnc_index corner = {0, block->group, block->line * width + block->first, 0};
+  const onnc_results at = onnc_results_at(&args->output, &layer->epilogue, corner);
+  count = onnc_min(count, width - block->first);
+  onnc_fetch(at.data, count, at.row_stride, layer->outputs);
+  if (at.residual) onnc_fetch(at.residual, count, at.epilogue->residual.row_stride, layer->outputs);
+  const onnc_line line = onnc_line_at(g, block->line);
+  const int32_t stride = g->input_stride[ONNC_WIDTH];
+  if (!onnc_is_inside(line.depth, 0) || !onnc_is_inside(line.height, 0)) return;
+  const float *source =
+      (const float *)layer->source.data + block->group * layer->source.group_stride;
+  count = onnc_min(count, g->input[ONNC_WIDTH] - block->first);
+  if (count > 0)
+    onnc_fetch(source + line.offset + block->first * stride, count, stride, layer->inputs);
+}
+
 static void line_convolve(const line_block *block) {
   static const onnc_epilogue none = {.low = -__builtin_inff(), .high = __builtin_inff()};
   const onnc_winograd1d_args *args = block->args;
@@ -195,7 +224,9 @@ ONNC_INTERNAL void onnc_winograd1d(const onnc_winograd1d_args *args, const onnc_
     count = onnc_even_block(onnc_min(own.end - next, spans - next % spans), args->block_tiles);
     block.group = next / spans / lines;
     block.line = next / spans % lines;
-    for (block.first = start; block.first < onnc_min(start + phases, width); block.first++) {
+    block.first = start;
+    line_fetch(&block, count * span);
+    for (; block.first < onnc_min(start + phases, width); block.first++) {
       block.tiles = onnc_min(count, onnc_ceil_div(width - block.first, span));
       line_convolve(&block);
     }
@@ -206,9 +237,9 @@ ONNC_INTERNAL void onnc_winograd1d(const onnc_winograd1d_args *args, const onnc_
 static float line_weight(int32_t points, int32_t point, int32_t tap) {
   if (point == points - 1) return tap == points - ONNC_LINE_TILE;
   double weight = 1;
-  ONNC_ROLLED for (int32_t i = 0; i < tap; i++) weight *= line_places[point];
+  ONNC_ROLLED for (int32_t i = 0; i < tap; i++) weight *= line_powers[point][1];
   ONNC_ROLLED for (int32_t i = 0; i < points - 1; i++) {
-    if (i != point) weight /= line_places[point] - line_places[i];
+    if (i != point) weight /= line_powers[point][1] - line_powers[i][1];
   }
   return (float)weight;
 }

@@ -54,6 +54,11 @@ def test_so_do_graphs_with_open_sizes(first):
     assert differences(range(first, first + GRAPHS_PER_MODULE), is_open=True) == []
 
 
+def test_open_graphs_that_once_failed():
+    """An empty axis in Reshape's shape, twice, and a Slice of an axis that data may cut."""
+    assert differences([2125, 2151, 2307], is_open=True, settings=[True]) == []
+
+
 def failures(seeds, *how):
     """As `differences`, and a crash is pinned on its seed."""
     try:
