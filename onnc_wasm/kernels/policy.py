@@ -13,6 +13,8 @@ MIN_PARALLEL_ELEMENTS = 1 << 15
 
 # Up to this many rows, a product waits for its weights rather than for its arithmetic.
 FEW_ROWS = 8
+# Up to this many, it takes longer to pack a computed operand than to read it where it lies.
+MAX_UNPACKED_ROWS = 2
 # Fewer weights than this take only a few microseconds to read.
 MIN_STREAMED_WEIGHTS = 1 << 16
 

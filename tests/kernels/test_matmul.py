@@ -48,6 +48,28 @@ def test_batches_of_transposed_and_repeated_operands():
     check_every_variant(g, cases)
 
 
+def test_few_rows_read_a_computed_matrix_where_it_lies():
+    g, cases = Graph(), {}
+    shapes = [(k, n) for k in (1, 6, 33) for n in (1, 3, 37, 70)] + [(530, 45), (70, 600)]
+    for (k, n), is_transposed, m in itertools.product(shapes, (False, True), (1, 2)):
+        left, right = g.normal(2, m, k), g.normal(2, k, n, scale=k**-0.5)
+        b = g.input(value=right.mT.copy() if is_transposed else right)
+        b = g.Transpose(b, perm=[0, 2, 1]) if is_transposed else b
+        product = g.MatMul(g.input(value=left), b)
+        cases.update([with_random_epilogue(g, product, left.astype(np.float64) @ right, 2)])
+    assert "pack" not in check_every_variant(g, cases)
+
+
+def test_only_the_run_may_tell_whether_rows_are_few():
+    g = Graph()
+    x, b = g.input(5, 9, declared=["rows", 9]), g.input(9, 7)
+    with g.compile(y := g.Relu(g.MatMul(x, b)), dims={"rows": (0, None)}) as model:
+        for rows in (5, 1, 3, 0, 2):
+            feeds = {x: g.normal(rows, 9), b: g.normal(9, 7)}
+            expected = np.maximum(feeds[x] @ feeds[b], 0)
+            np.testing.assert_allclose(model.run(feeds)[y], expected, atol=1e-5)
+
+
 def test_scale_shift_and_relu_on_the_way_in():
     g = Graph()
     cases = {}
