@@ -122,7 +122,8 @@ def _images(random: np.random.Generator, batch: int, height: int, width: int) ->
 
 def _masked_images(random: np.random.Generator, batch: int, height: int, width: int) -> Feeds:
     mask = np.ones((batch, height, width), np.int64)
-    mask[1:, :, width // 2 :] = 0
+    # An edge at the middle can be a tie in Resize, which onnxruntime rounds unlike PyTorch.
+    mask[1:, :, width * 3 // 5 :] = 0
     return {**_images(random, batch, height, width), "pixel_mask": mask}
 
 
