@@ -13,7 +13,6 @@ from benchmarks.machine import CHECKOUT
 from models.published import catalogue, language, speech
 from onnc_wasm import Error
 from onnc_wasm.ir.dtypes import Array
-from onnc_wasm.tools.verify.compare import Comparison
 
 Arrays = dict[str, Array]
 
@@ -28,14 +27,13 @@ class Case:
     options: Mapping[str, Any] = field(default_factory=dict)
     # Without this, each input is seeded noise of its declared shape.
     feeds: Callable[[], Arrays] | None = None
-    quantised: bool = False
     # Another build of ours that takes its turns in the same race.
     twin: "Case | None" = None
     # With state: how many positions its caches hold, and the run that put them there.
     past: int = 0
     prompt: Callable[[], Arrays] | None = None
-    # For an output that cannot be compared value by value.
-    judge: Callable[[Array, Array], Comparison] | None = None
+    # Without this, an output must be right to 1e-4 of its largest value.
+    judge: catalogue.Judge | None = None
 
 
 def _built(name: str, **fields: Any) -> Case:
@@ -52,8 +50,8 @@ def _shared(name: str, **fields: Any) -> Case:
 
 
 def _published(file: str, suffix: str = "", **fields: Any) -> Case:
-    is_quantised = "int8" in file or "q4" in file
-    return Case(file + suffix, partial(catalogue.path, file), quantised=is_quantised, **fields)
+    judge = catalogue.PUBLISHED[file].judge
+    return Case(file + suffix, partial(catalogue.path, file), judge=judge, **fields)
 
 
 def _seeded(draw: Callable[..., Arrays], *sizes: int, **how: bool) -> Callable[[], Arrays]:
@@ -108,11 +106,8 @@ _CLIP, _SENTENCE = _seeded(speech.for_encoder, 1), partial(speech.for_kokoro, 9)
 _SPEECH = (
     *(_published(f"whisper-encoder{kind}", options=_HEARD, feeds=_CLIP) for kind in ("", "-int8")),
     *(_decoding(f"whisper-decoder{kind}", "", 16, 1) for kind in ("", "-int8")),
-    _published("piper", feeds=partial(speech.for_piper, 9), judge=speech.sounds_alike),
-    *(
-        _published(f"kokoro{kind}", feeds=_SENTENCE, judge=speech.sounds_alike)
-        for kind in ("", "-int8")
-    ),
+    _published("piper", feeds=partial(speech.for_piper, 9)),
+    *(_published(f"kokoro{kind}", feeds=_SENTENCE) for kind in ("", "-int8")),
 )
 
 LANGUAGE, SPEECH = ([case.name for case in cases] for cases in (_LANGUAGE, _SPEECH))
@@ -131,9 +126,11 @@ CASES = {
         replace(_MINILM, twin=_FIXED_MINILM),
         replace(_MINILM, name="minilm-open", options={}, twin=_FIXED_MINILM),
         replace(_RESNET50, name="resnet50-open", options=_ANY_IMAGE, twin=_RESNET50),
-        _built("resnet18-int8", quantised=True, twin=_built("resnet18")),
-        _built("squeezenet-int8", quantised=True, twin=_built("squeezenet")),
-        _built("minilm-int8", options=_RANGED, feeds=_tokens, quantised=True, twin=_MINILM),
+        _built("resnet18-int8", judge=catalogue.roughly, twin=_built("resnet18")),
+        _built("squeezenet-int8", judge=catalogue.roughly, twin=_built("squeezenet")),
+        _built(
+            "minilm-int8", options=_RANGED, feeds=_tokens, judge=catalogue.roughly, twin=_MINILM
+        ),
         *_LANGUAGE,
         *_SPEECH,
     )

@@ -9,12 +9,7 @@ import onnxruntime
 from benchmarks.cases import Arrays, Case
 from onnc_wasm import Error
 from onnc_wasm.reader.ties import find_ties
-
-# Of the largest value of an output.
-FLOAT_TOLERANCE = 1e-4
-# Of an output's Euclidean length. A tie rounded the other way moves a value by a whole step, and
-# later layers spread that, so no two int8 engines agree closely. A wrong kernel gives about 1.
-QUANTISED_TOLERANCE = 0.1
+from onnc_wasm.tools.verify.compare import compare
 
 
 class Trial:
@@ -63,19 +58,8 @@ class Trial:
             Path(file).unlink()  # The next contender must write its own.
             if name in self.case.options.get("last", ()):
                 actual = actual[-expected.size :]  # onnxruntime gives all positions.
-            if self.case.judge:
-                if not (verdict := self.case.judge(actual, expected)).agrees:
-                    raise Error(f"{contender}: {name} is {verdict.detail}")
-                continue
-            if actual.size != expected.size:
-                raise Error(f"{contender}: {name} has {actual.size} values, not {expected.size}")
-            if self.case.quantised:
-                error = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
-            else:
-                error = np.abs(actual - expected).max() / np.abs(expected).max()
-            tolerance = QUANTISED_TOLERANCE if self.case.quantised else FLOAT_TOLERANCE
-            if not error <= tolerance:  # Written so that NaN fails.
-                raise Error(f"{contender}: {name} is wrong by {error:.2g}, over {tolerance:g}")
+            if not (verdict := (self.case.judge or compare)(actual, expected)).agrees:
+                raise Error(f"{contender}: {name} is wrong: {verdict.detail}")
 
     def _saved(self, label: str, feeds: Arrays, skipped: set[str]) -> list[dict[str, Any]]:
         ports = []

@@ -16,10 +16,11 @@ from models.catalogue import BUILT
 from models.published import language, speech
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.support.atomic import write_file
-from onnc_wasm.tools.verify.compare import Comparison
+from onnc_wasm.tools.verify.compare import Comparison, compare
 
 Feeds = dict[str, Array]
 Sizes = tuple[tuple[int, ...], ...]
+Judge = Callable[[Array, Array], Comparison]
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,19 @@ class Published:
     make: Callable[[], bytes]
     draw: Callable[..., Feeds]  # From a random generator and one set of sizes.
     sizes: Sizes
-    judge: Callable[[Array, Array], Comparison] | None = None  # In place of `verify`'s own.
+    judge: Judge | None = None  # In place of `verify`'s own.
 
     def feeds(self) -> list[Feeds]:
         return [self.draw(np.random.default_rng(0), *sizes) for sizes in self.sizes]
+
+
+def roughly(actual: Array, expected: Array) -> Comparison:
+    """By Euclidean length. A tie rounded the other way moves a value by a whole step, and later
+    layers spread that, so no two int8 engines agree closely. A wrong kernel gives about 1."""
+    if actual.shape != expected.shape or not expected.size:
+        return compare(actual, expected)
+    error = float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
+    return Comparison(error <= 0.1, f"off by {error:.2g} of its length", error)
 
 
 def path(name: str) -> Path:
@@ -146,15 +156,19 @@ def _piper_phonemes(random: np.random.Generator, batch: int, length: int) -> Fee
 def _kokoro(name: str) -> Published:
     make = partial(_downloaded, *_KOKORO, f"onnx/{name}.onnx")
     words = (4,), (9,), (2,)
-    return Published(make, lambda _, count: speech.for_kokoro(count), words, speech.sounds_alike)
+    judge = partial(speech.sounds_alike, on_average="quantized" in name)
+    return Published(make, lambda _, count: speech.for_kokoro(count), words, judge)
 
 
 def _whisper(name: str, draw: Callable[..., Feeds], sizes: Sizes) -> Published:
-    return Published(partial(_downloaded, *_WHISPER, f"onnx/{name}.onnx"), draw, sizes)
+    make = partial(_downloaded, *_WHISPER, f"onnx/{name}.onnx")
+    return Published(make, draw, sizes, roughly if "quantized" in name else None)
 
 
-def _smollm2(make: Callable[[], bytes], genai: bool = False) -> Published:
-    return Published(make, partial(language.step, positions=not genai), _STEPS)
+def _smollm2(
+    make: Callable[[], bytes], genai: bool = False, judge: Judge | None = None
+) -> Published:
+    return Published(make, partial(language.step, positions=not genai), _STEPS, judge)
 
 
 _PIPER = (
@@ -164,6 +178,8 @@ _PIPER = (
 )
 _KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "1939ad2a8e416c0acfeecc08a694d14ef25f2231"
 _WHISPER = "Xenova/whisper-tiny", "5332fcc35e32a33b86612b9a57a89be7906102b1"
+# For 16-bit activations, and for Piper, where onnxruntime itself is up to 3.5e-4 from float64.
+_LOOSELY = partial(compare, tolerance=1e-3)
 _TEXTS = (1, 16), (3, 41), (2, 1)
 _PHOTOS = (1, 224, 224), (2, 126, 182), (1, 75, 301)
 _STEPS = (1, 0, 19), (1, 19, 1), (2, 5, 1)
@@ -184,7 +200,9 @@ PUBLISHED = {
     ),
     "detector": Published(partial(exported, "detector"), _images, _PHOTOS),
     "wav2vec2": Published(partial(exported, "wav2vec2"), _sound, ((1, 16000), (2, 5003), (1, 400))),
-    "piper": Published(partial(_downloaded, *_PIPER), _piper_phonemes, ((1, 21), (2, 9), (1, 3))),
+    "piper": Published(
+        partial(_downloaded, *_PIPER), _piper_phonemes, ((1, 21), (2, 9), (1, 3)), _LOOSELY
+    ),
     "kokoro": _kokoro("model"),
     "kokoro-int8": _kokoro("model_quantized"),
     "whisper-encoder": _whisper("encoder_model", speech.for_encoder, _CLIPS),
@@ -192,11 +210,13 @@ PUBLISHED = {
     "whisper-decoder": _whisper("decoder_model_merged", speech.for_decoder, _STEPS),
     "whisper-decoder-int8": _whisper("decoder_model_merged_quantized", speech.for_decoder, _STEPS),
     "smollm2-f32": _smollm2(language.by_optimum),
-    "smollm2-int8": _smollm2(lambda: language.in_int8(path("smollm2-f32"))),
-    "smollm2-q4": _smollm2(lambda: language.in_4_bits(path("smollm2-f32"))),
-    "smollm2-q4-tied": _smollm2(lambda: language.in_4_bits(path("smollm2-f32"), tied=True)),
+    "smollm2-int8": _smollm2(lambda: language.in_int8(path("smollm2-f32")), judge=roughly),
+    "smollm2-q4": _smollm2(lambda: language.in_4_bits(path("smollm2-f32")), judge=_LOOSELY),
+    "smollm2-q4-tied": _smollm2(
+        lambda: language.in_4_bits(path("smollm2-f32"), tied=True), judge=_LOOSELY
+    ),
     "smollm2-genai-f32": _smollm2(partial(language.by_genai, "fp32"), genai=True),
-    "smollm2-genai-q4": _smollm2(partial(language.by_genai, "int4"), genai=True),
+    "smollm2-genai-q4": _smollm2(partial(language.by_genai, "int4"), genai=True, judge=roughly),
     "knn-imputer": Published(partial(_scikit_learn, "knn-imputer"), _rows_with_gaps, _TABLES),
     "multi-output": Published(partial(_scikit_learn, "multi-output"), _rows, _TABLES),
     "text-column": Published(partial(_scikit_learn, "text-column"), _rows_with_cities, _TABLES),

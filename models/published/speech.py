@@ -15,6 +15,7 @@ from onnc_wasm.tools.verify.compare import Comparison
 
 LOUDNESS_TOLERANCE = 0.02
 SPECTRUM_DECIBELS = 20
+_DURATION_TOLERANCE = 0.03
 _FRAME = 1024
 
 # "The quick brown fox jumps over the lazy dog.", word by word in each model's own phonemes.
@@ -84,16 +85,19 @@ def _kokoro_voice(name: str) -> Path:
     return file
 
 
-def sounds_alike(actual: Array, expected: Array) -> Comparison:
+def sounds_alike(actual: Array, expected: Array, on_average: bool = False) -> Comparison:
     """By the root mean square, and by the magnitudes of the short-time spectrum.
 
     A vocoder that takes the phase of an STFT reads rounding noise wherever a bin is empty, so no
-    two engines give the same samples.
+    two engines give the same samples. Under dynamic quantisation one value that rounds the other
+    way moves the pitch and the durations, so only the spectrum `on_average` can be compared.
     """
-    if actual.size != expected.size:
+    if abs(actual.size - expected.size) > on_average * _DURATION_TOLERANCE * expected.size:
         return Comparison(False, f"it has {actual.size} samples, not {expected.size}")
-    loudness = float(np.linalg.norm(actual) / np.linalg.norm(expected))
+    loudness = float(actual.std() / expected.std())
     ours, theirs = _spectrogram(actual), _spectrogram(expected)
+    if on_average:
+        ours, theirs = ours.mean(0), theirs.mean(0)
     error = float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
     with np.errstate(divide="ignore"):
         decibels = -20 * np.log10(error)
