@@ -64,8 +64,9 @@ class IntegerPool(Primitive):
 class PackedMatMul(Primitive):
     """float32 `[M, N] = [M, K] @ ((codes - zeros) * scales)`, with weights that stay packed.
 
-    The `[K, N]` codes are constants below `2**bits`. So are `zeros`, which like `scales` have a
-    row for each `block` rows of codes. With `levels`, a code stands for its entry there instead.
+    The codes are constants below `2**bits`. A row of bytes holds `8 // bits` rows of them, the
+    first lowest, and there may be rows to spare. `zeros` and `scales` have a row for each `block`
+    rows of codes. With `levels`, a code stands for its entry there instead.
 
     With `activation_bits`, each `ACTIVATION_BLOCK` values of a row of `left` are first rounded to
     integers of that width, with a scale of their own. No such block straddles one of the weights.

@@ -1,5 +1,6 @@
 """Products of floats with weights that stay in 4, 8 or 16 bits."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -37,9 +38,7 @@ def packed_calls(product: PackedMatMul, selection: Selection) -> list[KernelCall
         return selection.once(("blocks", view), lambda: selection.packed(panels(view.array, lanes)))
 
     def words() -> View:
-        return selection.packed(
-            panels(_words(product.codes.array, bits, unit), lanes).view(UINT8), 4
-        )
+        return selection.packed(_in_words(product.codes.array, UINT8, unit * bits // 8, lanes), 4)
 
     codes = selection.once(("words", product.codes, bits, unit), words)
     centred = (product.zeros.unexpand().array == 1 << (bits - 1)).all()
@@ -72,9 +71,8 @@ def halves_calls(product: MatMul, selection: Selection) -> list[KernelCall] | No
     shift = 16 - math.frexp(largest)[1] if dtype == FLOAT16 else 0
 
     def words() -> View:
-        halves = (np.ldexp(weights, shift) if shift else weights).astype(dtype)
-        packed = panels(_words(halves.view(np.uint16), 16, 2), selection.target.lanes)
-        return selection.packed(packed.view(dtype), 2, 2.0**-shift)
+        packed = _in_words(weights, dtype, 2, selection.target.lanes, 2.0**shift)
+        return selection.packed(packed, 2, 2.0**-shift)
 
     codes = selection.once(("halves", right), words)
     b: Struct = {"codes": codes, "words": codes.shape[1], "block": len(weights)}
@@ -150,11 +148,13 @@ def _call(
     )
 
 
-def _words(codes: Array, bits: int, unit: int) -> Array:
-    """Joins each 2, 4 or 8 rows into one of 32-bit words, after filling up to a `unit` of rows."""
-    per_word, (k, n) = 32 // bits, codes.shape
-    words = np.zeros_like(codes, np.uint32, shape=((k + -k % unit) // per_word, n))
-    for field in range(per_word):
-        rows = codes[field::per_word]
-        words[: len(rows)] |= rows.astype(np.uint32) << field * bits
-    return words
+def _in_words(matrix: Array, dtype: DType, unit: int, lanes: int, factor: float = 1) -> Array:
+    """`[panel, word, lane and field]`, after filling up to a `unit` of rows. A word has 32 bits."""
+    fields, (k, n) = 4 // dtype.itemsize, matrix.shape
+    words = np.zeros((-(-n // lanes), (k + -k % unit) // fields, lanes, fields), dtype)
+    for lane, field in itertools.product(range(lanes), range(fields)):
+        part = matrix[field::fields, lane::lanes].T
+        words[: part.shape[0], : part.shape[1], lane, field] = (
+            part if factor == 1 else part * factor
+        )
+    return words.reshape(*words.shape[:2], -1)

@@ -152,6 +152,7 @@ class Ties:
 
     def settle(self) -> State | None:
         """Raises `WrongGuess` if need be."""
+        self._builder.state.clear()  # Which would keep the file's weights alive.
         revisions = self._free_growing, self._bind_equated, self._part_unequal
         if self._is_first and any(revise() for revise in revisions):
             raise WrongGuess

@@ -37,9 +37,6 @@ def differences(seeds, is_open=False, settings=(True, False)):
 
 
 def agree(got, want):
-    if want.shape[:1] == got.shape[:1] == (0,) and got.ndim == want.ndim:
-        # After a loop that never ran, onnxruntime says 0 for each size that it could not infer.
-        return all(theirs in (0, ours) for ours, theirs in zip(got.shape, want.shape, strict=True))
     allowed = TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=1)
     is_close = got.shape == want.shape and np.allclose(got, want, 0, allowed, equal_nan=True)
     return is_close and not wrong_small_values(got, want, TOLERANCE, NOISE).any()

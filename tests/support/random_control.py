@@ -67,7 +67,8 @@ def loop(b, x):
         count = b.raw("Gather", b.raw("Shape", x), np.array(x.shape.index(turns)))
     names = b.raw("Loop", count, np.array(True), *state, body=graph, outputs=len(state) + 1)
     shapes = [*(y.shape for y in state), (turns, *rows[0].shape)]
-    return [Value(*pair) for pair in zip(names, shapes, strict=True)]
+    values = [Value(*pair) for pair in zip(names, shapes, strict=True)]
+    return values[:-1] if 0 in turns else values  # With no rows, onnxruntime loses their shape.
 
 
 @move(1)

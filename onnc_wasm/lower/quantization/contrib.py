@@ -210,10 +210,13 @@ def matmul_n_bits(
         raise Error(f"attributes 'K', 'N' and 'block_size' cannot be {K}, {N} and {block_size}")
     blocks = -(-K // block_size)
     dtype = _UINT4 if bits <= 4 else UINT8
-    steps = _fields(_rows("B", packed, UINT8, N, blocks * block_size * bits // 8), bits)[:, :K]
+    stored = _rows("B", packed, UINT8, N, blocks * block_size * bits // 8)
+    steps = _fields(stored, bits)[:, :K]
+    codes = arrange.reshape(packed, stored.shape).move_axis(0, 1) if bits in (4, 8) else None
     if groups is not None and (order := _by_groups(groups, K, block_size)) is not None:
         trace.require_equal(a.shape[a.axis(-1)], K, f"the rows of {list(a.shape)} are not {K} long")
         a, steps = indexing.take(a, constant(order, INT64), a.rank - 1), steps[:, order]
+        codes = None
     if zeros is None:
         zero = constant(1 << bits - 1, INT32).expand((N, blocks))
     elif zeros.dtype in FLOATS:
@@ -225,7 +228,8 @@ def matmul_n_bits(
     parameters = QuantizationParameters(dtype, scale, zero, 1, block_size)
     weights = QuantizedTensor(Tensor.of(steps.view(dtype)), parameters).permute([1, 0])
     if a.dtype == FLOAT32 and (block := products.packed_block(weights)):
-        y = products.weight_only_matmul(a, weights, block, {1: None, 4: 8}.get(accuracy_level, 16))
+        activation_bits = {1: None, 4: 8}.get(accuracy_level, 16)
+        y = products.weight_only_matmul(a, weights, block, activation_bits, codes=codes)
     else:
         y = as_tensor(_standard(node, "MatMul", a, weights))
     return y if bias is None else y + stretch(bias, y.shape)
@@ -336,8 +340,11 @@ def _rows(name: str, tensor: Tensor, dtype: DType, *shape: int) -> Array:
 def _fields(rows: Array, bits: int) -> Array:
     """Cuts each row of bytes into numbers of `bits` bits, the lowest first."""
     if 8 % bits == 0:
-        fields = [rows >> start & (1 << bits) - 1 for start in range(0, 8, bits)]
-        return np.stack(fields, -1).reshape(len(rows), -1)
+        fields = np.empty((*rows.shape, 8 // bits), UINT8)
+        for field in range(8 // bits):
+            np.right_shift(rows, field * bits, out=fields[..., field])
+        fields &= (1 << bits) - 1
+        return fields.reshape(len(rows), -1)
     starts = np.arange(0, 8 * rows.shape[1] - bits + 1, bits)
     wide = np.pad(rows, ((0, 0), (0, 1))).astype(np.uint16)
     pairs = (wide[:, :-1] | wide[:, 1:] << 8)[:, starts // 8]

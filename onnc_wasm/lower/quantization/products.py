@@ -121,28 +121,36 @@ def weight_only_matmul(
     block: int,
     activation_bits: int | None = None,
     levels: Tensor | None = None,
+    codes: Tensor | None = None,
 ) -> Tensor:
-    """float32 times weights that have a `packed_block`. `activation_bits` permits that rounding."""
+    """float32 times weights that have a `packed_block`. `activation_bits` permits that rounding.
+
+    Where a file has the `codes` as `PackedMatMul` does, they save a copy.
+    """
     shape, own = products.product_shape(left.shape, weights.shape), weights.parameters
     (depth, columns), bits = weights.values.array.shape, 8 if weights.is_bytes else 4
 
-    def unsigned(array: Array) -> Tensor:
-        """Flipping the top bit adds half the range. The bytes keep their order in memory."""
+    def unsigned(array: Array) -> Array:
+        """Flipping the top bit adds half the range."""
         flip = (limits_of(own.dtype).min < 0) << bits - 1
-        codes = array.view(UINT8) if array.itemsize == 1 else array.astype(UINT8)
-        codes = (codes ^ flip) & (1 << bits) - 1
-        return Tensor.of(codes.T).move_axis(0, 1) if np.isfortran(codes) else Tensor.of(codes)
+        plain = array.view(UINT8) if array.itemsize == 1 else array.astype(UINT8)
+        return np.asarray((plain ^ flip) & (1 << bits) - 1)
 
+    if codes is None and weights.values.dtype == UINT8:
+        codes = weights.values
+    elif codes is None:
+        each = np.pad(unsigned(weights.values.array), ((0, depth % (8 // bits)), (0, 0)))
+        codes = Tensor.of(each if bits == 8 else each[::2] | each[1::2] << 4)
     if block % ACTIVATION_BLOCK and block < depth:
         activation_bits = None
     elif activation_bits and bits == 8:  # Bytes times bytes would be no faster.
         activation_bits = 16
     blocks = (-(-depth // block), columns)
-    values, zeros = unsigned(weights.values.array), unsigned(own.zero.expand(blocks).array)
+    zeros = Tensor.of(unsigned(own.zero.expand(blocks).array))
     rows = _in_rows(left, (sizes.product(left.shape[:-1]), depth))
     result, scales = Tensor.empty(FLOAT32, (rows.shape[0], columns)), own.scale.expand(blocks)
     trace.emit(
-        PackedMatMul(result, rows, values, zeros, scales, block, bits, activation_bits, levels)
+        PackedMatMul(result, rows, codes, zeros, scales, block, bits, activation_bits, levels)
     )
     # A float's last bit can move a rounded value by a step, which in 8 bits would show.
     trace.builder_of(result).reproducible |= activation_bits == 8

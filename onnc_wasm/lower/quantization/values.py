@@ -94,10 +94,10 @@ class QuantizedTensor:
         values = self.values
         if values.dtype not in SMALL_INTEGERS or values.rank < 2:
             return choose_rows(values)
-        codes = values.array.view(UINT8).reshape(len(values.array), -1) & 15
-        codes = np.pad(codes, ((0, 0), (0, codes.shape[1] % 2)))
+        codes = values.array.view(UINT8).reshape(len(values.array), -1)
+        codes = np.pad(codes, ((0, 0), (0, 1))) if codes.shape[1] % 2 else codes
         low, high = (codes[:, ::2], codes[:, 1::2]) if adjacent else np.split(codes, 2, axis=1)
-        rows = choose_rows(Tensor.of(low | high << 4))
+        rows = choose_rows(Tensor.of(low & 15 | high << 4))
         leading = rows.shape[:-1]
         shifts = constant([0, 4] if adjacent else [[0], [4]], UINT8)
         pairs = apply("shift_right", rows.unsqueeze([len(leading) + adjacent]), shifts)
