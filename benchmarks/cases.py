@@ -65,7 +65,7 @@ def _decoding(file: str, suffix: str, past: int, length: int) -> Case:
         step = partial(language.step, positions="genai" not in file)
     prompt = _seeded(step, 1, 0, past) if past else None
     feeds = _seeded(step, 1, past, length)
-    return _published(file, suffix, options=_STATE, feeds=feeds, past=past, prompt=prompt)
+    return _published(file, suffix, options=STATE, feeds=feeds, past=past, prompt=prompt)
 
 
 def _tokens() -> Arrays:
@@ -88,7 +88,7 @@ def _audio_chunk() -> Arrays:
 _RANGED = {"dims": {"batch_size": (1, 4), "sequence_length": (1, 256)}}
 _FIXED = {"dims": {"batch_size": 1, "sequence_length": 128}}
 _ONE_CHUNK = {"shapes": {"input": (1, 576), "state": (2, 1, 128)}, "consts": {"sr": 16000}}
-_STATE = {"state": {"present.*": "past_key_values.*"}, "last": ["logits"]}
+STATE: dict[str, Any] = {"state": {"present.*": "past_key_values.*"}, "last": ["logits"]}
 _MINILM = _built("minilm", options=_RANGED, feeds=_tokens)
 _FIXED_MINILM = replace(_MINILM, options=_FIXED)
 _ANY_IMAGE = {"shapes": {"gpu_0/data_0": ((1, None), 3, (1, None), (1, None))}}

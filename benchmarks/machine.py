@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import itertools
 import json
 import os
 import platform
@@ -31,8 +32,11 @@ def node() -> str:
 
 
 def install_peer() -> None:
-    installed = FOLDER / "node_modules" / PEER / "package.json"
-    if installed.exists() and json.loads(installed.read_bytes())["version"] == _peer_version():
+    def is_installed(name: str, version: str) -> bool:
+        file = FOLDER / "node_modules" / name / "package.json"
+        return file.exists() and json.loads(file.read_bytes())["version"] == version
+
+    if all(itertools.starmap(is_installed, _packages().items())):
         return
     command = [_program("npm"), "install", "--no-audit", "--no-fund", "--ignore-scripts"]
     if subprocess.run(command, cwd=FOLDER, stdout=sys.stderr).returncode:
@@ -43,7 +47,7 @@ def describe() -> str:
     processor = _field("/proc/cpuinfo", "model name") or platform.machine()
     return (
         f"{processor}, {os.cpu_count()} cores, {platform.system()}; "
-        f"Node {_output(node(), '-p', 'process.versions.node')}, {PEER} {_peer_version()}, "
+        f"Node {_output(node(), '-p', 'process.versions.node')}, {PEER} {_packages()[PEER]}, "
         f"wasmtime {importlib.metadata.version('wasmtime')}, "
         f"onnxruntime {importlib.metadata.version('onnxruntime')}"
     )
@@ -55,8 +59,8 @@ def peak_resident_bytes(process: int | str = "self") -> int | None:
     return 1024 * int(peak.removesuffix(" kB")) if peak else None
 
 
-def _peer_version() -> str:
-    return str(json.loads((FOLDER / "package.json").read_bytes())["dependencies"][PEER])
+def _packages() -> dict[str, str]:
+    return dict(json.loads((FOLDER / "package.json").read_bytes())["dependencies"])
 
 
 def _program(name: str) -> str:

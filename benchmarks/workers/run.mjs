@@ -4,6 +4,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { pathToFileURL } from "node:url";
 
+const PEER = "onnxruntime-web"; // The type checker must not look for it: CI has none.
 const ARRAY_TYPES = { float32: Float32Array, int64: BigInt64Array, bool: Uint8Array };
 
 /** Each loads a model and returns a function that runs it. */
@@ -22,8 +23,7 @@ const ENGINES = {
   },
 
   async onnxruntime({ model, threads, fetches }, inputs) {
-    // @ts-expect-error: only the benchmark installs it.
-    const ort = await import("onnxruntime-web");
+    const ort = await import(PEER);
     ort.env.wasm.numThreads = threads;
     const session = await ort.InferenceSession.create(model, { logSeverityLevel: 3 });
     const feeds = Object.fromEntries(

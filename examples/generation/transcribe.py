@@ -72,7 +72,11 @@ def main() -> None:
     choice.add_argument("sound", nargs="?", type=Path, metavar="SPEECH.wav")
     choice.add_argument("--page", action="store_true", help="write the page instead")
     options = parser.parse_args()
-    build(processor := WhisperProcessor.from_pretrained(REPOSITORY))
+    build(
+        processor := WhisperProcessor.from_pretrained(
+            REPOSITORY, clean_up_tokenization_spaces=False
+        )
+    )
     tokenizer = processor.tokenizer
     if options.page:
         tokenizer.save_pretrained(FOLDER)

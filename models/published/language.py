@@ -17,8 +17,8 @@ from onnxruntime import quantization
 from onnc_wasm.ir.dtypes import Array
 from onnc_wasm.support.atomic import write_file
 
-_SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 _TINY = {"hidden_size": 64, "intermediate_size": 96, "vocab_size": 96, "num_hidden_layers": 2}
 _TINY |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 128}
 
@@ -33,11 +33,11 @@ def _save_checkpoint(folder: Path, layers: int, tiny: bool) -> None:
         config = kind.config_class(initializer_range=0.2, tie_word_embeddings=True, **_TINY)
         network = kind(config)
     else:
-        network = kind.from_pretrained(_SOURCE, revision=_REVISION, num_hidden_layers=layers)
+        network = kind.from_pretrained(SOURCE, revision=REVISION, num_hidden_layers=layers)
     # Where the older transformers looks for it.
     network.config.rope_theta = network.config.rope_parameters["rope_theta"]
     network.float().save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained(_SOURCE, revision=_REVISION).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(SOURCE, revision=REVISION).save_pretrained(folder)
 
 
 def _exported(command: str, layers: int, tiny: bool) -> bytes:

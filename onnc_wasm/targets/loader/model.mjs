@@ -162,7 +162,8 @@ export function createModel(build, manifest, instance) {
       // The strings that the model does not know are numbered on from its own, for one run.
       const others = new Map();
       for (const { input } of state)
-        if (feeds?.[input]) fail(`input "${input}" is state, which stays in the model and is not fed`);
+        if (Object.hasOwn(feeds ?? {}, input))
+          fail(`input "${input}" is state, which stays in the model and is not fed`);
       const tensors = checkFeeds(inputs, feeds ?? {}, arrays, (word) => {
         if (!known.has(word) && !others.has(word)) others.set(word, known.size + others.size);
         return known.get(word) ?? others.get(word);
