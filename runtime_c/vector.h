@@ -26,6 +26,10 @@ typedef ONNC_VECTOR_OF(uint16_t, ONNC_VECTOR_BYTES) onnc_vu16;
 typedef ONNC_VECTOR_OF(uint8_t, ONNC_VECTOR_BYTES) onnc_vu8;
 /* Two lanes whatever the target's width: a complex number. */
 typedef ONNC_VECTOR_OF(double, 16) onnc_f64x2;
+/* And four. A shuffle picks lanes from two such vectors, which count on from one to the other. */
+typedef ONNC_VECTOR_OF(float, 16) onnc_f32x4;
+typedef ONNC_VECTOR_OF(int32_t, 16) onnc_i32x4;
+#define ONNC_SHUFFLE __builtin_shufflevector
 
 /* For loops over registers: their arrays must never reach memory. */
 #define ONNC_UNROLLED _Pragma("clang loop unroll(full)")

@@ -14,8 +14,8 @@ enum {
   /* A block of many rows is transposed: each line of it has room for this many queries. */
   LINE = ONNC_ATTENTION_QUERIES,
   BLOCK_KEYS = ONNC_ATTENTION_KEYS,
-  TILE_LINES = ONNC_GEMM_MR,
-  TILE_VECTORS = ONNC_GEMM_NR / ONNC_LANES,
+  MANY_LINES = ONNC_GEMM_MR,
+  MANY_VECTORS = ONNC_GEMM_NR / ONNC_LANES,
   MANY_ROWS = LINE / ONNC_GEMM_NR * ONNC_GEMM_NR,
   FEW_ROWS = ONNC_ATTENTION_FEW_ROWS,
   FEW_SUMS = 8,
@@ -330,8 +330,8 @@ ONNC_INLINE void many_tile(const many_product *product, const float *first, floa
   const bool splatted = ONNC_GEMM_SPLATS_A;
   const int pointers = splatted || mixes ? 1 : mr;
   const int32_t stride = product->stride;
-  const float *a[TILE_LINES], *b = product->b + column;
-  onnc_vf32 sums[TILE_LINES][TILE_VECTORS];
+  const float *a[MANY_LINES], *b = product->b + column;
+  onnc_vf32 sums[MANY_LINES][MANY_VECTORS];
   c += column;
   ONNC_OPAQUE(c);
   ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
@@ -347,7 +347,7 @@ ONNC_INLINE void many_tile(const many_product *product, const float *first, floa
     ONNC_UNROLLED for (int r = 0; r < pointers; r++) ONNC_OPAQUE(a[r]);
     ONNC_OPAQUE(b);
     ONNC_UNROLLED for (int k = 0; k < TERM_UNROLL; k++) {
-      onnc_vf32 line[TILE_VECTORS];
+      onnc_vf32 line[MANY_VECTORS];
       ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
         line[v] = onnc_load(b + k * LINE + v * ONNC_LANES);
       }
@@ -391,8 +391,8 @@ ONNC_INLINE void many_tiles(const many_product *product, const float *a, float *
     a = spare;
   }
   int32_t v = 0;
-  ONNC_ROLLED for (; v + TILE_VECTORS <= product->vectors; v += TILE_VECTORS) {
-    many_tile(product, a, c, v * ONNC_LANES, mr, TILE_VECTORS, mixes);
+  ONNC_ROLLED for (; v + MANY_VECTORS <= product->vectors; v += MANY_VECTORS) {
+    many_tile(product, a, c, v * ONNC_LANES, mr, MANY_VECTORS, mixes);
   }
   ONNC_ROLLED for (; v < product->vectors; v++)
       many_tile(product, a, c, v * ONNC_LANES, mr, 1, mixes);
@@ -404,10 +404,10 @@ typedef void many_function(const many_product *product, const float *a, float *c
 #define MANY_DEFINE(mr)                                                                            \
   __attribute__((unused)) static void many_##mr(const many_product *product, const float *a,       \
                                                 float *c, float *spare) {                          \
-    if (mr <= TILE_LINES && product->decay) many_tiles(product, a, c, spare, mr, true);            \
-    if (mr <= TILE_LINES && !product->decay) many_tiles(product, a, c, spare, mr, false);          \
+    if (mr <= MANY_LINES && product->decay) many_tiles(product, a, c, spare, mr, true);            \
+    if (mr <= MANY_LINES && !product->decay) many_tiles(product, a, c, spare, mr, false);          \
   }
-#define MANY_ENTRY(mr) mr <= TILE_LINES ? many_##mr : NULL,
+#define MANY_ENTRY(mr) mr <= MANY_LINES ? many_##mr : NULL,
 MANY_HEIGHTS(MANY_DEFINE)
 static many_function *const many_functions[] = {MANY_HEIGHTS(MANY_ENTRY)};
 
@@ -415,8 +415,8 @@ ONNC_NOINLINE void many_multiply(const many_product *product, const float *a, fl
                                  int32_t lines, float *spare) {
   ONNC_ROLLED for (int32_t line = 0, mr; line < lines; line += mr) {
     const int32_t remaining = lines - line;
-    mr = remaining > (TILE_LINES - 1) * TILE_LINES ? TILE_LINES
-                                                   : onnc_even_block(remaining, TILE_LINES);
+    mr = remaining > (MANY_LINES - 1) * MANY_LINES ? MANY_LINES
+                                                   : onnc_even_block(remaining, MANY_LINES);
     const float *first = a + line * (product->decay ? 1 : product->stride);
     many_functions[mr - 1](product, first, c + line * LINE, spare);
   }

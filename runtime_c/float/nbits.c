@@ -12,36 +12,33 @@ ONNC_INLINE onnc_nbits_format nbits_arithmetic(onnc_nbits_format format) {
 
 /* ---- Activations ---- */
 
-/* A word of codes has up to 8 terms, whatever the target's width. */
-typedef ONNC_VECTOR_OF(float, 16) nbits_f32x4;
-typedef ONNC_VECTOR_OF(int32_t, 16) nbits_i32x4;
-
+/* A word of codes has up to 8 terms, so this takes four lanes whatever the target's width. */
 ONNC_INLINE void nbits_quantize(onnc_activation_block *to, const float *from, float peak,
                                 const onnc_nbits_format format) {
   enum { VECTORS = ONNC_NBITS_BLOCK / 4 };
-  const nbits_f32x4 *x = (const nbits_f32x4 *)from;
+  const onnc_f32x4 *x = (const onnc_f32x4 *)from;
   /* Magnitudes order like their bits, with NaN above all. The least keeps `peak / size` finite. */
-  nbits_i32x4 sizes = (nbits_i32x4)((nbits_f32x4){0} + 0x1p-112f);
+  onnc_i32x4 sizes = (onnc_i32x4)((onnc_f32x4){0} + 0x1p-112f);
   ONNC_UNROLLED for (int v = 0; v < VECTORS; v++) {
-    sizes = ONNC_LANE_MAX(sizes, (nbits_i32x4)x[v] & INT32_MAX);
+    sizes = ONNC_LANE_MAX(sizes, (onnc_i32x4)x[v] & INT32_MAX);
   }
-  sizes = ONNC_LANE_MAX(sizes, __builtin_shufflevector(sizes, sizes, 2, 3, 0, 1));
-  sizes = ONNC_LANE_MAX(sizes, __builtin_shufflevector(sizes, sizes, 1, 0, 3, 2));
-  const nbits_f32x4 size = (nbits_f32x4)sizes, inverse = peak / size;
+  sizes = ONNC_LANE_MAX(sizes, ONNC_SHUFFLE(sizes, sizes, 2, 3, 0, 1));
+  sizes = ONNC_LANE_MAX(sizes, ONNC_SHUFFLE(sizes, sizes, 1, 0, 3, 2));
+  const onnc_f32x4 size = (onnc_f32x4)sizes, inverse = peak / size;
 
-  nbits_i32x4 sums = {0}, *terms = (nbits_i32x4 *)to->terms;
+  onnc_i32x4 sums = {0}, *terms = (onnc_i32x4 *)to->terms;
   ONNC_UNROLLED for (int v = 0; v < VECTORS; v += 2) {
-    const nbits_i32x4 low = (nbits_i32x4)(x[v] * inverse + ONNC_ROUNDER) - ONNC_ROUNDER_BITS;
-    const nbits_i32x4 high = (nbits_i32x4)(x[v + 1] * inverse + ONNC_ROUNDER) - ONNC_ROUNDER_BITS;
+    const onnc_i32x4 low = (onnc_i32x4)(x[v] * inverse + ONNC_ROUNDER) - ONNC_ROUNDER_BITS;
+    const onnc_i32x4 high = (onnc_i32x4)(x[v + 1] * inverse + ONNC_ROUNDER) - ONNC_ROUNDER_BITS;
     sums += low + high;
     if (format == ONNC_W4A16) {
       terms[v / 2] = (low & 0xffff) | high << 16;
     } else if (format == ONNC_W8A16) {
-      terms[v / 2] = (__builtin_shufflevector(low, high, 0, 1, 4, 5) & 0xffff) |
-                     __builtin_shufflevector(low, high, 2, 3, 6, 7) << 16;
+      terms[v / 2] = (ONNC_SHUFFLE(low, high, 0, 1, 4, 5) & 0xffff) |
+                     ONNC_SHUFFLE(low, high, 2, 3, 6, 7) << 16;
     } else {
-      const nbits_i32x4 halves = (low & 0xff) | (high & 0xff) << 16;
-      const nbits_i32x4 fours = halves | __builtin_shufflevector(halves, halves, 2, 3, 0, 1) << 8;
+      const onnc_i32x4 halves = (low & 0xff) | (high & 0xff) << 16;
+      const onnc_i32x4 fours = halves | ONNC_SHUFFLE(halves, halves, 2, 3, 0, 1) << 8;
       to->terms[v] = fours[0];
       to->terms[v + 1] = fours[1];
     }

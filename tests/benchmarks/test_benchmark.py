@@ -44,9 +44,9 @@ def test_a_race_takes_turns_and_leaves_out_warming_and_outliers():
 @pytest.mark.parametrize(
     ("damage", "phrase"),
     [
-        (lambda values: values + np.float32(2e-4) * values.max(), "wrong by 0.0002"),
-        (lambda values: values * np.nan, "wrong by nan"),
-        (lambda values: values[1:], "9 values, not 10"),
+        (lambda values: values + np.float32(2e-4) * values.max(), "2.0e-04 of the largest"),
+        (lambda values: values * np.nan, "it is nan"),
+        (lambda values: values[1:], "is 9, not 10"),
     ],
 )
 def test_a_wrong_output_cannot_score(damage, phrase, tmp_path):

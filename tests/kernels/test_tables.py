@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from onnc_wasm.kernels import policy
-from tests.support.graphs import Graph
+from tests.support.graphs import Graph, assert_close, reference
 from tests.support.refusals import refused
 
 ROWS, WIDTH = 331, 64  # The last panel has columns to spare.
@@ -60,7 +60,9 @@ def test_it_is_stored_once(form, monkeypatch):
     ids = g.input(value=np.array([[0, 5, ROWS - 1], [-1, -ROWS, 130]]))
     stored, *outputs = FORMS[form](g, g.input(1, WIDTH), ids)
     assert g.plan(*outputs).weight_bytes < 1.2 * stored
-    g.check(*outputs)
+    (rows, product), expected = g.run(*outputs), reference(g.model(*outputs), g.feeds)
+    assert_close([rows], expected[:1], tolerance=0)
+    assert_close([product], expected[1:], tolerance=1e-4)
 
 
 @pytest.mark.parametrize("index", [ROWS, -ROWS - 1, 2**31 - 1])

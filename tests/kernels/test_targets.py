@@ -59,6 +59,13 @@ def every_kernel(g):
         scores = g.MatMul(g.input(value=a / 9), g.Transpose(g.input(value=b)))
         powers = np.exp(a @ b.T / 9)
         cases[g.MatMul(g.Softmax(scores), g.input(value=b))] = powers @ b / powers.sum(1)[:, None]
+    line, w = g.normal(1, 48, 400), g.normal(48, 48, 7)
+    window = {"strides": [1], "dilations": [2], "pads": [3, 3], "group": 1}
+    cases[g.Conv(g.input(value=line), w, **window)] = plain.conv(line, w, **window)
+    a, codes = np.sign(g.normal(5, 64)), g.random.integers(0, 256, (77, 2, 32), np.uint8)
+    sizes = {"K": 64, "N": 77, "bits": 8, "block_size": 32, "domain": "com.microsoft"}
+    product = g.MatMulNBits(g.input(value=a), codes, np.ones(154, np.float32), **sizes)
+    cases[product] = a @ (codes.reshape(77, 64).T - 128.0)
     return {
         y: np.float32(value) if value.dtype.kind == "f" else value for y, value in cases.items()
     }

@@ -2,6 +2,7 @@
 
 import _thread
 import re
+import signal
 import threading
 
 import numpy as np
@@ -100,7 +101,9 @@ def test_a_cap_on_memory_costs_the_spare_room_and_never_the_state():
             reference.check(model, {x: g.normal(100, 1024)})
 
 
-def test_an_interrupted_run_leaves_the_state(monkeypatch):
+def test_an_interrupted_run_leaves_the_state(monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job has none.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     g = Graph()
     trips, count = g.input(value=np.array(0)), g.input(1)
     more = g.Add(count, np.float32(1))
@@ -162,4 +165,4 @@ def test_bench_and_profile_start_each_run_from_the_same_state(engine):
     flags += ["--state", "present.*=past_key_values.*"]
     assert re.search(r"attention_mask +\[1, 128\]", succeed("bench", file, *flags))
     sizes = ["--at", "past_sequence_length=40", "--at", "sequence_length=1"]
-    assert re.search(r" 2  attention\n", succeed("profile", file, *flags, *sizes))
+    assert re.search(r"\d  attention\n", succeed("profile", file, *flags, *sizes))

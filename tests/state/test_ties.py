@@ -132,7 +132,7 @@ def test_patterns_that_tie_nothing_are_refused():
     ):
         with refused(*phrases):
             compiler.plan(layer.model, state=state)
-    with refused("[batch, 2, 3, 8]", "0..HIGH"):
+    with refused("[1, 2, 3, 8]", "0..HIGH"):
         compiler.plan(layer.model, state=layer.ties, dims={"past": 3, "new": 1})
 
 

@@ -27,7 +27,7 @@ class ByHand:
         names = [output.name for output in self._session.get_outputs()]
         results = dict(zip(names, self._session.run(None, feeds | self.state), strict=True))
         for output, name in self.ties.items():
-            if len(value := results.pop(output)) or value.ndim == 1:  # As transformers.js does.
+            if (value := results.pop(output)).ndim < 2 or len(value):  # As transformers.js does.
                 self.state[name] = value
         return results
 
