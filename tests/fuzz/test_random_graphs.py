@@ -55,8 +55,8 @@ def test_so_do_graphs_with_open_sizes(first):
 
 
 def test_open_graphs_that_once_failed():
-    """An empty axis in Reshape's shape, twice, and a Slice of an axis that data may cut."""
-    assert differences([2125, 2151, 2307], is_open=True, settings=[True]) == []
+    """An empty axis in Reshape's shape and in Pad, and a Slice of an axis that data may cut."""
+    assert differences([2125, 2151, 2307, 3633], is_open=True, settings=[True]) == []
 
 
 def failures(seeds, *how):

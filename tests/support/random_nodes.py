@@ -184,7 +184,8 @@ def transposed_convolution(b, x):
 
 @move(4)
 def pooling(b, x):
-    if not 3 <= x.rank <= 5:
+    # No window fits an empty axis, though onnxruntime lets that pass in an empty batch.
+    if not 3 <= x.rank <= 5 or any(0 in extent for extent in x.shape[2:]):
         return None
     if (channels := x.shape[1].fixed) and b.chance(0.3):
         weights = b.normal(8, channels, *[1] * (x.rank - 2), scale=channels**-0.5)

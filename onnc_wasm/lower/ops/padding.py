@@ -54,7 +54,8 @@ def _continue(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Ten
     def border(first: Size, count: Size) -> Tensor:
         if count == 0:
             return x.narrow(axis, 0, 0)
-        trace.require(1, extent, max(sizes.high(extent), 1), "an empty axis cannot be continued")
+        least = sizes.minimum(count, 1)
+        trace.require(least, extent, max(sizes.high(extent), 1), "an empty axis cannot be continued")
         places = arange(count) + first
         if mode == "edge":
             places = apply("min", apply("max", places, 0), extent - 1)

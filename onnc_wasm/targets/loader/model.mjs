@@ -87,12 +87,12 @@ function findSizes(ports, tensors, assume) {
   ports.forEach((port, i) => {
     const { data, shape } = tensors[i];
     const wanted = resolve(port);
-    const needs = `input "${port.name}" needs the shape [${wanted}]`;
-    if (shape && String(shape) !== String(wanted)) fail(`${needs}, not [${shape}]`);
+    /** @param {string} why */
+    const refuse = (why) => fail(`input "${port.name}" needs the shape [${wanted}]${why}`);
+    if (shape && String(shape) !== String(wanted)) refuse(`, not [${shape}]`);
     if (Number.isNaN(product(wanted)))
-      fail(`${needs}, which ${data.length} values do not tell: pass { data, shape }`);
-    if (data.length !== product(wanted))
-      fail(`${needs}: ${product(wanted)} values, not ${data.length}`);
+      refuse(`, which ${data.length} values do not tell: pass { data, shape }`);
+    if (data.length !== product(wanted)) refuse(`: ${product(wanted)} values, not ${data.length}`);
   });
   return sizes;
 }
