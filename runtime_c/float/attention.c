@@ -1,321 +1,14 @@
-/* Each query keeps its greatest score so far, the sum of exp(score - peak), and the values summed
-   with those weights. A block of keys that raises the peak scales both sums down first.
-
-   Keys and values are read where they lie. With many rows, each lane of a vector is a query: both
-   products then take keys and values one float at a time, and the softmax never crosses lanes.
-   With few, lanes run along the width. A query's result depends on no other query. */
-#include "float/attention.h"
-#include "elementary.h"
+/* Attention for many queries, each of which is a lane of a vector. Both products then take keys
+   and values one float at a time, and the softmax never crosses lanes. */
+#include "float/attention_few.h"
 #include "partition.h"
 
 enum {
-  MEMBER = ONNC_ATTENTION_MEMBER,
-  ROW = ONNC_ATTENTION_ROW,
-  /* A block of many rows is transposed: each line of it has room for this many queries. */
-  LINE = ONNC_ATTENTION_QUERIES,
-  BLOCK_KEYS = ONNC_ATTENTION_KEYS,
   MANY_LINES = ONNC_GEMM_MR,
   MANY_VECTORS = ONNC_GEMM_NR / ONNC_LANES,
   MANY_ROWS = LINE / ONNC_GEMM_NR * ONNC_GEMM_NR,
-  FEW_ROWS = ONNC_ATTENTION_FEW_ROWS,
-  FEW_SUMS = 8,
   TERM_UNROLL = 4,
 };
-
-/* Where peaks start. From -infinity, a masked score would give NaN rather than 0. */
-#define LOWEST_PEAK (-__FLT_MAX__)
-/* Below this, exp gives 0. */
-#define VANISHING (-86.9f)
-
-typedef struct {
-  int32_t along[ONNC_ATTENTION_AXES];
-} query_index;
-
-static void *attention_element(const onnc_attention_array *array, const query_index *at,
-                               int32_t key) {
-  ptrdiff_t offset = (ptrdiff_t)key * array->key_stride;
-  ONNC_UNROLLED for (int axis = 0; axis < ONNC_ATTENTION_AXES; axis++) {
-    offset += (ptrdiff_t)at->along[axis] * array->strides[axis];
-  }
-  return (char *)array->data + offset * array->element_bytes;
-}
-
-ONNC_INLINE int32_t whole_vectors(int32_t floats) {
-  return onnc_ceil_div(floats, ONNC_LANES) * ONNC_LANES;
-}
-
-/* elementary.h's exp_f32 for x <= 0, which needs no clamp, with the target's multiply-add. */
-ONNC_INLINE onnc_vf32 exp_of_negative(onnc_vf32 x) {
-  const onnc_vf32 rounder = onnc_splat(12582912.0f + 127), one = onnc_splat(1);
-  const onnc_vf32 shifted = onnc_madd(x, onnc_splat(1.44269504f), rounder), n = shifted - rounder;
-  const onnc_vf32 r =
-      onnc_madd(n, onnc_splat(-ONNC_LN2_LOW), onnc_madd(n, onnc_splat(-ONNC_LN2_HIGH), x));
-  onnc_vf32 series = onnc_madd(onnc_splat(0.00138145604f), r, onnc_splat(0.00836873613f));
-  series = onnc_madd(series, r, onnc_splat(0.041668389f));
-  series = onnc_madd(series, r, onnc_splat(0.166665211f));
-  series = onnc_madd(series, r, onnc_splat(0.49999994f));
-  series = onnc_madd(onnc_madd(series, r, one), r, one);
-  const onnc_vf32 power = (onnc_vf32)((onnc_vu32)shifted << 23);
-  return (onnc_vf32)((onnc_vi32)(series * power) & ~(x < onnc_splat(VANISHING)));
-}
-
-/* The greatest magnitude among `lines` x `length` floats, or NaN. Their bits order like ints. */
-static float magnitude(const float *x, int32_t lines, int32_t stride, int32_t length) {
-  onnc_vi32 greatest = {0};
-  ONNC_ROLLED for (int32_t line = 0; line < lines; line++) {
-    const float *from = x + line * stride;
-    int32_t i = 0;
-    ONNC_ROLLED for (; i + 2 * ONNC_LANES <= length; i += 2 * ONNC_LANES) {
-      const onnc_vi32 a = (onnc_vi32)onnc_load(from + i) & INT32_MAX;
-      const onnc_vi32 b = (onnc_vi32)onnc_load(from + i + ONNC_LANES) & INT32_MAX;
-      greatest = ONNC_LANE_MAX(greatest, ONNC_LANE_MAX(a, b));
-    }
-    ONNC_ROLLED for (; i < length; i += ONNC_LANES) {
-      const onnc_vi32 a = (onnc_vi32)onnc_load_partial(from + i, length - i) & INT32_MAX;
-      greatest = ONNC_LANE_MAX(greatest, a);
-    }
-  }
-  int32_t bits = 0;
-  ONNC_UNROLLED for (int lane = 0; lane < ONNC_LANES; lane++) bits = onnc_max(bits, greatest[lane]);
-  return ONNC_BIT_CAST(float, bits);
-}
-
-ONNC_INLINE bool is_finite(float x) { return __builtin_fabsf(x) < __builtin_inff(); }
-
-/* What turns a query's weights into probabilities. NaN if all its scores were -infinity. */
-ONNC_INLINE float normalizer(const onnc_attention_args *args, const query_index *at, float peak,
-                             float total) {
-  if (total == 0) return __builtin_nanf("");
-  if (args->sinks.data) total += exp_f32(*(float *)attention_element(&args->sinks, at, 0) - peak);
-  return 1 / total;
-}
-
-ONNC_INLINE bool is_muted(const onnc_attention_args *args, const query_index *at) {
-  return args->muted.data && *(bool *)attention_element(&args->muted, at, 0);
-}
-
-/* Applies the formula to the products of `rows` queries, in `LINE`s, or else to those of one. */
-static void apply_formula(const onnc_attention_args *args, const query_index *at, float *scores,
-                          onnc_range keys, int32_t rows) {
-  if (!args->along_keys) return;
-  onnc_operand operands[ONNC_ATTENTION_OPERANDS];
-  ONNC_ROLLED for (int i = 0; i < ONNC_ATTENTION_OPERANDS && args->operands[i].data; i++) {
-    const onnc_attention_array *array = &args->operands[i];
-    operands[i] = (onnc_operand){attention_element(array, at, keys.begin), array->key_stride,
-                                 rows ? array->strides[ROW] : array->key_stride};
-  }
-  if (rows) {
-    args->along_rows(scores, keys.end - keys.begin, LINE, rows, operands);
-  } else {
-    args->along_keys(scores, 1, 0, keys.end - keys.begin, operands);
-  }
-}
-
-/* ---- Few rows ---- */
-
-/* Each matrix has a row for each query, of whole vectors. */
-typedef struct {
-  const onnc_attention_args *args;
-  float *queries, *scores, *sums;
-  int32_t query_stride, sum_stride;
-} few_block;
-
-/* The products of `mr` queries with `count` keys, a vector of keys at a time. */
-ONNC_INLINE void few_products(const few_block *block, int32_t row, const float *keys, int32_t count,
-                              const int mr) {
-  const int32_t width = block->args->key_width, stride = block->args->key.key_stride;
-  ONNC_ROLLED for (int32_t first = 0; first < count; first += ONNC_LANES) {
-    onnc_vf32 sums[2][ONNC_LANES] = {0};
-    const float *q[2], *k[ONNC_LANES];
-    ONNC_UNROLLED for (int r = 0; r < mr; r++) q[r] =
-        block->queries + (row + r) * block->query_stride;
-    ONNC_UNROLLED for (int j = 0; j < ONNC_LANES; j++) {
-      k[j] = keys + onnc_min(first + j, count - 1) * stride;
-    }
-    int32_t i = 0;
-    ONNC_ROLLED for (; i + ONNC_LANES <= width; i += ONNC_LANES) {
-      onnc_vf32 x[2];
-      ONNC_UNROLLED for (int r = 0; r < mr; r++) x[r] = onnc_load(q[r] + i);
-      ONNC_UNROLLED for (int j = 0; j < ONNC_LANES; j++) {
-        const onnc_vf32 key = onnc_load(k[j] + i);
-        ONNC_UNROLLED for (int r = 0; r < mr; r++) sums[r][j] = onnc_madd(x[r], key, sums[r][j]);
-      }
-    }
-    ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-      onnc_transpose(sums[r]);
-      ONNC_UNROLLED for (int j = 1; j < ONNC_LANES; j++) sums[r][0] += sums[r][j];
-    }
-    ONNC_ROLLED for (; i < width; i++) {
-      onnc_vf32 column;
-      ONNC_UNROLLED for (int j = 0; j < ONNC_LANES; j++) column[j] = k[j][i];
-      ONNC_UNROLLED for (int r = 0; r < mr; r++) sums[r][0] += q[r][i] * column;
-    }
-    ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-      onnc_store(block->scores + (row + r) * BLOCK_KEYS + first, sums[r][0]);
-    }
-  }
-}
-
-/* Adds `count` weighted values to `mr` x `vectors` sums. Only a lone vector may lack `lanes`. */
-ONNC_INLINE void few_tile(const few_block *block, int32_t row, int32_t column, const float *value,
-                          int32_t count, const int mr, const int vectors, int32_t lanes) {
-  const int32_t stride = block->args->value.key_stride;
-  const float *weights = block->scores + row * BLOCK_KEYS;
-  float *to = block->sums + row * block->sum_stride + column;
-  onnc_vf32 sums[2][FEW_SUMS];
-  ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-    ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-      sums[r][v] = onnc_load(to + r * block->sum_stride + v * ONNC_LANES);
-    }
-  }
-  ONNC_ROLLED for (int32_t key = 0; key < count; key++) {
-    const float *from = value + key * stride + column, *weight = weights + key;
-    ONNC_OPAQUE(from);
-    ONNC_OPAQUE(weight);
-    ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-      const onnc_vf32 x = onnc_load_partial(from + v * ONNC_LANES, lanes);
-      ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-        sums[r][v] = onnc_madd(onnc_splat(weight[r * BLOCK_KEYS]), x, sums[r][v]);
-      }
-    }
-  }
-  ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-    ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-      onnc_store(to + r * block->sum_stride + v * ONNC_LANES, sums[r][v]);
-    }
-  }
-}
-
-ONNC_INLINE void few_tiles(const few_block *block, int32_t row, const float *values, int32_t count,
-                           const int mr) {
-  const int32_t width = block->args->value_width, widest = FEW_SUMS / mr * ONNC_LANES;
-  int32_t column = 0;
-  ONNC_ROLLED for (; column + widest <= width; column += widest) {
-    few_tile(block, row, column, values, count, mr, FEW_SUMS / mr, ONNC_LANES);
-  }
-  ONNC_ROLLED for (; column < width; column += ONNC_LANES) {
-    few_tile(block, row, column, values, count, mr, 1, width - column);
-  }
-}
-
-ONNC_NOINLINE void few_score(const few_block *block, const query_index *at, int32_t rows,
-                             onnc_range keys) {
-  const float *first = attention_element(&block->args->key, at, keys.begin);
-  const int32_t count = keys.end - keys.begin;
-  onnc_fetch(first, count, block->args->key.key_stride, block->args->key_width);
-  int32_t row = 0;
-  ONNC_ROLLED for (; row + 2 <= rows; row += 2) few_products(block, row, first, count, 2);
-  if (row < rows) few_products(block, row, first, count, 1);
-  ONNC_ROLLED for (row = 0; row < rows; row++) {
-    float *scores = block->scores + row * BLOCK_KEYS;
-    apply_formula(block->args, &at[row], scores, keys, 0);
-    ONNC_ROLLED for (int32_t i = count; i % ONNC_LANES; i++) scores[i] = -__builtin_inff();
-  }
-}
-
-ONNC_NOINLINE void few_mix(const few_block *block, const query_index *at, int32_t rows,
-                           onnc_range keys) {
-  const float *first = attention_element(&block->args->value, at, keys.begin);
-  const int32_t count = keys.end - keys.begin;
-  onnc_fetch(first, count, block->args->value.key_stride, block->args->value_width);
-  int32_t row = 0;
-  ONNC_ROLLED for (; row + 2 <= rows; row += 2) few_tiles(block, row, first, count, 2);
-  if (row < rows) few_tiles(block, row, first, count, 1);
-}
-
-ONNC_INLINE void scale_floats(float *to, const float *from, int32_t count, float factor) {
-  ONNC_ROLLED for (int32_t i = 0; i < count; i += ONNC_LANES) {
-    onnc_store_partial(to + i, onnc_load_partial(from + i, count - i) * factor, count - i);
-  }
-}
-
-/* Turns a row's scores into weights, and brings its `peak`, `total` and sums up to date. */
-ONNC_NOINLINE void few_weigh(const few_block *block, int32_t row, int32_t count, float *peak,
-                             float *total) {
-  float *scores = block->scores + row * BLOCK_KEYS, *sums = block->sums + row * block->sum_stride;
-  onnc_vf32 peaks = onnc_splat(*peak), totals = {0};
-  ONNC_ROLLED for (int32_t i = 0; i < count; i += ONNC_LANES) {
-    peaks = onnc_at_least(peaks, onnc_load(scores + i));
-  }
-  float top = *peak;
-  ONNC_UNROLLED for (int lane = 0; lane < ONNC_LANES; lane++) {
-    if (peaks[lane] > top) top = peaks[lane];
-  }
-  if (top > *peak) {
-    const float decay = exp_of_negative(onnc_splat(*peak - top))[0];
-    scale_floats(sums, sums, block->sum_stride, decay);
-    *total *= decay;
-    *peak = top;
-  }
-  ONNC_ROLLED for (int32_t i = 0; i < count; i += ONNC_LANES) {
-    const onnc_vf32 weights = exp_of_negative(onnc_load(scores + i) - top);
-    onnc_store(scores + i, weights);
-    totals += weights;
-  }
-  ONNC_UNROLLED for (int lane = 1; lane < ONNC_LANES; lane++) totals[0] += totals[lane];
-  *total += totals[0];
-}
-
-ONNC_INLINE onnc_range block_of_keys(const onnc_attention_args *args, int32_t first) {
-  return (onnc_range){first, first + onnc_min(args->keys - first, BLOCK_KEYS)};
-}
-
-/* Sums a row's values again with their final probabilities, as separate steps would. Only that
-   tells NaN from infinity, and either from a sum that overflowed before it was normalised. */
-static void mix_probabilities(few_block block, int32_t row, const query_index *at, float peak,
-                              float factor) {
-  const onnc_attention_args *args = block.args;
-  const bool are_zeros = is_muted(args, at) || (args->zeroes_nan && factor != factor);
-  block.queries += row * block.query_stride;
-  block.sums += row * block.sum_stride;
-  onnc_clear(block.sums, block.sum_stride);
-  if (are_zeros) onnc_clear(block.scores, BLOCK_KEYS);
-  for (onnc_range keys = {0, 0}; keys.end < args->keys;) {
-    keys = block_of_keys(args, keys.end);
-    if (!are_zeros) {
-      few_score(&block, at, 1, keys);
-      few_weigh(&block, 0, keys.end - keys.begin, &peak, &(float){0});
-      scale_floats(block.scores, block.scores, keys.end - keys.begin, factor);
-    }
-    few_mix(&block, at, 1, keys);
-  }
-  onnc_copy(attention_element(&args->output, at, 0), block.sums, args->value_width);
-}
-
-/* Queries that share their keys and values, in one pass over those. */
-ONNC_NOINLINE void attend_few(const onnc_attention_args *args, const query_index *at, int32_t rows,
-                              float *scratch) {
-  few_block block = {args, .scores = scratch, .query_stride = whole_vectors(args->key_width),
-                     .sum_stride = whole_vectors(args->value_width)};
-  block.queries = block.scores + FEW_ROWS * BLOCK_KEYS;
-  block.sums = block.queries + FEW_ROWS * block.query_stride;
-  float peaks[FEW_ROWS], totals[FEW_ROWS];
-  onnc_clear(block.sums, rows * block.sum_stride);
-  ONNC_ROLLED for (int32_t row = 0; row < rows; row++) {
-    const float *query = attention_element(&args->query, &at[row], 0);
-    scale_floats(block.queries + row * block.query_stride, query, args->key_width, args->scale);
-    peaks[row] = LOWEST_PEAK;
-    totals[row] = 0;
-  }
-  for (onnc_range keys = {0, 0}; keys.end < args->keys;) {
-    keys = block_of_keys(args, keys.end);
-    few_score(&block, at, rows, keys);
-    ONNC_ROLLED for (int32_t row = 0; row < rows; row++) {
-      few_weigh(&block, row, keys.end - keys.begin, &peaks[row], &totals[row]);
-    }
-    few_mix(&block, at, rows, keys);
-  }
-  ONNC_ROLLED for (int32_t row = 0; row < rows; row++) {
-    const float factor = normalizer(args, &at[row], peaks[row], totals[row]);
-    float *output = attention_element(&args->output, &at[row], 0);
-    scale_floats(output, block.sums + row * block.sum_stride, args->value_width, factor);
-    if (is_muted(args, &at[row]) || !is_finite(magnitude(output, 1, 0, args->value_width))) {
-      mix_probabilities(block, row, &at[row], peaks[row], factor);
-    }
-  }
-}
-
-/* ---- Many rows ---- */
 
 /* c = a @ b, or with `decay`, c = c * decay + a @ b. All but `a` are in lines of `vectors`.
    For the scores `a` is keys. For the sums it is values, transposed: `stride` is between terms. */
@@ -521,7 +214,7 @@ static bool many_can_skip(many_block *block, onnc_range keys) {
          many_vanish(block, keys, bound);
 }
 
-/* Writes the rows out, and leaves any that is not plainly finite to `attend_few`. */
+/* Writes the rows out, and leaves any that is not plainly finite to `onnc_attend_few`. */
 ONNC_NOINLINE void many_store(many_block *block, float *spare) {
   const onnc_attention_args *args = block->args;
   float *first = attention_element(&args->output, &block->at, 0);
@@ -551,7 +244,7 @@ ONNC_NOINLINE void many_store(many_block *block, float *spare) {
     onnc_store(doubts, doubt);
     ONNC_ROLLED for (int32_t j = 0; j < rows; j++) {
       at.along[ROW] = block->at.along[ROW] + row + j;
-      if (doubts[j] != 0) attend_few(args, &at, 1, spare);
+      if (doubts[j] != 0) onnc_attend_few(args, &at, 1, spare);
     }
   }
 }
@@ -624,6 +317,6 @@ ONNC_INTERNAL void onnc_attention(const onnc_attention_args *args, const onnc_ta
     ONNC_ROLLED for (int32_t i = 0; i < count; i++) {
       at[i] = query_at(args, block / blocks * queries + first + i, ONNC_ATTENTION_AXES);
     }
-    attend_few(args, at, count, task->scratch);
+    onnc_attend_few(args, at, count, task->scratch);
   }
 }

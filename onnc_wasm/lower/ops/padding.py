@@ -55,7 +55,9 @@ def _continue(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Ten
         if count == 0:
             return x.narrow(axis, 0, 0)
         least = sizes.minimum(count, 1)
-        trace.require(least, extent, max(sizes.high(extent), 1), "an empty axis cannot be continued")
+        trace.require(
+            least, extent, max(sizes.high(extent), 1), "an empty axis cannot be continued"
+        )
         places = arange(count) + first
         if mode == "edge":
             places = apply("min", apply("max", places, 0), extent - 1)

@@ -1,0 +1,117 @@
+/* Attention for few queries, and the online softmax that the kernel for many shares with it.
+
+   Each query keeps its greatest score so far, the sum of exp(score - peak), and the values summed
+   with those weights. A block of keys that raises the peak scales both sums down first. Keys and
+   values are read where they lie, and a query's result depends on no other query. */
+#pragma once
+
+#include "elementary.h"
+#include "float/attention.h"
+
+enum {
+  MEMBER = ONNC_ATTENTION_MEMBER,
+  ROW = ONNC_ATTENTION_ROW,
+  /* A block of many rows is transposed: each line of it has room for this many queries. */
+  LINE = ONNC_ATTENTION_QUERIES,
+  BLOCK_KEYS = ONNC_ATTENTION_KEYS,
+  FEW_ROWS = ONNC_ATTENTION_FEW_ROWS,
+};
+
+/* Where peaks start. From -infinity, a masked score would give NaN rather than 0. */
+#define LOWEST_PEAK (-__FLT_MAX__)
+/* Below this, exp gives 0. */
+#define VANISHING (-86.9f)
+
+typedef struct {
+  int32_t along[ONNC_ATTENTION_AXES];
+} query_index;
+
+__attribute__((unused)) static void *attention_element(const onnc_attention_array *array,
+                                                       const query_index *at, int32_t key) {
+  ptrdiff_t offset = (ptrdiff_t)key * array->key_stride;
+  ONNC_UNROLLED for (int axis = 0; axis < ONNC_ATTENTION_AXES; axis++) {
+    offset += (ptrdiff_t)at->along[axis] * array->strides[axis];
+  }
+  return (char *)array->data + offset * array->element_bytes;
+}
+
+ONNC_INLINE int32_t whole_vectors(int32_t floats) {
+  return onnc_ceil_div(floats, ONNC_LANES) * ONNC_LANES;
+}
+
+/* elementary.h's exp_f32 for x <= 0, which needs no clamp, with the target's multiply-add. */
+ONNC_INLINE onnc_vf32 exp_of_negative(onnc_vf32 x) {
+  const onnc_vf32 rounder = onnc_splat(12582912.0f + 127), one = onnc_splat(1);
+  const onnc_vf32 shifted = onnc_madd(x, onnc_splat(1.44269504f), rounder), n = shifted - rounder;
+  const onnc_vf32 r =
+      onnc_madd(n, onnc_splat(-ONNC_LN2_LOW), onnc_madd(n, onnc_splat(-ONNC_LN2_HIGH), x));
+  onnc_vf32 series = onnc_madd(onnc_splat(0.00138145604f), r, onnc_splat(0.00836873613f));
+  series = onnc_madd(series, r, onnc_splat(0.041668389f));
+  series = onnc_madd(series, r, onnc_splat(0.166665211f));
+  series = onnc_madd(series, r, onnc_splat(0.49999994f));
+  series = onnc_madd(onnc_madd(series, r, one), r, one);
+  const onnc_vf32 power = (onnc_vf32)((onnc_vu32)shifted << 23);
+  return (onnc_vf32)((onnc_vi32)(series * power) & ~(x < onnc_splat(VANISHING)));
+}
+
+/* The greatest magnitude among `lines` x `length` floats, or NaN. Their bits order like ints. */
+__attribute__((unused)) static float magnitude(const float *x, int32_t lines, int32_t stride,
+                                               int32_t length) {
+  onnc_vi32 greatest = {0};
+  ONNC_ROLLED for (int32_t line = 0; line < lines; line++) {
+    const float *from = x + line * stride;
+    int32_t i = 0;
+    ONNC_ROLLED for (; i + 2 * ONNC_LANES <= length; i += 2 * ONNC_LANES) {
+      const onnc_vi32 a = (onnc_vi32)onnc_load(from + i) & INT32_MAX;
+      const onnc_vi32 b = (onnc_vi32)onnc_load(from + i + ONNC_LANES) & INT32_MAX;
+      greatest = ONNC_LANE_MAX(greatest, ONNC_LANE_MAX(a, b));
+    }
+    ONNC_ROLLED for (; i < length; i += ONNC_LANES) {
+      const onnc_vi32 a = (onnc_vi32)onnc_load_partial(from + i, length - i) & INT32_MAX;
+      greatest = ONNC_LANE_MAX(greatest, a);
+    }
+  }
+  int32_t bits = 0;
+  ONNC_UNROLLED for (int lane = 0; lane < ONNC_LANES; lane++) bits = onnc_max(bits, greatest[lane]);
+  return ONNC_BIT_CAST(float, bits);
+}
+
+ONNC_INLINE bool is_finite(float x) { return __builtin_fabsf(x) < __builtin_inff(); }
+
+/* What turns a query's weights into probabilities. NaN if all its scores were -infinity. */
+ONNC_INLINE float normalizer(const onnc_attention_args *args, const query_index *at, float peak,
+                             float total) {
+  if (total == 0) return __builtin_nanf("");
+  if (args->sinks.data) total += exp_f32(*(float *)attention_element(&args->sinks, at, 0) - peak);
+  return 1 / total;
+}
+
+ONNC_INLINE bool is_muted(const onnc_attention_args *args, const query_index *at) {
+  return args->muted.data && *(bool *)attention_element(&args->muted, at, 0);
+}
+
+/* Applies the formula to the products of `rows` queries, in `LINE`s, or else to those of one. */
+__attribute__((unused)) static void apply_formula(const onnc_attention_args *args,
+                                                  const query_index *at, float *scores,
+                                                  onnc_range keys, int32_t rows) {
+  if (!args->along_keys) return;
+  onnc_operand operands[ONNC_ATTENTION_OPERANDS];
+  ONNC_ROLLED for (int i = 0; i < ONNC_ATTENTION_OPERANDS && args->operands[i].data; i++) {
+    const onnc_attention_array *array = &args->operands[i];
+    operands[i] = (onnc_operand){attention_element(array, at, keys.begin), array->key_stride,
+                                 rows ? array->strides[ROW] : array->key_stride};
+  }
+  if (rows) {
+    args->along_rows(scores, keys.end - keys.begin, LINE, rows, operands);
+  } else {
+    args->along_keys(scores, 1, 0, keys.end - keys.begin, operands);
+  }
+}
+
+ONNC_INLINE onnc_range block_of_keys(const onnc_attention_args *args, int32_t first) {
+  return (onnc_range){first, first + onnc_min(args->keys - first, BLOCK_KEYS)};
+}
+
+/* Up to FEW_ROWS queries that share their keys and values, in one pass over those. */
+ONNC_INTERNAL void onnc_attend_few(const onnc_attention_args *args, const query_index *at,
+                                   int32_t rows, float *scratch);
