@@ -73,17 +73,13 @@ ONNC_INLINE onnc_results onnc_results_from(onnc_results block, int32_t row, int3
   return block;
 }
 
-/* One vector of a row, before its terms and after. It has `lanes` columns, or none. */
-ONNC_INLINE onnc_vf32 onnc_start_sums(onnc_results at, int32_t lanes) {
-  onnc_vf32 sums = onnc_splat(0);
-  if (at.bias && lanes > 0) sums = onnc_load_partial(at.bias, lanes);
-  if (at.residual && lanes > 0) sums += onnc_load_partial(at.residual, lanes);
-  return sums;
-}
-
+/* Stores one vector of a row's sums. It has `lanes` columns, or none. */
 ONNC_INLINE void onnc_finish_sums(onnc_results at, onnc_vf32 sums, int32_t lanes) {
+  if (lanes <= 0) return;
+  if (at.bias) sums += onnc_load_partial(at.bias, lanes);
+  if (at.residual) sums += onnc_load_partial(at.residual, lanes);
   const onnc_vf32 low = onnc_splat(at.epilogue->low), high = onnc_splat(at.epilogue->high);
-  if (lanes > 0) onnc_store_partial(at.data, onnc_clamp(sums, low, high), lanes);
+  onnc_store_partial(at.data, onnc_clamp(sums, low, high), lanes);
 }
 
 /* The activation is generated code. It runs on a block once that is stored, and still in cache. */

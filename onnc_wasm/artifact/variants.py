@@ -83,7 +83,8 @@ class Target:
             "GEMM_MR": self.gemm_tile[0],
             "GEMM_NR": self.gemm_tile[1],
             "GEMM_SPLATS_A": splats_a,
-            "GEMM_KC": 256 if splats_a else 512,
+            # It decides the rounding, which without FMA must be the same in every engine.
+            "GEMM_KC": 512 if self.fma and not splats_a else 256,
             "GEMM_BLOCK_FLOATS": 1 << 16 if splats_a else 1 << 15,
             "INT8_MR": self.int8_rows,
             "DEPTHWISE_PIXELS": self.depthwise_tile[0],

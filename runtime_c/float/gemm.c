@@ -11,7 +11,8 @@ enum {
   GEMM_UNROLL = 4,
 };
 
-/* A block of `k` and `n`. Its sums start from `bias` plus the rows' `start`. */
+/* A block of `k` and `n`. Its sums start from `bias`. The rows' `start` is added last, or each term
+   would be rounded to the size of that. */
 typedef struct {
   const float *b, *bias;
   int32_t panel_stride, a_stride, start_stride, c_stride;
@@ -37,15 +38,6 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
     if (block->bias) bias = onnc_load_partial(block->bias + column + v * apart, lanes);
     ONNC_UNROLLED for (int r = 0; r < mr; r++) sums[r][v] = bias;
     b[v] = block->b + (column / ONNC_LANES + v * (apart / ONNC_LANES)) * block->panel_stride;
-  }
-  if (at.start) {
-    ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-      const float *start = at.start + r * block->start_stride + column;
-      ONNC_OPAQUE(start);
-      ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-        sums[r][v] += onnc_load_partial(start + v * apart, lanes);
-      }
-    }
   }
   ONNC_UNROLLED for (int r = 0; r < mr; r++) a[r] = at.a + (splatted ? 0 : r * block->a_stride);
 
@@ -73,6 +65,15 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
   }
 
 summed:
+  if (at.start) {
+    ONNC_UNROLLED for (int r = 0; r < mr; r++) {
+      const float *start = at.start + r * block->start_stride + column;
+      ONNC_OPAQUE(start);
+      ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
+        sums[r][v] += onnc_load_partial(start + v * apart, lanes);
+      }
+    }
+  }
   if (block->clamps) {
     const onnc_vf32 low = onnc_splat(block->low), high = onnc_splat(block->high);
     ONNC_UNROLLED for (int r = 0; r < mr; r++) {
@@ -143,12 +144,10 @@ ONNC_NOINLINE void gemm_along_streams(const gemm_block *block, const gemm_rows *
   if (m) gemm_tile(block, at, column, apart, 1, GEMV_VECTORS, ONNC_LANES, false);
 }
 
-/* Adds `terms` to the sums of some rows, in columns whose part of `b` fits the cache. */
-static void gemm_add_terms(const onnc_gemm_args *args, onnc_range rows, onnc_range columns,
-                           onnc_range terms, bool streams) {
+static gemm_block gemm_block_of(const onnc_gemm_args *args, onnc_range columns, onnc_range terms) {
   const bool first = terms.begin == 0, last = terms.end == args->k;
   const onnc_epilogue *epilogue = args->c.epilogue;
-  const gemm_block block = {
+  return (gemm_block){
       .b = args->b + columns.begin * args->k + terms.begin * ONNC_LANES,
       .bias = first ? onnc_advance(args->c.bias, columns.begin) : NULL,
       .panel_stride = args->k * ONNC_LANES,
@@ -161,46 +160,50 @@ static void gemm_add_terms(const onnc_gemm_args *args, onnc_range rows, onnc_ran
       .low = epilogue->low,
       .high = epilogue->high,
   };
-  if (streams) {
-    const int32_t apart = block.n / GEMV_VECTORS;
-    const gemm_rows all = {args->a, args->c.residual, args->c.data};
-    for (int32_t column = 0; column < apart; column += ONNC_LANES) {
+}
+
+/* Few rows meet each weight at once, so there is nothing to keep in the cache. K is cut all the
+   same, since a row's results must not depend on how many others a task has. */
+static void gemm_stream(const onnc_gemm_args *args, int32_t n, int32_t kc) {
+  const int32_t apart = n / GEMV_VECTORS;
+  for (int32_t column = 0; column < apart; column += ONNC_LANES) {
+    for (int32_t term = 0; term == 0 || term < args->k; term += kc) {
+      const onnc_range terms = {term, onnc_min(term + kc, args->k)};
+      const gemm_block block = gemm_block_of(args, (onnc_range){0, n}, terms);
+      const gemm_rows all = {args->a + term, term ? args->c.data : args->c.residual, args->c.data};
       gemm_along_streams(&block, &all, args->m, column, apart);
     }
-    onnc_activate(args->c, args->m, block.n);
-    return;
   }
+  onnc_activate(args->c, args->m, n);
+}
+
+/* Adds `terms` to the sums of some rows, in columns whose part of `b` fits the cache. */
+static void gemm_add_terms(const onnc_gemm_args *args, onnc_range rows, onnc_range columns,
+                           onnc_range terms) {
+  const gemm_block block = gemm_block_of(args, columns, terms);
   for (int32_t row = rows.begin, mr; row < rows.end; row += mr) {
     /* A low tile has too few sums to hide the latency of each, so the last few are evened out. */
     const int32_t remaining = rows.end - row;
     mr = remaining > (GEMM_MR - 1) * GEMM_MR ? GEMM_MR : onnc_even_block(remaining, GEMM_MR);
     const onnc_results c = onnc_results_from(args->c, row, columns.begin);
     const float *a = args->a + row * args->a_stride + terms.begin;
-    gemm_functions[mr - 1](&block, a, first ? c.residual : c.data, c.data);
-    if (last) onnc_activate(c, mr, block.n);
+    gemm_functions[mr - 1](&block, a, terms.begin ? c.data : c.residual, c.data);
+    if (terms.end == args->k) onnc_activate(c, mr, block.n);
   }
 }
 
 ONNC_INTERNAL void onnc_gemm(const onnc_gemm_args *args) {
   const int32_t m = args->m, n = args->n, k = args->k;
-  /* Few rows meet each weight at once, so there is nothing to keep in the cache. */
+  const int32_t kc = onnc_even_block(onnc_max(k, 1), ONNC_GEMM_KC);
   const int32_t streamed = m <= GEMV_FEW_ROWS ? n - n % (GEMV_VECTORS * ONNC_LANES) : 0;
-  if (streamed) {
-    gemm_add_terms(args, (onnc_range){0, m}, (onnc_range){0, streamed}, (onnc_range){0, k}, true);
-  }
-  if (streamed == n) return;
-  if (m == 1 || k == 0) {
-    gemm_add_terms(args, (onnc_range){0, m}, (onnc_range){streamed, n}, (onnc_range){0, k}, false);
-    return;
-  }
-  const int32_t kc = onnc_even_block(k, ONNC_GEMM_KC);
+  if (streamed) gemm_stream(args, streamed, kc);
   const int32_t nc = onnc_ceil_div(ONNC_GEMM_BLOCK_FLOATS / kc, ONNC_GEMM_NR) * ONNC_GEMM_NR;
   for (onnc_range rows = {0, 0}; rows.end < m; rows.begin = rows.end) {
     rows.end = m - rows.begin < 2 * GEMM_MC ? m : rows.begin + GEMM_MC;
-    for (int32_t term = 0; term < k; term += kc) {
+    for (int32_t term = 0; term == 0 || term < k; term += kc) {
       for (int32_t column = streamed; column < n; column += nc) {
         gemm_add_terms(args, rows, (onnc_range){column, onnc_min(column + nc, n)},
-                       (onnc_range){term, onnc_min(term + kc, k)}, false);
+                       (onnc_range){term, onnc_min(term + kc, k)});
       }
     }
   }

@@ -4,8 +4,8 @@
 #include "epilogue.h"
 #include "partition.h"
 
-/* c = epilogue(a @ b), for `m` x `k` times `k` x `n`. Each sum starts from its bias and residual,
-   and takes its terms in order.
+/* c = epilogue(a @ b), for `m` x `k` times `k` x `n`. Terms are summed in order, in blocks of
+   up to KC, and each block is then added to the residual and those before it.
 
    `b` is packed in panels, each one vector wide: `k` vectors in a row, with the last panel filled
    up with zeros. Register tiles of any width can read that, so all engines share one weight

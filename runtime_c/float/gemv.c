@@ -59,9 +59,7 @@ static void gemv_block(const onnc_gemv_args *args, onnc_index at, int32_t n) {
   const int32_t down = args->b.row_stride, across = args->b.column_stride;
   const int32_t depth = across == 1 ? GEMV_LINES : GEMV_WIDTH;
   float sums[GEMV_WIDTH];
-  ONNC_ROLLED for (int32_t j = 0; j < n; j += ONNC_LANES) {
-    onnc_store(sums + j, onnc_start_sums(onnc_results_from(c, 0, j), n - j));
-  }
+  onnc_clear(sums, onnc_ceil_div(n, ONNC_LANES) * ONNC_LANES);
   for (int32_t first = 0; first < args->k; first += depth) {
     const float *b = onnc_element(&args->b, (onnc_index){at.outer, at.inner, first, at.column});
     const int32_t k = onnc_min(args->k - first, depth);

@@ -305,8 +305,7 @@ ONNC_NOINLINE void nbits_by_rows(const nbits_part *part, int32_t column, int32_t
   ONNC_ROLLED for (int32_t row = 0; row < args->m; row++) {
     const onnc_results c = onnc_results_from(part->c, row, column);
     const onnc_results other_c = onnc_results_from(part->c, row, columns[1]);
-    onnc_vf32 totals[] = {onnc_start_sums(c, part->end - column),
-                          onnc_start_sums(other_c, part->end - other)};
+    onnc_vf32 totals[2] = {0};
     const nbits_splatted *a = (const nbits_splatted *)part->scratch + row * part->blocks;
     part->kernels->row(&args->b, a, args->k, columns, totals);
     onnc_finish_sums(c, totals[0], part->end - column);
@@ -320,15 +319,10 @@ ONNC_NOINLINE void nbits_by_tiles(const nbits_part *part, onnc_range rows, int32
   const onnc_results first = onnc_results_from(part->c, 0, column);
   part->kernels->unpack(&args->b, part->scratch, args->k, column, 0);
   part->kernels->unpack(&args->b, part->scratch, args->k, column + second, 1);
-  onnc_vf32 totals[NBITS_MR][2] = {0};
   ONNC_ROLLED for (int32_t row = rows.begin; row < rows.end; row += NBITS_MR) {
     const int32_t mr = onnc_min(rows.end - row, NBITS_MR);
-    ONNC_ROLLED for (int32_t r = 0; r < mr; r++) {
-      ONNC_UNROLLED for (int v = 0; v < 2; v++) {
-        const onnc_results c = onnc_results_from(first, row + r, v * second);
-        totals[r][v] = onnc_start_sums(c, lanes - v * ONNC_LANES);
-      }
-    }
+    onnc_vf32 totals[NBITS_MR][2];
+    ONNC_UNROLLED for (int r = 0; r < NBITS_MR; r++) totals[r][0] = totals[r][1] = onnc_splat(0);
     const onnc_activation_block *a = (const onnc_activation_block *)args->a + row * part->blocks;
     part->kernels->tile(a, part->scratch, part->blocks, mr, totals);
     ONNC_ROLLED for (int32_t r = 0; r < mr; r++) {

@@ -1,6 +1,5 @@
 /* A few columns at a time become floats in scratch, for the float product; a single row, which
-   meets each weight once, takes them from registers. Its sums go as those of onnc_gemm do, so a
-   row's results do not depend on M. */
+   meets each weight once, takes them from registers. */
 #include "float/packed.h"
 #include "float/gemm.h"
 
@@ -99,7 +98,7 @@ ONNC_NOINLINE void packed_row(const onnc_packed_matmul_args *args, const onnc_re
   onnc_vf32 sums[PACKED_STREAMS];
   ONNC_ROLLED for (int32_t v = 0, own = column; v < PACKED_STREAMS; v++, own += apart) {
     columns[v] = own < end ? own : column;
-    sums[v] = onnc_start_sums(onnc_results_from(*c, 0, columns[v]), end - own);
+    sums[v] = onnc_splat(0);
   }
   args->row(&args->b, args->a, args->k, columns, sums);
   ONNC_ROLLED for (int32_t v = 0, own = column; v < PACKED_STREAMS; v++, own += apart) {

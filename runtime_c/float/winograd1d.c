@@ -90,7 +90,7 @@ ONNC_INLINE void line_write(const line_tile *tile, const float *planes, int32_t 
   y[ONNC_LINE_TILE - 1] += onnc_load(planes + (points - 1) * plane + channel);
   ONNC_UNROLLED for (int j = 0; j < ONNC_LINE_TILE; j++) {
     const onnc_results at = onnc_results_from(tile->first, j * tile->apart, channel);
-    if (j < tile->count) onnc_finish_sums(at, y[j] + onnc_start_sums(at, lanes), lanes);
+    if (j < tile->count) onnc_finish_sums(at, y[j], lanes);
   }
 }
 

@@ -30,6 +30,15 @@ def test_across_cache_blocks():
     check_every_variant(g, dict(case(g, *shape) for shape in shapes))
 
 
+@pytest.mark.parametrize("rows", [2, 9])
+def test_a_large_residual_does_not_swallow_small_terms(rows):
+    g = Graph()
+    x, residual = np.ones((rows, 1000), np.float32), np.full((rows, 20), 2**20, np.float32)
+    weights = np.full((1000, 20), 2**-6, np.float32)
+    (y,) = g.run(g.Add(g.MatMul(g.input(value=x), weights), g.input(value=residual)))
+    np.testing.assert_allclose(y - residual, x @ weights, atol=0.25)
+
+
 def test_batches_of_transposed_and_repeated_operands():
     g = Graph()
 

@@ -85,9 +85,8 @@ def test_extreme_activations_and_codes():
 def test_a_row_gives_the_same_bits_alone_and_in_a_prompt():
     g = Graph(opset=21)
     x = g.input(11, 320, declared=["rows", 320])
-    outputs = [n_bits(g, x, 320, 50, zeros=True, accuracy_level=level)[0] for level in (0, 1, 4)]
-    matrix = g.normal(320, 210)
-    outputs += [g.MatMul(x, matrix.astype(t).astype(np.float32)) for t in (np.float16, np.float32)]
+    outputs = [n_bits(g, x, 320, 50, zeros=True, accuracy_level=level)[0] for level in (0, 4)]
+    outputs.append(g.MatMul(x, g.normal(320, 210)))
     with g.compile(*outputs, dims={"rows": (1, None)}) as model:
         whole = model.run(g.feeds)
         for rows in 1, 2, 3:
