@@ -7,6 +7,10 @@ enum {
   /* Up to FEW_ROWS go one or two at a time, along this many streams of panels. */
   GEMV_VECTORS = 4,
   GEMV_FEW_ROWS = 4,
+  /* With this few weights one row waits for its own sums, not for memory, and takes more at once.
+   */
+  GEMV_CACHED_WEIGHTS = 1 << 17,
+  GEMM_MAX_VECTORS = 8,
   GEMM_MC = 120,
   GEMM_UNROLL = 4,
 };
@@ -30,8 +34,8 @@ typedef struct {
    vector may lack `lanes`. */
 ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column, int32_t apart,
                            const int mr, const int vectors, int32_t lanes, const bool splatted) {
-  onnc_vf32 sums[GEMM_MR][GEMV_VECTORS];
-  const float *a[GEMM_MR], *b[GEMV_VECTORS];
+  onnc_vf32 sums[GEMM_MR][GEMM_MAX_VECTORS];
+  const float *a[GEMM_MR], *b[GEMM_MAX_VECTORS];
 
   ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
     onnc_vf32 bias = onnc_splat(0);
@@ -47,7 +51,7 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
     ONNC_UNROLLED for (int r = 0; r < (splatted ? 1 : mr); r++) ONNC_OPAQUE(a[r]);
     ONNC_UNROLLED for (int v = 0; v < vectors; v++) ONNC_OPAQUE(b[v]);
     ONNC_UNROLLED for (int k = 0; k < GEMM_UNROLL; k++) {
-      onnc_vf32 weights[GEMV_VECTORS];
+      onnc_vf32 weights[GEMM_MAX_VECTORS];
       ONNC_UNROLLED for (int v = 0; v < vectors; v++) weights[v] = onnc_load(b[v] + k * ONNC_LANES);
       ONNC_UNROLLED for (int r = 0; r < mr; r++) {
         const onnc_vf32 x =
@@ -105,7 +109,7 @@ ONNC_INLINE void gemm_tiles(const gemm_block *block, gemm_rows at, const int mr)
     at.a = (const float *)splatted;
   }
 
-  const int widest = GEMM_NR_VECTORS;
+  const int widest = mr == 1 ? GEMM_MAX_VECTORS : GEMM_NR_VECTORS;
   int32_t column = 0, panels = block->n / ONNC_LANES;
   /* Four panels go faster as two and two than as three and one. */
   ONNC_ROLLED for (; panels >= widest && !(widest == 3 && panels == 4); panels -= widest) {
@@ -195,9 +199,11 @@ static void gemm_add_terms(const onnc_gemm_args *args, onnc_range rows, onnc_ran
 ONNC_INTERNAL void onnc_gemm(const onnc_gemm_args *args) {
   const int32_t m = args->m, n = args->n, k = args->k;
   const int32_t kc = onnc_even_block(onnc_max(k, 1), ONNC_GEMM_KC);
-  const int32_t streamed = m <= GEMV_FEW_ROWS ? n - n % (GEMV_VECTORS * ONNC_LANES) : 0;
+  const bool streams = m == 1 ? n > GEMV_CACHED_WEIGHTS / onnc_max(k, 1) : m <= GEMV_FEW_ROWS;
+  const int32_t streamed = streams ? n - n % (GEMV_VECTORS * ONNC_LANES) : 0;
   if (streamed) gemm_stream(args, streamed, kc);
-  const int32_t nc = onnc_ceil_div(ONNC_GEMM_BLOCK_FLOATS / kc, ONNC_GEMM_NR) * ONNC_GEMM_NR;
+  const int32_t nc =
+      m == 1 ? n : onnc_ceil_div(ONNC_GEMM_BLOCK_FLOATS / kc, ONNC_GEMM_NR) * ONNC_GEMM_NR;
   for (onnc_range rows = {0, 0}; rows.end < m; rows.begin = rows.end) {
     rows.end = m - rows.begin < 2 * GEMM_MC ? m : rows.begin + GEMM_MC;
     for (int32_t term = 0; term == 0 || term < k; term += kc) {
