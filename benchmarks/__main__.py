@@ -15,6 +15,8 @@ from onnc_wasm import Error
 from onnc_wasm.support.atomic import write_file
 
 _PAGE = machine.CHECKOUT / "docs" / "performance.md"
+# What the large models get unless more is asked for.
+_BRIEF = ("node", "twin", "size")
 _GROUPS = {
     "classic": CLASSIC,
     "mobile": MOBILE,
@@ -82,7 +84,9 @@ def _tasks(options: argparse.Namespace) -> Iterator[tuple[str, Callable[[Path], 
     names = [name for choice in options.models or CASES for name in _GROUPS.get(choice, [choice])]
     if set(measures) & set(MEASURES):
         for name in dict.fromkeys(names):
-            yield name, partial(measure, CASES[name], measures, rounds=options.rounds)
+            is_brief = name in (*LANGUAGE, *SPEECH) and not options.measures
+            chosen = _BRIEF if is_brief else measures
+            yield name, partial(measure, CASES[name], chosen, rounds=options.rounds)
     if "growth" in measures:
         for what in compiling.GROWTHS:
             yield what, partial(compiling.growth, what)
