@@ -5,6 +5,7 @@ import io
 import matplotlib
 from matplotlib.figure import Figure
 
+from benchmarks.cases import LANGUAGE
 from benchmarks.quantities import speed_up
 from benchmarks.results import Results
 
@@ -25,7 +26,9 @@ def svg(results: Results) -> str:
 
 
 def draw(results: Results) -> Figure:
-    cases = {case: figures for case, figures in results.figures.items() if "ms.peer" in figures}
+    # A language model's bar would dwarf all others.
+    shown = ((case, figures) for case, figures in results.figures.items() if case not in LANGUAGE)
+    cases = {case: figures for case, figures in shown if "ms.peer" in figures}
     figure = Figure(figsize=(8, 1.1 + 0.45 * len(cases)), layout="constrained")
     axes = figure.subplots()
     for index, (contender, (label, colour)) in enumerate(_BARS.items()):

@@ -30,7 +30,7 @@ _TABLES: dict[str, dict[str, Quantity]] = {
         "speed": speed_up("node-2", "peer-2"),
         "gain over one thread": speed_up("node-2", "node"),
     },
-    "Beside our twin build (with fixed sizes, in float for int8, or at position 32): milliseconds": {
+    "Beside our twin (at fixed sizes, in float for int8, or at position 32): milliseconds": {
         "twin": Quantity("ms.twin"),
         "speed relative to the twin": speed_up("node", "twin"),
         "arena over the twin's": q.ARENA_OVER_TWIN,

@@ -228,6 +228,24 @@ def detector(tiny: bool = False) -> bytes:
     return _export(network, (torch.randn(2, 3, 96, 128),), _IMAGE, outputs)
 
 
+def vits(tiny: bool = True) -> bytes:
+    """Piper's architecture, without noise. Only a tiny one is needed."""
+    torch.manual_seed(0)
+    narrow: dict[str, Any] = {
+        "hidden_size": 8,
+        "ffn_dim": 8,
+        "flow_size": 8,
+        "num_hidden_layers": 1,
+    }
+    narrow |= {"upsample_initial_channel": 64, "upsample_rates": [4, 4], "spectrogram_bins": 4}
+    narrow |= {"upsample_kernel_sizes": [8, 8], "resblock_kernel_sizes": [7]}
+    narrow |= {"resblock_dilation_sizes": [[3]], "use_stochastic_duration_prediction": False}
+    narrow |= {"duration_predictor_filter_channels": 8, "prior_encoder_num_flows": 1}
+    network = transformers.VitsModel(transformers.VitsConfig(noise_scale=0.0, **narrow))
+    ids = torch.randint(38, (1, 12))
+    return _export(network, (ids,), {"input_ids": {1: "phonemes"}}, ["waveform"])
+
+
 def _with_short_names(content: bytes) -> bytes:
     """The names of nodes and inner values are most of a tiny file."""
     model = onnx_ir.from_proto(onnx.load_from_string(content))
@@ -240,5 +258,5 @@ def _with_short_names(content: bytes) -> bytes:
 
 
 if __name__ == "__main__":
-    for make in (detector, detr, dinov2, mobilenet_v3, swin, wav2vec2):
+    for make in (detector, detr, dinov2, mobilenet_v3, swin, vits, wav2vec2):
         write_file(Path(sys.argv[1], f"{make.__name__}.onnx"), _with_short_names(make(tiny=True)))

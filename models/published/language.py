@@ -61,6 +61,25 @@ def by_genai(precision: str, layers: int = 30, tiny: bool = False) -> bytes:
     return _exported(command, layers, tiny)
 
 
+def tiny_whisper_decoder() -> bytes:
+    """Merged, as optimum makes it."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    narrow = {"d_model": 16, "vocab_size": 96, "max_target_positions": 32, "init_std": 0.2}
+    for side in "encoder", "decoder":
+        narrow |= {f"{side}_layers": 1, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 16}
+    narrow |= {f"{token}_token_id": 0 for token in ("pad", "bos", "eos", "decoder_start")}
+    network = transformers.WhisperForConditionalGeneration(transformers.WhisperConfig(**narrow))
+    task = "--task automatic-speech-recognition-with-past"
+    with tempfile.TemporaryDirectory() as folder:
+        network.save_pretrained(Path(folder, "checkpoint"))
+        command = f"optimum-cli export onnx -m checkpoint {task} export".split()
+        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        return Path(folder, "export", "decoder_model_merged.onnx").read_bytes()
+
+
 def in_int8(source: Path) -> bytes:
     """Weights in int8, and activations quantised in each run."""
     with tempfile.TemporaryDirectory() as folder:
@@ -115,3 +134,4 @@ if __name__ == "__main__":
     write_file(Path(sys.argv[1], "llama_optimum.onnx"), by_optimum(tiny=True))
     write_file(Path(sys.argv[1], "llama_genai.onnx"), by_genai("fp32", tiny=True))
     write_file(Path(sys.argv[1], "llama_genai_q4.onnx"), by_genai("int4", tiny=True))
+    write_file(Path(sys.argv[1], "whisper_decoder.onnx"), tiny_whisper_decoder())

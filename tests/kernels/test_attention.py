@@ -97,6 +97,14 @@ def test_nan_and_infinity_spread_as_through_separate_steps(rows):
     check(g, cases)
 
 
+def test_one_head_over_a_large_image_needs_no_room_for_its_scores():
+    """As in SegFormer's first stage at 1920x1920, where they would take 3.3 GB."""
+    g = Graph()
+    q, k, v = (g.input(1, 1, 32, declared=[1, rows, 32]) for rows in (230_400, 3600, 3600))
+    scores = g.Div(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), F32(32**0.5))
+    assert g.plan(g.MatMul(g.Softmax(scores), v)).memory_bytes < 70e6
+
+
 def test_values_whose_sum_would_overflow():
     g, cases = Graph(), []
     for rows in (1, 10):

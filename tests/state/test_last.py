@@ -10,7 +10,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.program import calls_in
 from tests.support.graphs import Graph, assert_close, reference
 from tests.support.refusals import refused
-from tests.support.stepping import CACHES, llama, llama_by_hand, tokens
+from tests.support.stepping import CACHES, EXPORTED, llama, llama_by_hand, tokens
 
 VOCABULARY = 1000
 
@@ -91,7 +91,7 @@ def test_what_is_needed_whole_stays_whole():
 def test_a_language_model_keeps_its_whole_cache(name, tolerance):
     proto = llama(name)
     if name == "optimum":
-        proto = onnx.load_from_string(language.in_4_bits(proto.SerializeToString()))
+        proto = onnx.load_from_string(language.in_4_bits(EXPORTED / "llama_optimum.onnx"))
     by_hand = llama_by_hand(proto, batch=2)
     with compiler.instantiate(compiler.plan(proto, state=CACHES, last=["logits"])) as model:
         for past, count in ((0, 9), (9, 1), (10, 1)):
