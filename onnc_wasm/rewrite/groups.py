@@ -23,6 +23,8 @@ from onnc_wasm.rewrite.engine import Dataflow, Pass, Rewrite
 MIN_SLICE = 256
 # A group is one function, and a longer one would make its search quadratic.
 MAX_STEPS = 24
+# Of the number of slices. The offset of one is multiplied out, into about the square of that many.
+MAX_TERMS = 8
 
 slices = Pass()
 
@@ -53,7 +55,8 @@ def _counts(reduction: Primitive) -> list[Size]:
     extents = [whole.shape[axis] for axis in _free_axes(reduction)]
     counts = dict.fromkeys(reversed(list(itertools.accumulate(extents, operator.mul))))
     limit = sizes.typical(whole.size) // MIN_SLICE
-    return [count for count in counts if sizes.high(count) > 1 and sizes.typical(count) <= limit]
+    simple = (count for count in counts if isinstance(count, int) or len(count.terms) <= MAX_TERMS)
+    return [count for count in simple if sizes.high(count) > 1 and sizes.typical(count) <= limit]
 
 
 def _members(flow: Dataflow, seed: Step, count: Size) -> list[Step]:
@@ -113,9 +116,15 @@ def _stays_in_its_part(view: View, axes: list[int], count: Size) -> bool:
 
     If slices lie one such part apart, they must, or else the last would leave the buffer.
     """
+    stride = _slice_stride(view, axes, count)
+    return stride is not None and stride * count == view.buffer.size
+
+
+def _slice_stride(view: View, axes: list[int], count: Size) -> Size | None:
+    """The distance from each slice to the next, if that is always the same."""
     others = set(range(view.rank)) - set(axes)
     line = view.permute([*axes, *others]).squeeze(range(len(axes), view.rank)).try_reshape([count])
-    return line is not None and line.strides[0] * count == view.buffer.size
+    return None if line is None else line.strides[0]
 
 
 def _group(steps: list[Step], count: Size, private: set[Buffer]) -> FusionGroup:
@@ -124,6 +133,8 @@ def _group(steps: list[Step], count: Size, private: set[Buffer]) -> FusionGroup:
 
     def sliced(view: View, axes: list[int]) -> View:
         rest: Size = 0 if view.buffer in parts else index.size
+        if (stride := _slice_stride(view, axes, count)) is not None:
+            view, rest = replace(view, offset=view.offset + rest * stride), 0
         for axis in reversed(axes):
             extent = view.shape[axis]
             view = view.narrow(axis, rest if axis == axes[0] else rest % extent, 1)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from onnc_wasm import compiler
+from onnc_wasm.codegen.emit import emit
 from tests.support import sanitized
 from tests.support.graphs import reference, wrong_small_values
 from tests.support.random_graphs import random_model
@@ -57,6 +58,13 @@ def test_so_do_graphs_with_open_sizes(first):
 def test_open_graphs_that_once_failed():
     """An empty axis in Reshape's shape and in Pad, and a Slice of an axis that data may cut."""
     assert differences([2125, 2151, 2307, 3633], is_open=True, settings=[True]) == []
+
+
+@pytest.mark.slow
+def test_a_product_of_many_sums_is_not_multiplied_out_for_each_slice():
+    """That would take 28 MB of C, and clang more memory than most machines have."""
+    case = random_model([5936], True)
+    assert len(emit(compiler.plan(case.model, dims=case.dims), "model").code) < 3 << 20
 
 
 def failures(seeds, *how):

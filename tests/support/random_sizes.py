@@ -111,7 +111,8 @@ def reshape_by_data(b, x):
     for wanted in (wanted for wanted in runs if 0 not in wanted):
         wanted[0] = 0 if x.rank > 2 and b.chance(0.3) else wanted[0]
         wanted[-1] = -1 if b.chance(0.4) else wanted[-1]
-    return b.node("Reshape", shape, x, b.fed(runs))
+    # A 0 that stands for an empty axis would copy another size.
+    return None if 0 in shape[-1] else b.node("Reshape", shape, x, b.fed(runs))
 
 
 @move(2)
