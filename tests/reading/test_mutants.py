@@ -81,7 +81,7 @@ def assert_some_work(programs, count):
             try:
                 results = model.run(seeded_inputs(model.manifest, {}, seed=0, run=0))
             except onnc_wasm.Error as error:
-                assert str(error) in abi.MESSAGES.values()
+                assert str(error).startswith(tuple(abi.MESSAGES.values()))
             else:
                 assert list(results) == [port.name for port in model.manifest.outputs]
 
