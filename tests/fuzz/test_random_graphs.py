@@ -21,6 +21,8 @@ GRAPHS_PER_MODULE = 8
 TOLERANCE = 5e-4
 # What is left where values of up to about 100 cancel.
 NOISE = 2e-5
+# What onnxruntime's MaxPool makes of -inf, which is the maximum over an empty axis.
+LOWEST = np.finfo(np.float32).min
 
 
 def differences(seeds, is_open=False, settings=(True, False)):
@@ -38,6 +40,7 @@ def differences(seeds, is_open=False, settings=(True, False)):
 
 
 def agree(got, want):
+    want = np.where(want == LOWEST, -np.inf, want)
     allowed = TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=1)
     is_close = got.shape == want.shape and np.allclose(got, want, 0, allowed, equal_nan=True)
     return is_close and not wrong_small_values(got, want, TOLERANCE, NOISE).any()

@@ -25,3 +25,14 @@ def test_random_windows(rank):
         cases[g.MaxPool(name, **attributes)] = plain.pool(x, "max", **attributes)
         cases[g.AveragePool(name, **attributes)] = plain.pool(x, "average", **attributes)
     check_every_variant(g, cases)
+
+
+def test_the_maximum_of_minus_infinity_is_minus_infinity():
+    """onnxruntime can give the lowest finite float instead."""
+    g, cases = Graph(), {}
+    for channels in (1, 4, 17):
+        name = g.input(value=np.full((1, channels, 4, 4), -np.inf, np.float32))
+        for kernel, pad in ((1, 0), (3, 1)):
+            y = g.MaxPool(name, kernel_shape=[kernel] * 2, pads=[pad] * 4)
+            cases[y] = np.full((1, channels, 4, 4), -np.inf, np.float32)
+    check_every_variant(g, cases)

@@ -166,6 +166,6 @@ def wrong_small_values(got, want, tolerance, noise=0):
     got, want = np.asarray(got, np.float64), np.asarray(want, np.float64)
     sizes = np.abs(want[np.isfinite(want) & (want != 0)])
     floor = np.quantile(sizes, 0.1, method="higher") if sizes.size else 0
-    allowed = SMALL_VALUE_SLACK * tolerance * np.maximum(np.abs(want), floor) + noise
     with np.errstate(invalid="ignore"):
+        allowed = SMALL_VALUE_SLACK * tolerance * np.maximum(np.abs(want), floor) + noise
         return np.abs(got - want) > allowed
