@@ -30,6 +30,26 @@ typedef struct {
   float *c;
 } gemm_rows;
 
+ONNC_INLINE void gemm_store(const gemm_block *block, gemm_rows at,
+                            onnc_vf32 sums[][GEMM_MAX_VECTORS], int32_t column, int32_t apart,
+                            const int mr, const int vectors, int32_t lanes) {
+  if (block->clamps) {
+    const onnc_vf32 low = onnc_splat(block->low), high = onnc_splat(block->high);
+    ONNC_UNROLLED for (int r = 0; r < mr; r++) {
+      ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
+        sums[r][v] = onnc_clamp(sums[r][v], low, high);
+      }
+    }
+  }
+  ONNC_UNROLLED for (int r = 0; r < mr; r++) {
+    float *c = at.c + r * block->c_stride + column;
+    ONNC_OPAQUE(c);
+    ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
+      onnc_store_partial(c + v * apart, sums[r][v], lanes);
+    }
+  }
+}
+
 /* The micro-kernel: `mr` x `vectors` sums in registers, whose columns lie `apart`. Only a lone
    vector may lack `lanes`. */
 ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column, int32_t apart,
@@ -77,22 +97,13 @@ summed:
         sums[r][v] += onnc_load_partial(start + v * apart, lanes);
       }
     }
-  }
-  if (block->clamps) {
-    const onnc_vf32 low = onnc_splat(block->low), high = onnc_splat(block->high);
-    ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-      ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-        sums[r][v] = onnc_clamp(sums[r][v], low, high);
-      }
+    /* Where the two ways meet before their stores, Cranelift spills sums inside the loop. */
+    if (splatted) {
+      gemm_store(block, at, sums, column, apart, mr, vectors, lanes);
+      return;
     }
   }
-  ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-    float *c = at.c + r * block->c_stride + column;
-    ONNC_OPAQUE(c);
-    ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-      onnc_store_partial(c + v * apart, sums[r][v], lanes);
-    }
-  }
+  gemm_store(block, at, sums, column, apart, mr, vectors, lanes);
 }
 
 /* Tiles of `mr` rows, across all the columns of a block. */
