@@ -59,9 +59,8 @@ def package(
         else f"./{_url(file)}"
         for key, file in files.items()
     }
-    arrays = {
-        port.dtype: _ARRAYS.get(port.dtype, _BYTES) for port in manifest.inputs + manifest.outputs
-    }
+    dtypes = [part.dtype for part in manifest.inputs + manifest.outputs + manifest.state]
+    arrays = {dtype: _ARRAYS.get(dtype, _BYTES) for dtype in dtypes}
     given = {axis for port in manifest.inputs for axis in port.shape}
     values = {
         "manifest": manifest,
@@ -73,6 +72,7 @@ def package(
         "embed": options.embed,
     }
     optional = {"open": manifest.is_open, "workers": options.threads, "base64": options.embed}
+    optional["state"] = bool(manifest.state)
     modules = ["load", "files", "model", *(name for name, needed in optional.items() if needed)]
     declarations = _IMPORT.sub("", (_LOADER / "api.d.mts").read_text("utf-8")).lstrip()
     return {

@@ -44,8 +44,17 @@ export interface Tie {
   readonly output: string;
   readonly dtype: string;
   readonly shape: readonly (number | string)[];
+  /** The axis along which it grows, and the dimension that says how far it has room to. */
+  readonly axis: number | null;
+  readonly room: string | null;
   readonly is_cache: boolean;
 }
+
+/** Parts of the state, by their inputs' names. */
+export type State<More = unknown> = Record<
+  string,
+  { data: ArrayBufferView; shape: readonly number[] } & More
+>;
 
 export interface Model {
   readonly inputs: readonly Port<keyof Inputs>[];
@@ -58,6 +67,8 @@ export interface Model {
   readonly threads: number;
   /** Checks the inputs, runs the model and returns copies of its outputs. */
   run(inputs: Inputs | BareInput): Outputs;
+  /** A run, from `state` if that is given. It also returns each part from position `kept` on. */
+  step(inputs: Inputs, state?: State): { outputs: Outputs; state: State<{ kept: number }> };
   views(...sizes: keyof Sizes extends never ? [] : [sizes: Sizes]): Views;
   /** Starts the state anew: zeros, empty along any axis that grows, and for any batch. */
   reset(): void;

@@ -23,6 +23,7 @@ export interface Build {
   arrays: Record<string, Float32ArrayConstructor>;
   messages: string[];
   open?: typeof import("./open.mjs");
+  stepWithState?: typeof import("./state.mjs").stepWithState;
   threading?: { maxThreads: number } & typeof import("./workers.mjs");
 }
 

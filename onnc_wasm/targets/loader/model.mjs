@@ -149,6 +149,37 @@ export function createModel(build, manifest, instance) {
   /** @param {Map<string, any>} sizes */
   const assume = (sizes) => open?.assumeAlike(dimensions, sizes);
 
+  // Checks and writes the inputs, and gives the rest of the run.
+  /** @param {any} feeds */
+  const stage = (feeds) => {
+    refresh();
+    // The strings that the model does not know are numbered on from its own, for one run.
+    const others = new Map();
+    for (const { input } of state)
+      if (Object.hasOwn(feeds ?? {}, input))
+        fail(`input "${input}" is state, which stays in the model and is not fed`);
+    const tensors = checkFeeds(inputs, feeds ?? {}, arrays, (word) => {
+      if (!known.has(word) && !others.has(word)) others.set(word, known.size + others.size);
+      return known.get(word) ?? others.get(word);
+    });
+    // A view of the module's own memory could be overwritten before its turn came. Once a shared
+    // memory has grown, its older buffers are other objects over the same bytes.
+    const sources = tensors.map(({ data }) =>
+      data.buffer === table.buffer || !(data.buffer instanceof ArrayBuffer) ? data.slice() : data,
+    );
+    prepare(checkSizes(findSizes(inputs, tensors, assume)));
+    for (const [i, port] of inputs.entries()) inputView(port, i).set(sources[i]);
+    return () => {
+      execute();
+      return byName(outputs, (port, i) => {
+        const values = outputView(port, i);
+        const labels = port.dtype === "string" ? [...words, ...others.keys()] : port.labels;
+        const data = labels ? Array.from(values, (value) => labels[value]) : values.slice();
+        return { data, shape: shapeOf(port) };
+      });
+    };
+  };
+
   return {
     inputs,
     outputs,
@@ -157,31 +188,11 @@ export function createModel(build, manifest, instance) {
     state,
     threads: live().pool?.threads ?? 1,
 
-    run(feeds = {}) {
-      refresh();
-      // The strings that the model does not know are numbered on from its own, for one run.
-      const others = new Map();
-      for (const { input } of state)
-        if (Object.hasOwn(feeds ?? {}, input))
-          fail(`input "${input}" is state, which stays in the model and is not fed`);
-      const tensors = checkFeeds(inputs, feeds ?? {}, arrays, (word) => {
-        if (!known.has(word) && !others.has(word)) others.set(word, known.size + others.size);
-        return known.get(word) ?? others.get(word);
-      });
-      // A view of the module's own memory could be overwritten before its turn came. Once a shared
-      // memory has grown, its older buffers are other objects over the same bytes.
-      const sources = tensors.map(({ data }) =>
-        data.buffer === table.buffer || !(data.buffer instanceof ArrayBuffer) ? data.slice() : data,
-      );
-      prepare(checkSizes(findSizes(inputs, tensors, assume)));
-      for (const [i, port] of inputs.entries()) inputView(port, i).set(sources[i]);
-      execute();
-      return byName(outputs, (port, i) => {
-        const values = outputView(port, i);
-        const labels = port.dtype === "string" ? [...words, ...others.keys()] : port.labels;
-        const data = labels ? Array.from(values, (value) => labels[value]) : values.slice();
-        return { data, shape: shapeOf(port) };
-      });
+    run: (feeds) => stage(feeds)(),
+
+    step(feeds, given) {
+      const step = build.stepWithState ?? fail("the model was built without state");
+      return step(build, manifest, live(), /** @type {any} */ (given), check, stage(feeds));
     },
 
     views(named = {}) {

@@ -1,0 +1,79 @@
+// What only a build with state needs, for a caller who keeps a copy of that state.
+
+/** @import { Build, Instance, Manifest, Tensor } from "./internal.mjs" */
+import { fail } from "./files.mjs";
+
+/**
+ * @template Outputs
+ * @param {Build} build @param {Manifest} manifest @param {Instance} instance
+ * @param {Record<string, Tensor> | undefined} given @param {(status: number) => void} check
+ * @param {() => Outputs} run Its inputs are in place.
+ */
+export function stepWithState({ arrays }, manifest, { exports, memory }, given, check, run) {
+  const ties = manifest.state ?? [];
+  const names = manifest.dimensions.map(({ name }) => name);
+  const table = () => new Int32Array(memory.buffer, exports.onnc_sizes() >>> 0, names.length);
+  /** @param {number[]} shape */
+  const count = (shape) => shape.reduce((a, b) => a * b, 1);
+
+  // Each part as blocks of `room` rows, of which `length` are in use.
+  const locate = () => {
+    const sizes = table();
+    /** @param {number | string} n */
+    const sizeOf = (n) => (typeof n === "string" ? sizes[names.indexOf(n)] : n);
+    return ties.map(({ dtype, shape: axes, axis, room }, i) => {
+      const shape = axes.map(sizeOf);
+      const length = axis === null ? 1 : shape[axis];
+      const blocks = count(shape.slice(0, axis ?? 0));
+      const row = count(shape.slice((axis ?? -1) + 1));
+      const stride = row * (room === null ? length : sizeOf(room));
+      const address = exports.onnc_state(i) >>> 0;
+      const view = () => new arrays[dtype](memory.buffer, address, blocks * stride);
+      return { shape, length, blocks, row, stride, address, view };
+    });
+  };
+
+  /** @param {Record<string, Tensor>} values */
+  const write = (values) => {
+    const sizes = new Map();
+    for (const { input, dtype, shape: axes } of ties) {
+      const { data, shape = [] } = values[input] ?? fail(`state "${input}" is missing`);
+      if (data?.[Symbol.toStringTag] !== arrays[dtype].name)
+        fail(`state "${input}" is ${dtype}: it takes ${arrays[dtype].name}`);
+      const wanted = axes.map((n, k) =>
+        typeof n === "string" ? sizes.set(n, sizes.get(n) ?? shape[k] ?? n).get(n) : n,
+      );
+      if (String(shape) !== String(wanted) || !shape.every(Number.isInteger))
+        fail(`state "${input}" needs the shape [${wanted}], not [${shape}]`);
+      if (data.length !== count(wanted))
+        fail(`state "${input}" needs ${count(wanted)} values, not ${data.length}`);
+    }
+    // A reset keeps the room that the caches have grown to.
+    if (ties.every(({ input, axis }) => axis !== null && values[input].shape?.[axis] === 0))
+      return void exports.onnc_reset();
+    for (const [name, size] of sizes) table()[names.indexOf(name)] = Math.min(size, 2 ** 31 - 1);
+    check(exports.onnc_resize_state());
+    locate().forEach(({ length, blocks, row, stride, view }, i) => {
+      const [held, { data }, size] = [view(), values[ties[i].input], length * row];
+      for (let b = 0; b < blocks; b++)
+        held.set(data.subarray(b * size, (b + 1) * size), b * stride);
+    });
+  };
+
+  if (given) write(given);
+  const before = locate();
+  const outputs = run();
+  const after = locate();
+  // A run never writes over the state. So a part that lies where it did has only been appended to.
+  const isLaidAnew = after.some(({ stride }, i) => stride !== before[i].stride);
+  const state = after.map(({ shape, length, blocks, row, stride, address, view }, i) => {
+    const stayed = !isLaidAnew && address === before[i].address;
+    const kept = stayed ? Math.min(before[i].length, length) : 0;
+    const [held, size] = [view(), (length - kept) * row];
+    const data = new arrays[ties[i].dtype](blocks * size);
+    for (let b = 0, at = kept * row; b < blocks; b++, at += stride)
+      data.set(held.subarray(at, at + size), b * size);
+    return [ties[i].input, { shape, kept, data }];
+  });
+  return { outputs, state: Object.fromEntries(state) };
+}
