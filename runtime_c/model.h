@@ -56,6 +56,8 @@ typedef struct {
      There `run` may reserve more, and sets each output's `data`. */
   void (*prepare)(void);
 
+  bool is_steady; /* The sizes of a run settle about how long it takes. */
+
   onnc_generator *generator; /* Only in a model that draws random numbers. */
 
   /* Only in a model with state. One calls `run` until the state has room, the other forgets it. */

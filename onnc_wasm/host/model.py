@@ -4,6 +4,7 @@ import ctypes
 import math
 import numbers
 import os
+import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, Self, TypeVar
@@ -11,11 +12,15 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onnc_wasm.artifact.abi import MESSAGES, Description, Status, explain
+from onnc_wasm.artifact.abi import INTERRUPTED, MESSAGES, Description, Status, explain
 from onnc_wasm.artifact.manifest import OPEN_HIGH, STRING_TYPE, Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
 from onnc_wasm.host.runner import Runner
+
+# Ctrl-C can wait for a run this short, and for some times as long.
+_QUICK_SECONDS = 0.005
+_MAX_QUICK_SIZES = 4096
 
 _Result = TypeVar("_Result")
 
@@ -25,6 +30,9 @@ class Instance(Protocol):
 
     description: Description
     threads: int
+
+    def has(self, function: str) -> bool:
+        """Some functions are only in some kinds of build, and version 0.1 lacks a few more."""
 
     def limit_memory(self, cap: int) -> int:
         """Keeps the memory from growing past `cap` bytes, and returns how many it holds."""
@@ -84,6 +92,10 @@ class Model:
         # The inputs of the last run that changed the state, and of those that raised since.
         self._finished: object = None
         self._abandoned: list[object] = []
+        self._is_steady = instance.has("is_steady") and bool(instance.status("is_steady"))
+        self._quick: set[tuple[int, ...]] = set()  # Sizes at which a run is sure to be short.
+        if self.manifest.state:
+            self._fault = instance.view("interrupt", (), 4).view(np.int32)
         if not self.manifest.is_open:
             self._inputs = self._buffers("input", self.manifest.inputs)
             self._outputs = self._buffers("output", self.manifest.outputs)
@@ -93,8 +105,9 @@ class Model:
         words = dict(self._words)
         arrays = feeds.arrays(self.manifest, inputs, words)
         given = feeds.sizes(self.manifest, arrays)
+        is_quick = tuple(given.values()) in self._quick and not self._abandoned
         try:
-            return self._in_turn(lambda: self._run(arrays, given, words))
+            return self._in_turn(lambda: self._run(arrays, given, words), is_quick)
         except BaseException:
             if self.manifest.state:  # Ctrl-C may come when the module has already finished.
                 self._abandoned.append(arrays)
@@ -127,7 +140,7 @@ class Model:
         if self._why_closed:
             raise Error(self._why_closed)
 
-    def _in_turn(self, work: Callable[[], _Result]) -> _Result:
+    def _in_turn(self, work: Callable[[], _Result], is_quick: bool = False) -> _Result:
         def settled() -> _Result:
             if len(self._runners) > 1:
                 self._settle_after_fork()
@@ -138,17 +151,22 @@ class Model:
             return work()
 
         self._check_open()
-        return self._runner().call(settled)
+        return self._runner().call(settled, is_quick)
 
     def _run(
         self, arrays: list[NDArray[Any]], given: dict[str, int], words: Iterable[str]
     ) -> dict[str, NDArray[Any]]:
+        start = time.perf_counter()
         if given != self._prepared:
             self._prepare(given)
         for buffer, array in zip(self._inputs, arrays, strict=True):
             buffer[: array.size].reshape(array.shape)[...] = array
-        self._call("run")
-        self._finished = arrays if self.manifest.state else None
+        if self.manifest.state:
+            self._advance(arrays)
+        else:
+            self._call("run")
+        if self._is_steady:
+            self._note_time(given, time.perf_counter() - start)
         sizes = dict(zip(self._names, self._sizes.tolist(), strict=True))
         if self.manifest.is_open:
             self._outputs = self._placed(self.manifest.outputs, len(arrays), sizes)
@@ -156,6 +174,24 @@ class Model:
             port.name: _copy_out(port, buffer, sizes, words)
             for port, buffer in zip(self.manifest.outputs, self._outputs, strict=True)
         }
+
+    def _advance(self, run: object) -> None:
+        """Runs a model with state, and notes that the state changed even if Ctrl-C comes then."""
+        self._fault[0] = INTERRUPTED  # Only a run that succeeds leaves 0 here.
+        try:
+            self._call("run")
+            self._finished = run
+        except BaseException:
+            if self._fault[0] == Status.OK:
+                self._finished = run
+            raise
+
+    def _note_time(self, given: dict[str, int], seconds: float) -> None:
+        # After a slow run all sizes are in doubt, since it may have lengthened a cache.
+        if seconds > _QUICK_SECONDS or len(self._quick) > _MAX_QUICK_SIZES:
+            self._quick.clear()
+        else:
+            self._quick.add(tuple(given.values()))
 
     def _prepare(self, given: dict[str, int]) -> None:
         self._prepared = None
@@ -170,7 +206,8 @@ class Model:
             raise Error(explain(status, self._instance.detail()))
 
     def _close(self) -> None:
-        self._inputs, self._outputs, self._sizes = [], [], np.empty(0, np.int32)
+        self._inputs, self._outputs = [], []
+        self._sizes = self._fault = np.empty(0, np.int32)
         self._release()
 
     def _runner(self) -> Runner:

@@ -51,7 +51,7 @@ class NativeInstance:
         return bytes_at(self._call("addresses", ctypes.POINTER(ctypes.c_void_p))[index], size)
 
     def detail(self) -> str:
-        text: bytes = self._call("detail", ctypes.c_char_p) if self._has("detail") else b""
+        text: bytes = self._call("detail", ctypes.c_char_p) if self.has("detail") else b""
         return text.decode(errors="replace")
 
     def limit_memory(self, cap: int) -> int:
@@ -61,18 +61,17 @@ class NativeInstance:
         self._call("set_max_memory", None, ctypes.c_size_t(min(cap, sys.maxsize)))
         return manifest.weight_bytes
 
-    def _has(self, function: str) -> bool:
-        """A fixed build lacks some functions, and one of version 0.1 some more."""
+    def has(self, function: str) -> bool:
         return hasattr(self._library, f"{self._prefix}_{function}")
 
     def interrupt(self) -> None:
-        if self._has("interrupt"):
+        if self.has("interrupt"):
             self.view("interrupt", (), 4).view(np.int32)[0] = abi.INTERRUPTED
 
     def drop_workers(self) -> None:
         """It has none."""
 
     def close(self) -> None:
-        if self._has("release"):
+        if self.has("release"):
             self._call("release", None)
         _ctypes.dlclose(self._library._handle)

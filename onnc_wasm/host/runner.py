@@ -39,8 +39,9 @@ class Runner:
         self._cancelled: _Request | None = None
         weakref.finalize(self, self._requests.put, None).atexit = False
 
-    def call(self, work: Callable[[], _Result]) -> _Result:
-        if not _takes_signals():
+    def call(self, work: Callable[[], _Result], is_quick: bool = False) -> _Result:
+        """Work that `is_quick` is not worth handing over: Ctrl-C waits for it."""
+        if (is_quick and not self.turn.locked()) or not _takes_signals():
             with self.turn:
                 return work()
         if self._thread is None:

@@ -106,7 +106,7 @@ class WasmInstance:
             self._main = _Thread(self._module, self._shared)
             self._memory = self._whole_memory()
             self._addresses = self._address("addresses") if manifest.is_open else 0
-            exported = "onnc_interrupt" in self._main.exports
+            exported = self.has("interrupt")
             self._fault = self._address("interrupt") if exported else abi.fault_address(binary)
             if self.threads > 1:
                 self._start_workers()
@@ -135,6 +135,9 @@ class WasmInstance:
             thread.start()
         self._main.call("set_threads", self.threads, True)
 
+    def has(self, function: str) -> bool:
+        return f"onnc_{function}" in self._main.exports
+
     def status(self, function: str, *arguments: int) -> int:
         try:
             return (
@@ -157,7 +160,7 @@ class WasmInstance:
         return self._bytes(address if size else 0, size)
 
     def detail(self) -> str:
-        if "onnc_detail" not in self._main.exports:  # Version 0.1 has none.
+        if not self.has("detail"):
             return ""
         return ctypes.string_at(self.view("detail", (), 1).ctypes.data).decode(errors="replace")
 

@@ -154,6 +154,7 @@ class Program:
     input_regions: tuple[Region, ...] = ()
     fallback_arena: dict[Buffer, Placement] = field(default_factory=dict)
     state_offset: int = 0  # In an open build the state is the last of `input_regions` instead.
+    is_steady: bool = False  # The sizes of a run settle about how long it takes.
 
     @property
     def calls(self) -> list[tuple[Step, KernelCall]]:

@@ -14,6 +14,7 @@ from onnc_wasm.ir.view import Buffer
 from onnc_wasm.plan import regions
 from onnc_wasm.plan.lifetimes import Timeline
 from onnc_wasm.plan.placement import Slot, aligned, first_gap, peak, place
+from onnc_wasm.plan.steadiness import is_steady
 from onnc_wasm.support.text import bytes_text
 
 LARGEST_SHOWN = 5
@@ -53,6 +54,7 @@ def plan_memory(graph: Graph, setup: Block) -> Program:
         input_regions=main.input_regions,
         fallback_arena=others[0].places if others else {},
         state_offset=state_offset,
+        is_steady=is_steady(graph),
     )
 
 

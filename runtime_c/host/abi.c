@@ -25,6 +25,8 @@ void *ONNC_PUBLIC(output)(int32_t index) {
   return index >= 0 && index < model->output_count ? model->outputs[index].data : NULL;
 }
 
+int32_t ONNC_PUBLIC(is_steady)(void) { return onnc_the_model()->is_steady; }
+
 void ONNC_PUBLIC(seed)(uint64_t seed) {
   onnc_generator *generator = onnc_the_model()->generator;
   if (generator) *generator = (onnc_generator){.seed = seed, .is_seeded = true};

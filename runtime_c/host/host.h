@@ -24,6 +24,7 @@ ONNC_EXPORT(void *, output)(int32_t index);
 ONNC_EXPORT(int32_t *, sizes)(void);
 ONNC_EXPORT(int32_t, run)(void);
 ONNC_EXPORT(int32_t *, interrupt)(void);
+ONNC_EXPORT(int32_t, is_steady)(void);
 ONNC_EXPORT(const char *, detail)(void);
 ONNC_EXPORT(void, seed)(uint64_t seed);
 ONNC_EXPORT(void, entropy)(uint64_t bits);

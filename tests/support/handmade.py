@@ -51,7 +51,7 @@ def source(
         static const onnc_model model = {{
           weights, sizeof weights, header, {len(inputs)}, {len(outputs)}, in, out,
           {len(dimensions)}, {len(given)}, sizes, bounds, scratch[0], sizeof scratch[0],
-          setup, run, {"prepare" if is_open else "NULL"}, NULL, NULL, NULL}};
+          setup, run, {"prepare" if is_open else "NULL"}, false, NULL, NULL, NULL}};
         ONNC_INTERNAL const onnc_model *onnc_the_model(void) {{ return &model; }}
     """
     tables = (tuple(inputs), tuple(outputs), tuple(dimensions))

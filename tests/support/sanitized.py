@@ -124,6 +124,9 @@ class _Process:
         self._program = Path(self._folder.name, "sanitized")
         write_file(self._program, _executable(program, self._source, defines), executable=True)
 
+    def has(self, function):
+        return False
+
     def view(self, function, arguments, size):
         if function == "sizes":
             return self._sizes
