@@ -13,6 +13,7 @@ from onnc_wasm.errors import Error
 
 MAX_THREADS = 16
 MAX_DETAIL_BYTES = 1024
+GENERATOR_BYTES = 32
 MAX_PAGES = 1 << 16
 
 # A manifest of format 1 has these fields, at any depth, and no others.

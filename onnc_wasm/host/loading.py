@@ -1,17 +1,19 @@
 """Finds a build's files and brings its model to life."""
 
-import io
 import numbers
 import os
 import secrets
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
 from onnc_wasm.errors import Error
-from onnc_wasm.host.model import Instance, Model
+from onnc_wasm.host.instance import Instance
+from onnc_wasm.host.kept import KeptFile
+from onnc_wasm.host.model import Model
 from onnc_wasm.host.native import NativeInstance
+from onnc_wasm.host.snapshot import Snapshot
 from onnc_wasm.host.wasm import WasmInstance
 
 _LIBRARY_SUFFIXES = (".so", ".dylib")
@@ -32,13 +34,7 @@ def load(
     _check_options(threads, max_memory, seed)
     try:
         file = _choose(Path(path), threads) if Path(path).is_dir() else Path(path)
-        instance: Instance
-        if file.suffix in _LIBRARY_SUFFIXES and file.exists():
-            instance = NativeInstance(file)
-        else:
-            instance = WasmInstance(file.read_bytes(), str(file), threads)
-        weights = file.parent / f"{instance.description.manifest.name}.weight"
-        return _start(instance, lambda: weights.open("rb"), str(weights), max_memory, seed)
+        return _BuildFiles(KeptFile(str(file)), None, threads, max_memory).start(seed=seed)
     except OSError as error:
         raise Error(f"{error.filename or path}: {error.strerror or error}") from error
 
@@ -53,8 +49,8 @@ def from_bytes(
 ) -> Model:
     """Loads a module that lies in no folder."""
     _check_options(threads, max_memory, seed)
-    instance = WasmInstance(module, "the module", threads)
-    return _start(instance, lambda: io.BytesIO(weights), "the weights", max_memory, seed)
+    files = KeptFile("the module", module), KeptFile("the weights", weights)
+    return _BuildFiles(*files, threads, max_memory).start(seed=seed)
 
 
 def _check_options(threads: int, max_memory: int | None, seed: int | None) -> None:
@@ -90,28 +86,44 @@ def _choose(folder: Path, threads: int) -> Path:
     raise Error(f"{folder}: holds no compiled model")
 
 
-def _start(
-    instance: Instance,
-    open_weights: Callable[[], io.BufferedIOBase],
-    origin: str,
-    cap: int | None,
-    seed: int | None,
-) -> Model:
-    try:
+@dataclass
+class _BuildFiles:
+    """All that it takes to load a model, here or in another process."""
+
+    code: KeptFile
+    weights: KeptFile | None  # Until the first start finds them beside the code.
+    threads: int
+    cap: int | None
+
+    def start(self, snapshot: Snapshot | None = None, seed: int | None = None) -> Model:
+        instance: Instance
+        if (path := Path(self.code.name)).suffix in _LIBRARY_SUFFIXES:
+            instance = NativeInstance(self.code.read(), path)
+        else:
+            instance = WasmInstance(self.code.read(), self.code.name, self.threads)
+        try:
+            self._initialize(instance, path.parent)
+            if snapshot:
+                snapshot.restore(instance)
+            if instance.description.manifest.is_random:
+                instance.give("entropy", secrets.randbits(64))  # A seeded generator ignores it.
+                if seed is not None:
+                    instance.give("seed", int(seed))
+            return Model(instance, self)
+        except BaseException:
+            instance.close()
+            raise
+
+    def _initialize(self, instance: Instance, folder: Path) -> None:
+        manifest, cap = instance.description.manifest, self.cap
         if cap is not None and (held := instance.limit_memory(cap)) > cap:
             shortage = f"the model needs at least {held} bytes, and the cap is {cap}"
             raise Error(f"{abi.MESSAGES[abi.Status.OUT_OF_MEMORY]}: {shortage}")
         if not instance.description.embedded:
-            room = instance.view("weights", (), instance.description.manifest.weight_bytes)
-            with open_weights() as file:
-                weight_file.read_into(room.data, file, origin)
+            self.weights = self.weights or KeptFile(str(folder / f"{manifest.name}.weight"))
+            room = instance.view("weights", (), manifest.weight_bytes)
+            with self.weights.open() as file:
+                weight_file.read_into(room.data, file, self.weights.name)
         if status := instance.status("init"):
+            origin = (self.weights or self.code).name
             raise Error(f"{origin}: {abi.explain(status, instance.detail())}")
-        if instance.description.manifest.is_random:
-            instance.give("entropy", secrets.randbits(64))
-            if seed is not None:
-                instance.give("seed", int(seed))
-        return Model(instance)
-    except BaseException:
-        instance.close()
-        raise

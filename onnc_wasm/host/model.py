@@ -1,6 +1,5 @@
-"""A loaded model, and what it needs of the module or library behind it."""
+"""A loaded model."""
 
-import ctypes
 import math
 import numbers
 import os
@@ -12,11 +11,13 @@ from typing import Any, Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from onnc_wasm.artifact.abi import INTERRUPTED, MESSAGES, Description, Status, explain
+from onnc_wasm.artifact.abi import INTERRUPTED, MESSAGES, Status, explain
 from onnc_wasm.artifact.manifest import OPEN_HIGH, STRING_TYPE, Port
 from onnc_wasm.errors import Error
 from onnc_wasm.host import feeds
+from onnc_wasm.host.instance import Instance
 from onnc_wasm.host.runner import Runner
+from onnc_wasm.host.snapshot import Snapshot
 
 # Ctrl-C can wait for a run this short, and for some times as long.
 _QUICK_SECONDS = 0.005
@@ -25,58 +26,19 @@ _MAX_QUICK_SIZES = 4096
 _Result = TypeVar("_Result")
 
 
-class Instance(Protocol):
-    """What executes a model. Functions are named as in docs/abi.md, without their prefix."""
+class Loader(Protocol):
+    """Pickles, with all the files of a build."""
 
-    description: Description
-    threads: int
-
-    def has(self, function: str) -> bool:
-        """Some functions are only in some kinds of build, and version 0.1 lacks a few more."""
-
-    def limit_memory(self, cap: int) -> int:
-        """Keeps the memory from growing past `cap` bytes, and returns how many it holds."""
-
-    def status(self, function: str, *arguments: int) -> int:
-        """Calls a function that returns an `onnc_status`."""
-
-    def tell(self, function: str) -> None:
-        """Calls a function that takes and returns nothing."""
-
-    def give(self, function: str, number: int) -> None:
-        """Calls a function that takes a `uint64_t`."""
-
-    def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
-        """The bytes at the address that a function returns. They last until `close`."""
-
-    def port(self, index: int, size: int) -> NDArray[np.uint8]:
-        """The bytes of a port of an open build as it lies now. Outputs count on from inputs."""
-
-    def detail(self) -> str:
-        """What the last fault said of itself, if anything."""
-
-    def interrupt(self) -> None:
-        """Asks a run on another thread to end soon."""
-
-    def drop_workers(self) -> None:
-        """In a forked process, which has only the thread that forked."""
-
-    def close(self) -> None: ...
-
-
-def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
-    if size == 0:
-        return np.empty(0, np.uint8)
-    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address)), np.uint8)
+    def start(self, snapshot: Snapshot) -> "Model": ...
 
 
 class Model:
     """Made by `onnc_wasm.load`. Calls from several threads take turns."""
 
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: Instance, loader: Loader | None = None) -> None:
         self.manifest = instance.description.manifest
         self.threads = instance.threads
-        self._instance = instance
+        self._instance, self._loader = instance, loader
         self._runners = {os.getpid(): Runner(instance.interrupt)}  # By process.
         self._release = weakref.finalize(self, instance.close)
         # At exit a daemon thread may be in the middle of a run, and the system frees all anyway.
@@ -129,6 +91,12 @@ class Model:
         """Ends the workers and frees the memory now, rather than when the model is collected."""
         self._why_closed = "the model is closed"
         self._runner().finish(self._close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has its own memory and threads, and goes on from the state that this one has."""
+        loader, snapshot = self._loader, self._in_turn(lambda: Snapshot.of(self._instance))
+        assert loader
+        return type(loader).start, (loader, snapshot)
 
     def __enter__(self) -> Self:
         return self
@@ -206,7 +174,7 @@ class Model:
             raise Error(explain(status, self._instance.detail()))
 
     def _close(self) -> None:
-        self._inputs, self._outputs = [], []
+        self._inputs, self._outputs, self._loader = [], [], None
         self._sizes = self._fault = np.empty(0, np.int32)
         self._release()
 

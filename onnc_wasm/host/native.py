@@ -2,7 +2,6 @@
 
 import _ctypes
 import ctypes
-import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -13,18 +12,19 @@ from numpy.typing import NDArray
 
 from onnc_wasm.artifact import abi
 from onnc_wasm.errors import Error
-from onnc_wasm.host.model import bytes_at
+from onnc_wasm.host.instance import bytes_at
 
 
 class NativeInstance:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, binary: bytes, path: Path) -> None:
         self.threads = 1
         self._prefix = abi.c_prefix(path.stem.removeprefix("lib"))
         # A library's memory is static, and the system loads a file only once: a private copy
         # keeps two models apart, and lets a new build of the same name be loaded.
         with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as folder:
             try:
-                self._library = ctypes.CDLL(shutil.copy(path, folder))
+                (private := Path(folder, path.name)).write_bytes(binary)
+                self._library = ctypes.CDLL(str(private))
                 manifest = self._call("manifest", ctypes.c_char_p)
             except (OSError, AttributeError) as error:
                 raise Error(f"{path}: cannot be loaded as a model's library: {error}") from error
@@ -44,8 +44,11 @@ class NativeInstance:
     def give(self, function: str, number: int) -> None:
         self._call(function, None, ctypes.c_uint64(number))
 
+    def address(self, function: str, *arguments: int) -> int:
+        return self._call(function, ctypes.c_void_p, *arguments) or 0
+
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
-        return bytes_at(self._call(function, ctypes.c_void_p, *arguments), size)
+        return bytes_at(self.address(function, *arguments), size)
 
     def port(self, index: int, size: int) -> NDArray[np.uint8]:
         return bytes_at(self._call("addresses", ctypes.POINTER(ctypes.c_void_p))[index], size)

@@ -14,7 +14,7 @@ from wasmtime import _ffi
 
 from onnc_wasm.artifact import abi
 from onnc_wasm.errors import Error
-from onnc_wasm.host.model import bytes_at
+from onnc_wasm.host.instance import bytes_at
 
 FAILURES = (wasmtime.WasmtimeError, wasmtime.Trap)
 
@@ -105,9 +105,9 @@ class WasmInstance:
                 self._shared = _SharedMemory(engine(), kind)
             self._main = _Thread(self._module, self._shared)
             self._memory = self._whole_memory()
-            self._addresses = self._address("addresses") if manifest.is_open else 0
+            self._addresses = self.address("addresses") if manifest.is_open else 0
             exported = self.has("interrupt")
-            self._fault = self._address("interrupt") if exported else abi.fault_address(binary)
+            self._fault = self.address("interrupt") if exported else abi.fault_address(binary)
             if self.threads > 1:
                 self._start_workers()
         except FAILURES as error:
@@ -153,7 +153,7 @@ class WasmInstance:
         self._main.call(function, ctypes.c_int64(number).value)
 
     def view(self, function: str, arguments: tuple[int, ...], size: int) -> NDArray[np.uint8]:
-        return self._bytes(self._address(function, *arguments), size)
+        return self._bytes(self.address(function, *arguments), size)
 
     def port(self, index: int, size: int) -> NDArray[np.uint8]:
         (address,) = struct.unpack("<I", self._bytes(self._addresses + 4 * index, 4).data)
@@ -169,7 +169,7 @@ class WasmInstance:
             self._main.call("set_max_memory", ctypes.c_int32(min(cap, 0xFFFFFFFF)).value)
         return len(self._memory)
 
-    def _address(self, function: str, *arguments: int) -> int:
+    def address(self, function: str, *arguments: int) -> int:
         return int(self._main.call(function, *arguments)) & 0xFFFFFFFF
 
     def _bytes(self, address: int, size: int) -> NDArray[np.uint8]:

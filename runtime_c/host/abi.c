@@ -37,6 +37,9 @@ void ONNC_PUBLIC(entropy)(uint64_t bits) {
   if (generator && !generator->is_seeded) generator->entropy = bits;
 }
 
+_Static_assert(sizeof(onnc_generator) == 32, "hosts copy this many bytes");
+void *ONNC_PUBLIC(random_state)(void) { return onnc_the_model()->generator; }
+
 int32_t ONNC_PUBLIC(init)(void) {
   const onnc_model *model = onnc_the_model();
   if (model_is_ready) return ONNC_OK;

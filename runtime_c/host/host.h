@@ -28,6 +28,7 @@ ONNC_EXPORT(int32_t, is_steady)(void);
 ONNC_EXPORT(const char *, detail)(void);
 ONNC_EXPORT(void, seed)(uint64_t seed);
 ONNC_EXPORT(void, entropy)(uint64_t bits);
+ONNC_EXPORT(void *, random_state)(void);
 /* Only in an open build. */
 ONNC_EXPORT(int32_t, prepare)(void);
 ONNC_EXPORT(void **, addresses)(void);
