@@ -12,6 +12,7 @@ from onnc_wasm.errors import Error
 
 COMMANDS: tuple[str, ...] = (
     "build",
+    "bundle",
     "run",
     "verify",
     "inspect",

@@ -69,6 +69,14 @@ def add_binding_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_shape_flag(parser: argparse.ArgumentParser) -> None:
+    """For a command that settles nothing else."""
+    form, help_text = "INPUT=1x3x224x224", "the shape of an input that declares none"
+    parser.add_argument(
+        "--shape", type=_shape, action="append", default=[], metavar=form, help=help_text
+    )
+
+
 def add_at_flag(parser: argparse.ArgumentParser, help_text: str) -> None:
     parser.add_argument(
         "--at", type=named_size, action="append", default=[], metavar="NAME=N", help=help_text

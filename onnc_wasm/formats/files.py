@@ -5,7 +5,10 @@ from pathlib import Path
 
 from onnc_wasm.errors import Error
 
+BUNDLED = b"onnc-wasm stand-in for"  # How a bundle's stand-in for a model starts.
+
 _STAND_INS = {
+    BUNDLED: "is a bundle's stand-in; name the file that was bundled",
     b"version https://git-lfs": "is a Git LFS pointer; `git lfs pull` fetches the file itself",
     b"<!doctype html": "is an HTML page; download the file itself, not the page that shows it",
     b"<html": "is an HTML page; download the file itself, not the page that shows it",

@@ -48,9 +48,12 @@ export function stepWithState({ arrays }, manifest, { exports, memory }, given, 
       if (data.length !== count(wanted))
         fail(`state "${input}" needs ${count(wanted)} values, not ${data.length}`);
     }
-    // A reset keeps the room that the caches have grown to.
-    if (ties.every(({ input, axis }) => axis !== null && values[input].shape?.[axis] === 0))
-      return void exports.onnc_reset();
+    // That is how callers start, even where an axis is to follow an input's, as in a merged decoder.
+    const isEmpty = ties.every(({ input, axis }) => {
+      const { data, shape = [] } = values[input];
+      return (axis === null ? data.length : shape[axis]) === 0;
+    });
+    if (isEmpty) return void exports.onnc_reset();
     for (const [name, size] of sizes) table()[names.indexOf(name)] = Math.min(size, 2 ** 31 - 1);
     check(exports.onnc_resize_state());
     locate().forEach(({ length, blocks, row, stride, view }, i) => {
