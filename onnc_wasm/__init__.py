@@ -9,13 +9,30 @@ if TYPE_CHECKING:
     from onnc_wasm import backend, edit, inspection
     from onnc_wasm.host import Model, load
     from onnc_wasm.tools.build import Build, build
+    from onnc_wasm.tools.session import InferenceSession
 
 __version__ = "0.1.0"
 
-__all__ = ["Build", "Error", "Model", "backend", "build", "edit", "inspection", "load"]
+__all__ = [
+    "Build",
+    "Error",
+    "InferenceSession",
+    "Model",
+    "backend",
+    "build",
+    "edit",
+    "inspection",
+    "load",
+]
 
 # Each is imported at its first use: running a build needs no compiler, and a cached one no numpy.
-_HOMES = {"Build": "tools.build", "build": "tools.build", "Model": "host", "load": "host"}
+_HOMES = {
+    "Build": "tools.build",
+    "build": "tools.build",
+    "Model": "host",
+    "load": "host",
+    "InferenceSession": "tools.session",
+}
 
 if not TYPE_CHECKING:
 

@@ -33,20 +33,25 @@ def arrays(
     names = [port.name for port in manifest.inputs]
     if not isinstance(feeds, Mapping):
         raise Error(f"inputs must be a dict of arrays by name: the model takes {names}")
+    for tie in manifest.state:
+        if tie.input in feeds:
+            raise Error(f"input {tie.input!r} is state, which stays in the model and is not fed")
+    check_names(names, feeds)
+    return [
+        _indices(port, feeds[port.name], words)
+        if port.dtype == STRING_TYPE
+        else typed(port, feeds[port.name])
+        for port in manifest.inputs
+    ]
+
+
+def check_names(names: list[str], feeds: Mapping[str, object]) -> None:
     for name in feeds:
         if name not in names:
-            if any(tie.input == name for tie in manifest.state):
-                raise Error(f"input {name!r} is state, which stays in the model and is not fed")
             raise Error(f"no input is named {name!r}: the model takes {names} ({COMPILED_IN})")
     for name in names:
         if name not in feeds:
             raise Error(f"input {name!r} is missing")
-    return [
-        _indices(port, feeds[port.name], words)
-        if port.dtype == STRING_TYPE
-        else _array(port, feeds[port.name])
-        for port in manifest.inputs
-    ]
 
 
 def _indices(port: Port, value: ArrayLike, words: dict[str, int]) -> NDArray[np.int32]:
@@ -67,7 +72,7 @@ def _indices(port: Port, value: ArrayLike, words: dict[str, int]) -> NDArray[np.
     return np.array([index(item) for item in array.ravel().tolist()], np.int32).reshape(array.shape)
 
 
-def _array(port: Port, value: ArrayLike) -> NDArray[Any]:
+def typed(port: Port, value: ArrayLike) -> NDArray[Any]:
     """Arrays must have the type already; Python's numbers and lists have none, and take it."""
     wanted = dtype_of(port)
     try:

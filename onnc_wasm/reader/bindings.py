@@ -96,7 +96,7 @@ def bind_constant(value: onnx.ValueInfoProto, given: ArrayLike) -> Array:
     if converted.ndim == 0 and len(fixed) == len(declared):
         limits.check_shape(f"input {value.name!r}", fixed)
         return np.broadcast_to(converted, fixed)
-    _check_fit(value.name, declared, converted.shape)
+    check_fit(value.name, declared, converted.shape)
     return converted
 
 
@@ -160,7 +160,7 @@ def _named_shape(
             raise Error(f"input {value.name!r} declares no shape: give {flag}")
         return declared
     if declared is not None and len(declared) != len(given):
-        _check_fit(value.name, declared, given)
+        check_fit(value.name, declared, given)
     names: list[int | str] = []
     for axis, extent in enumerate(given):
         name = declared[axis] if declared else None
@@ -173,7 +173,7 @@ def _named_shape(
     return names
 
 
-def _check_fit(name: str, declared: Sequence[int | str], given: Sequence[Extent]) -> None:
+def check_fit(name: str, declared: Sequence[int | str], given: Sequence[Extent]) -> None:
     pairs = zip(declared, given, strict=False)
     if len(declared) != len(given) or any(isinstance(a, int) and a != b for a, b in pairs):
         raise Error(f"input {name!r} has the shape {list(declared)}, not {list(given)}")

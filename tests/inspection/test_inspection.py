@@ -266,7 +266,8 @@ def test_the_examples_of_the_python_page(tmp_path, monkeypatch, capsys):
     onnx.save(model, "model.onnx")
     page, names = (CHECKOUT / "docs" / "python.md").read_text("utf-8"), {}
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, names)
+        if "dask" not in example:  # That one is a program, which the session's tests run.
+            exec(example, names)
     assert "['Add', 'Relu']" in capsys.readouterr().out
     for name in (*onnc_wasm.__all__, *inspection.__all__):
         assert re.search(rf"`[\w.]*\b{name}\b", page), name
