@@ -1,12 +1,14 @@
 """The pipeline from a model to the files of a build."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 
 from onnc_wasm import host, kernels, rewrite, targets
+from onnc_wasm.artifact import weight_file
 from onnc_wasm.artifact.manifest import Product
 from onnc_wasm.artifact.variants import TARGETS, WASM, Target
 from onnc_wasm.codegen.emit import emit
@@ -22,7 +24,11 @@ STAGES = ("read", "lower", "rewrite", "select", "plan", "emit")
 
 
 def compile_model(
-    model: ModelSource, bindings: Bindings, options: Options, **packaging: Any
+    model: ModelSource,
+    bindings: Bindings,
+    options: Options,
+    part_size: int | None = None,
+    **packaging: Any,
 ) -> Product:
     """The files of a build. `packaging` is for `targets.files`."""
     progress.report("reading the model")
@@ -32,6 +38,7 @@ def compile_model(
     program = program_of(graph, options, target=TARGETS.get(packaging.get("target", "wasm"), WASM))
     progress.report("writing C")
     source = emit(program, name_of(model))
+    source = replace(source, manifest=weight_file.in_parts(source.manifest, part_size))
     files = targets.files(source, **packaging)
     return Product(files, source.manifest, program.memory_at({}), program.graph.notes, data_files)
 

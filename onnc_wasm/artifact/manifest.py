@@ -75,6 +75,7 @@ class Manifest:
     words: tuple[str, ...] = ()  # The host numbers the other strings of a run on from these.
     state: tuple[Tie, ...] = ()
     can_truncate: bool = False  # Its caches can be cut back, and nothing else would have to be.
+    part_bytes: int = 0  # The weights lie in several files: all but the last have this size.
 
     @property
     def typical_sizes(self) -> dict[str, int]:
@@ -101,6 +102,7 @@ class Manifest:
             self.is_open,
             self.is_random,
             bool(self.state),
+            bool(self.part_bytes),
             any(port.dtype == STRING_TYPE for port in self.inputs + self.outputs),
             any(dimension.like is not None for dimension in self.dimensions),
             any(port.rank is not None for port in self.outputs),

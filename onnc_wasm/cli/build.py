@@ -20,6 +20,12 @@ def register(commands: flags.Commands) -> None:
     parser.add_argument("--embed", action="store_true", help="make one self-contained file")
     parser.add_argument("--keep-c", action="store_true", help="keep the C in the folder")
     parser.add_argument(
+        "--part-size",
+        type=flags.byte_count,
+        metavar="SIZE",
+        help="split the weights into files of at most this size, such as 25MiB",
+    )
+    parser.add_argument(
         "--weights",
         choices=("fp16", "int8"),
         help="round the weights to a half or a quarter of their size; arithmetic stays float32",
@@ -39,6 +45,7 @@ def _build(options: argparse.Namespace) -> None:
             threads=options.threads,
             embed=options.embed,
             keep_c=options.keep_c,
+            part_size=options.part_size,
             weights=options.weights,
             **flags.compiling(options),
             **flags.state(options),

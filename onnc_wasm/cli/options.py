@@ -172,6 +172,18 @@ def positive_integer(text: str) -> int:
     return int(text)
 
 
+def byte_count(text: str) -> int:
+    """A kB is 1000 bytes, and a KiB 1024."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmg])(i?))?b?", text.lower())
+    if match is None or not 1 <= (count := float(match[1]) * _unit(match[2], match[3])) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 100MB or 25MiB")
+    return int(count)
+
+
+def _unit(prefix: str | None, binary: str | None) -> int:
+    return int((1024 if binary else 1000) ** " kmg".index(prefix or " "))
+
+
 def divisors(text: str) -> tuple[float, ...]:
     if 0 in (values := numbers(text)):
         raise argparse.ArgumentTypeError("a deviation cannot be 0")

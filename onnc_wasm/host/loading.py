@@ -34,7 +34,7 @@ def load(
     _check_options(threads, max_memory, seed)
     try:
         file = _choose(Path(path), threads) if Path(path).is_dir() else Path(path)
-        return _BuildFiles(KeptFile(str(file)), None, threads, max_memory).start(seed=seed)
+        return _BuildFiles(KeptFile(str(file)), [], threads, max_memory).start(seed=seed)
     except OSError as error:
         raise Error(f"{error.filename or path}: {error.strerror or error}") from error
 
@@ -49,7 +49,7 @@ def from_bytes(
 ) -> Model:
     """Loads a module that lies in no folder."""
     _check_options(threads, max_memory, seed)
-    files = KeptFile("the module", module), KeptFile("the weights", weights)
+    files = KeptFile("the module", module), [KeptFile("the weights", weights)]
     return _BuildFiles(*files, threads, max_memory).start(seed=seed)
 
 
@@ -91,7 +91,9 @@ class _BuildFiles:
     """All that it takes to load a model, here or in another process."""
 
     code: KeptFile
-    weights: KeptFile | None  # Until the first start finds them beside the code.
+    weights: list[
+        KeptFile
+    ]  # Whole or in parts. If none, the first start finds them beside the code.
     threads: int
     cap: int | None
 
@@ -120,10 +122,13 @@ class _BuildFiles:
             shortage = f"the model needs at least {held} bytes, and the cap is {cap}"
             raise Error(f"{abi.MESSAGES[abi.Status.OUT_OF_MEMORY]}: {shortage}")
         if not instance.description.embedded:
-            self.weights = self.weights or KeptFile(str(folder / f"{manifest.name}.weight"))
-            room = instance.view("weights", (), manifest.weight_bytes)
-            with self.weights.open() as file:
-                weight_file.read_into(room.data, file, self.weights.name)
+            names = weight_file.names(manifest)
+            self.weights = self.weights or [KeptFile(str(folder / name)) for name in names]
+            room = instance.view("weights", (), manifest.weight_bytes).data
+            size = manifest.part_bytes if len(self.weights) > 1 else len(room)
+            for i, part in enumerate(self.weights):
+                with part.open() as file:
+                    weight_file.read_into(room, file, part.name, slice(i * size, (i + 1) * size))
         if status := instance.status("init"):
-            origin = (self.weights or self.code).name
+            origin = (self.weights or [self.code])[0].name
             raise Error(f"{origin}: {abi.explain(status, instance.detail())}")

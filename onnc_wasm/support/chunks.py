@@ -19,6 +19,21 @@ def length(content: Content) -> int:
     return sum(map(len, chunks(content)))
 
 
+def split(content: Content, size: int) -> list[Content]:
+    """Parts of `size` bytes and a last that may be shorter, with nothing copied."""
+    parts: list[list[memoryview]] = []
+    room = 0
+    for chunk in chunks(content):
+        rest = chunk
+        while rest:
+            if not room:
+                parts.append([])
+                room = size
+            parts[-1].append(rest[:room])
+            rest, room = rest[room:], max(room - len(rest), 0)
+    return [*parts]
+
+
 def sha256(content: Content) -> bytes:
     digest = hashlib.sha256()
     for chunk in chunks(content):

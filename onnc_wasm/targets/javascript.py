@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import quote
 
-from onnc_wasm.artifact import abi
+from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.manifest import Manifest
 from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, VARIANTS
 from onnc_wasm.errors import Error
@@ -15,6 +15,7 @@ from onnc_wasm.support.chunks import Content, joined
 from onnc_wasm.targets.packaging import Packaging, render
 
 _LOADER = Path(__file__).with_name("loader")
+_ALWAYS = ("load", "files", "weights", "cache", "model", "remote")
 _IMPORT = re.compile(r"^import [^;]*;\n", re.MULTILINE)
 _EXPORT = re.compile(r"^export ", re.MULTILINE)
 _COMMENT = re.compile(r"/\*\*.*?\*/\s*|^ *//[^\n]*\n", re.DOTALL | re.MULTILINE)
@@ -52,33 +53,36 @@ def package(
         for variant in FOR_JAVASCRIPT
         if (file := VARIANTS[variant].file_name(name, threads=threads)) in binaries
     }
-    files["weights"] = f"{name}.weight"
-    places = {
-        key: base64.b64encode(joined(binaries[file])).decode()
-        if options.embed
-        else f"./{_url(file)}"
-        for key, file in files.items()
-    }
+    parts = weight_file.names(manifest)
+
+    def place(file: str) -> str:
+        if options.embed:
+            return base64.b64encode(joined(binaries[file])).decode()
+        return f"./{_url(file)}"
+
     dtypes = [part.dtype for part in manifest.inputs + manifest.outputs + manifest.state]
     arrays = {dtype: _ARRAYS.get(dtype, _BYTES) for dtype in dtypes}
     given = {axis for port in manifest.inputs for axis in port.shape}
     values = {
         "manifest": manifest,
-        "places": places,
+        "modules": {key: place(file) for key, file in files.items()},
+        "parts": [place(file) for file in parts],
+        "hash": weight_file.digest(binaries[parts[0]]),
+        "worker": re.sub(r"\n\s*", " ", _joined(["worker"])).strip(),
         "arrays": arrays,
         "given_sizes": [size for size in manifest.dimensions if size.name in given],
         "max_threads": abi.MAX_THREADS,
         "threads": options.threads,
         "embed": options.embed,
     }
-    optional = {"open": manifest.is_open, "workers": options.threads, "base64": options.embed}
+    optional = {"open": manifest.is_open, "pool": options.threads, "base64": options.embed}
     optional["state"] = bool(manifest.state)
-    modules = ["load", "files", "model", *(name for name, needed in optional.items() if needed)]
+    modules = [*_ALWAYS, *(name for name, needed in optional.items() if needed)]
     declarations = _IMPORT.sub("", (_LOADER / "api.d.mts").read_text("utf-8")).lstrip()
     return {
         f"{name}.mjs": render("loader.mjs", shared_code=_joined(modules), **values).encode(),
         f"{name}.d.mts": render("loader.d.mts", shared_code=declarations, **values).encode(),
-        "package.json": _package_json(name, [] if options.embed else list(files.values())),
+        "package.json": _package_json(name, [] if options.embed else [*files.values(), *parts]),
     }
 
 

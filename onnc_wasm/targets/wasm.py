@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnc_wasm.artifact import abi
+from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.manifest import Source
 from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, TARGETS, VARIANTS
 from onnc_wasm.errors import Error
@@ -23,7 +23,7 @@ def files(source: Source, options: Packaging) -> dict[str, Content]:
     kinds = [(variant, threads) for threads in threading for variant in variants]
     names = [VARIANTS[variant].file_name(name, threads=threads) for variant, threads in kinds]
     binaries: dict[str, Content] = dict(zip(names, modules(source, options, kinds), strict=True))
-    binaries[f"{name}.weight"] = source.weight_file
+    binaries |= weight_file.split(source.weight_file, source.manifest)
 
     result = {} if options.embed else dict(binaries)
     if set(variants) & set(FOR_JAVASCRIPT):

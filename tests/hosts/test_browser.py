@@ -91,6 +91,25 @@ def test_threads_inside_a_worker(tmp_path):
         assert web.in_chromium(site.url, script) == [2, SCALES * 64]
 
 
+@pytest.mark.parametrize(("headers", "threads"), [(web.ISOLATION, 2), ({}, 1)])
+def test_a_model_in_a_worker_leaves_the_page_free_to_abort_it(tmp_path, headers, threads):
+    handmade.build(handmade.spinner(), tmp_path, threads=True)
+    script = """
+        const model = await (await import("/spinner.mjs")).load({ worker: true, threads: 2 });
+        const endless = model.run(Uint8Array.of(0), { signal: AbortSignal.timeout(50) });
+        const { name } = await endless.catch((error) => error);
+        return [model.threads, name, (await model.run(Uint8Array.of(7))).x.data[0]];
+    """
+    with web.serve(tmp_path, headers) as site:
+        assert web.in_chromium(site.url, script) == [threads, "TimeoutError", 7]
+
+
+def test_a_forbidden_worker_is_an_error(scaler):
+    script = 'return (await import("/scaler.mjs")).load({ worker: true }).catch(String);'
+    with web.serve(scaler, {"Content-Security-Policy": "worker-src 'none'"}) as site:
+        assert "must allow worker-src blob:" in web.in_chromium(site.url, script)
+
+
 def through_worklet(folder, loader, on_block, samples, rate=16000):
     """Plays samples to a worklet. `on_block` is the body of a function of the model, which returns
     a function that takes each 128 samples and adds to `results`."""

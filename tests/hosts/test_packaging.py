@@ -75,6 +75,9 @@ def test_typescript_knows_the_models_names_and_types(scaler, tmp_path):
         const echoed = (await loadEcho()).run({
           '*/ "odd"': new Float16Array(1), class: new BigInt64Array(1) });
         const labels: string[] = echoed.class.data;
+        const remote = await load({ worker: true, cache: false, weights: ["a", fetch("b")] });
+        const later = remote.run({ x, row }, { signal: AbortSignal.timeout(9) });
+        const z: Float32Array = (await later).y.data;
     """
     wrong = [
         "model.run({ z: x, row });",
@@ -82,6 +85,8 @@ def test_typescript_knows_the_models_names_and_types(scaler, tmp_path):
         "model.run({ x: new Float64Array(16), row });",
         "model.run({ x, row }).z;",
         "model.views();",
+        "remote.views({ rows: 1 });",
+        "remote.run({ x, row }).y;",
     ]
     (tmp_path / "user.mts").write_text("\n".join([right, *wrong]))
     options = ["--strict", "--noEmit", "--module", "nodenext", "--target", "esnext", "user.mts"]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -231,6 +232,22 @@ def meeting() -> Source:
         #endif
     """
     return source("meeting", [Port("mode", "uint8", ())], [Port("stacks", "uint32", (2,))], body)
+
+
+def spinner() -> Source:
+    """Gives back `x`, unless that is 0: then it runs until it is interrupted."""
+    body = """
+        static void run(void) {
+          while (!*(volatile uint8_t *)in0 && !onnc_faulted()) {}
+          *out0 = *in0;
+        }
+    """
+    ports = [Port("x", "uint8", ())]
+    return source("spinner", ports, ports, body)
+
+
+def in_parts(model: Source, size: int) -> Source:
+    return replace(model, manifest=weight_file.in_parts(model.manifest, size))
 
 
 def build(model: Source, folder: Path, **options: Any) -> Path:

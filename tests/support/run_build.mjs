@@ -37,7 +37,7 @@ try {
       model = await (await import(loader)).load(options);
       loaded = loader;
     }
-    const outputs = model.run(Object.fromEntries(feeds.map(readFeed)));
+    const outputs = await model.run(Object.fromEntries(feeds.map(readFeed)));
     const stem = `${scratch}/output.${results.length}`;
     results.push(
       model.outputs.map((port, i) => saveOutput(port, outputs[port.name], `${stem}.${i}`)),

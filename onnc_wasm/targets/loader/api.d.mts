@@ -78,6 +78,17 @@ export interface Model {
   close(): void;
 }
 
+/** A model in a worker. Calls take effect in the order in which they are made. */
+export interface WorkerModel extends Omit<Model, "run" | "step" | "views" | "reset" | "truncate"> {
+  /** Rejects as soon as the `AbortSignal` aborts, and leaves the state as it was. */
+  run(
+    inputs: Inputs | BareInput,
+    options?: { signal?: { readonly aborted: boolean } },
+  ): Promise<Outputs>;
+  reset(): Promise<void>;
+  truncate(length: number): Promise<void>;
+}
+
 /** A string is a URL or, in Node, a path. No type here needs the DOM's library or Node's. */
 export type Source =
   | string
@@ -89,7 +100,10 @@ export type Source =
 export interface Options {
   /** A source or a `WebAssembly.Module`, in place of the best module beside the loader. */
   wasm?: Source | object | Promise<Source | object>;
-  weights?: Source | Promise<Source>;
+  /** All of the weights, or each of their parts in order. */
+  weights?: Source | Promise<Source> | readonly (Source | Promise<Source>)[];
+  /** Whether a browser keeps the weights that it fetches in its Cache Storage. True by default. */
+  cache?: boolean;
   /** The most threads to use, 1 by default. More need `--threads` and shared memory. */
   threads?: number;
   /** Fixes the random numbers that the model draws. Without it, each load draws others. */
@@ -100,4 +114,7 @@ export interface Options {
   onProgress?: (progress: { loaded: number; total: number }) => void;
 }
 
+export function load<InWorker extends boolean>(
+  options: Options & { worker: InWorker },
+): Promise<InWorker extends true ? WorkerModel : Model>;
 export function load(options?: Options): Promise<Model>;

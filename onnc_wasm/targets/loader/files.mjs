@@ -1,4 +1,3 @@
-/** @import { Options, Source } from "./api.mjs" */
 /** @import { Build, Manifest, OpenFile } from "./internal.mjs" */
 
 /** @param {string} message @param {any} [cause] @returns {never} */
@@ -13,7 +12,12 @@ export const builtin = (id) =>
   import(/* webpackIgnore: true */ /* @vite-ignore */ id);
 const hasNode = () => Boolean(globalThis.process?.versions?.node);
 // Electron and jsdom have both Node and a page.
-export const inNode = () => hasNode() && !globalThis.location;
+const inNode = () => hasNode() && !globalThis.location;
+// Deno may have a location too, but its web workers would keep the process alive.
+export const hasNodeWorkers = () =>
+  hasNode() && (inNode() || "Deno" in globalThis || typeof Worker === "undefined");
+/** @param {any} source */
+export const isPlace = (source) => typeof source === "string" || Boolean(source?.href);
 /** @param {string} place */
 const isFile = (place) =>
   place.startsWith("file:") ? hasNode() : inNode() && !/^(https?|data|blob):/.test(place);
@@ -26,18 +30,17 @@ export async function open(source, name) {
     const view = source.buffer ? source : new Uint8Array(source);
     return { name, bytes: new Uint8Array(view.buffer, view.byteOffset, view.byteLength) };
   }
-  const isPlace = typeof source === "string" || source.href;
-  if (!isPlace && source.ok === undefined)
+  if (!isPlace(source) && source.ok === undefined)
     fail(`${name} must be a URL, a path, bytes or a Response`);
-  const place = isPlace ? String(source) : source.url;
+  const place = isPlace(source) ? String(source) : source.url;
   if (place && !place.startsWith("data:")) name = place;
   try {
-    if (isPlace && isFile(place)) {
+    if (isPlace(source) && isFile(place)) {
       const fs = await builtin("node:fs");
       const fd = fs.openSync(place.startsWith("file:") ? new URL(place) : place);
       return { name, fs, fd, close: () => fs.closeSync(fd) };
     }
-    const response = isPlace ? await fetch(source) : source;
+    const response = isPlace(source) ? await fetch(source) : source;
     if (!response.ok) fail(`HTTP ${response.status}`);
     return { name, response, close: () => response.body?.cancel() };
   } catch (error) {
@@ -46,7 +49,7 @@ export async function open(source, name) {
 }
 
 /** @type {(name: string, bytes: Uint8Array, magic: string, kind: string) => void} */
-function checkMagic(name, bytes, magic, kind) {
+export function checkMagic(name, bytes, magic, kind) {
   const start = String.fromCharCode(...bytes.subarray(0, 64));
   if (start.startsWith(magic)) return;
   const isPage = /^[\s\xef\xbb\xbf]*</.test(start);
@@ -66,7 +69,7 @@ async function readModule(file) {
   }
 }
 
-/** @param {Source | WebAssembly.Module} source @param {Build} build */
+/** @param {any} source @param {Build} build */
 export async function compile(source, build) {
   let module = source;
   let name = "wasm";
@@ -89,60 +92,4 @@ export async function compile(source, build) {
     fail(`${name}: belongs to another build`);
   }
   return { module, manifest };
-}
-
-// Fills `room`, a view of the module's memory, without ever holding a second copy.
-/**
- * @param {OpenFile} file @param {Uint8Array} room
- * @param {string[]} messages @param {Options["onProgress"]} onProgress
- */
-export async function readWeights(file, room, messages, onProgress) {
-  const { name } = file;
-  const total = room.length;
-  let loaded = 0;
-  const advance = (/** @type {number} */ count) => {
-    loaded += count;
-    if (count && loaded <= total) onProgress?.({ loaded, total });
-  };
-  const append = (/** @type {Uint8Array} */ chunk) => {
-    room.set(chunk.subarray(0, total - loaded), loaded);
-    advance(chunk.length);
-  };
-  try {
-    if ("bytes" in file) {
-      append(file.bytes);
-    } else if ("response" in file) {
-      const reader = /** @type {ReadableStream} */ (file.response.body).getReader();
-      while (loaded <= total) {
-        const { done, value } = await reader.read();
-        if (done) break;
-        append(value);
-      }
-      reader.releaseLock();
-    } else {
-      const { fs, fd } = file;
-      const size = fs.fstatSync(fd).size;
-      for (let count = 1; count && loaded < total; advance(count)) {
-        /** @type {[number, Uint8Array, number, number, number]} */
-        const slice = [fd, room, loaded, Math.min(total - loaded, 1 << 24), loaded];
-        // A small file is read before a thread could be woken to do it.
-        count =
-          total < 1 << 20
-            ? fs.readSync(...slice)
-            : await new Promise((resolve, reject) =>
-                fs.read(...slice, (error, count) => (error ? reject(error) : resolve(count))),
-              );
-      }
-      if (size > total) loaded = size;
-    }
-  } catch (error) {
-    fail(`${name}: cannot be read`, error);
-  }
-  checkMagic(name, room, "ONNCWGT\0", "a weight file");
-  if (loaded === total) return;
-  const declared = Number(new DataView(room.buffer, room.byteOffset).getBigUint64(16, true));
-  if (loaded >= 24 && declared !== total) fail(`${name}: ${messages[1]}`);
-  fail(
-    `${name}: ${loaded < total ? `cut short, at ${loaded} of` : "longer than its"} ${total} bytes`,
-  );
 }

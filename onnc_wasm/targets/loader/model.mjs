@@ -97,38 +97,19 @@ function findSizes(ports, tensors, assume) {
   return sizes;
 }
 
-/** @param {Build} build @param {Manifest} manifest @param {Instance} [instance] @returns {Model} */
-export function createModel(build, manifest, instance) {
+// What a model does with inputs and outputs, on whichever thread it runs.
+/** @param {Build} build @param {Manifest} manifest */
+export function createPorts(build, manifest) {
   const { inputs, outputs, dimensions, words = [], state = [] } = manifest;
-  const { arrays, open } = build;
   const given = dimensions.filter(({ name }) => inputs.some((port) => port.shape.includes(name)));
   const names = dimensions.map(({ name }) => name);
-  const live = () => instance ?? fail("the model is closed");
   const known = new Map(words.map((word, i) => [word, i]));
-  let table = new Int32Array();
-  let isPrepared = false;
-
-  // The memory has a new buffer each time that it grows.
-  const refresh = () => {
-    const { memory, exports } = live();
-    if (table.buffer !== memory.buffer)
-      table = new Int32Array(memory.buffer, exports.onnc_sizes() >>> 0, names.length);
+  /** @param {Port} port @param {Int32Array} table */
+  const shapeOf = ({ shape, rank }, table) => {
+    /** @param {number | string} axis */
+    const sizeOf = (axis) => (typeof axis === "string" ? table[names.indexOf(axis)] : axis);
+    return shape.map(sizeOf).slice(rank == null ? 0 : shape.length - sizeOf(rank));
   };
-  /** @param {number} [status] */
-  const check = (status) => {
-    refresh();
-    if (status) fail(explain(build, live(), status));
-  };
-  /** @param {number | string} axis */
-  const sizeOf = (axis) => (typeof axis === "string" ? table[names.indexOf(axis)] : axis);
-  /** @param {Port} port */
-  const shapeOf = ({ shape, rank }) =>
-    shape.map(sizeOf).slice(rank == null ? 0 : shape.length - sizeOf(rank));
-  /** @type {(address: string) => (port: Port, i: number) => Values} */
-  const viewAt = (address) => (port, i) =>
-    new arrays[port.dtype](table.buffer, live().exports[address](i) >>> 0, product(shapeOf(port)));
-  const inputView = viewAt("onnc_input");
-  const outputView = viewAt("onnc_output");
   /** @param {Map<string, any>} sizes @returns {number[]} */
   const checkSizes = (sizes) =>
     given.map(({ name, low, high }) => {
@@ -136,6 +117,76 @@ export function createModel(build, manifest, instance) {
       if (Number.isInteger(size) && size >= low && size <= high) return size;
       return fail(`size "${name}" is ${size}, but the model was built for ${low}..${high}`);
     });
+  /** @param {Map<string, any>} sizes */
+  const assume = (sizes) => build.open?.assumeAlike(dimensions, sizes);
+
+  return {
+    description: { inputs, outputs, dimensions, words, state },
+    shapeOf,
+    checkSizes,
+    assume,
+
+    /** @param {any} feeds */
+    read(feeds) {
+      // The strings that the model does not know are numbered on from its own, for one run.
+      const others = new Map();
+      for (const { input } of state)
+        if (Object.hasOwn(feeds ?? {}, input))
+          fail(`input "${input}" is state, which stays in the model and is not fed`);
+      const tensors = checkFeeds(inputs, feeds ?? {}, build.arrays, (word) => {
+        if (!known.has(word) && !others.has(word)) others.set(word, known.size + others.size);
+        return known.get(word) ?? others.get(word);
+      });
+      return {
+        sizes: checkSizes(findSizes(inputs, tensors, assume)),
+        sources: tensors.map(({ data }) => data),
+        /** @param {Int32Array} table @param {(port: Port, i: number) => Values} copyOf */
+        results: (table, copyOf) =>
+          byName(outputs, (port, i) => {
+            const values = copyOf(port, i);
+            const labels = port.dtype === "string" ? [...words, ...others.keys()] : port.labels;
+            const data = labels ? Array.from(values, (value) => labels[value]) : values;
+            return { data, shape: shapeOf(port, table) };
+          }),
+      };
+    },
+
+    /** @param {number} length */
+    checkTruncation(length) {
+      if (!Number.isInteger(length) || length < 0 || length >= 2 ** 31)
+        fail(`the length must be a whole number from 0 up, not ${String(length)}`);
+      if (!state.length) fail(`${build.messages[12]}: the model was built without any`);
+    },
+  };
+}
+
+/** @param {Build} build @param {Manifest} manifest @param {Instance} [instance] @returns {Model} */
+export function createModel(build, manifest, instance) {
+  const { inputs, outputs, dimensions } = manifest;
+  const { arrays, open } = build;
+  const ports = createPorts(build, manifest);
+  const live = () => instance ?? fail("the model is closed");
+  let table = new Int32Array();
+  let isPrepared = false;
+
+  // The memory has a new buffer each time that it grows.
+  const refresh = () => {
+    const { memory, exports } = live();
+    if (table.buffer !== memory.buffer)
+      table = new Int32Array(memory.buffer, exports.onnc_sizes() >>> 0, dimensions.length);
+  };
+  /** @param {number} [status] */
+  const check = (status) => {
+    refresh();
+    if (status) fail(explain(build, live(), status));
+  };
+  /** @param {Port} port */
+  const shapeOf = (port) => ports.shapeOf(port, table);
+  /** @type {(address: string) => (port: Port, i: number) => Values} */
+  const viewAt = (address) => (port, i) =>
+    new arrays[port.dtype](table.buffer, live().exports[address](i) >>> 0, product(shapeOf(port)));
+  const inputView = viewAt("onnc_input");
+  const outputView = viewAt("onnc_output");
   /** @param {number[]} sizes */
   const prepare = (sizes) => {
     refresh();
@@ -146,46 +197,27 @@ export function createModel(build, manifest, instance) {
     isPrepared = true;
   };
   const execute = () => check(live().exports.onnc_run());
-  /** @param {Map<string, any>} sizes */
-  const assume = (sizes) => open?.assumeAlike(dimensions, sizes);
 
   // Checks and writes the inputs, and gives the rest of the run.
   /** @param {any} feeds */
   const stage = (feeds) => {
     refresh();
-    // The strings that the model does not know are numbered on from its own, for one run.
-    const others = new Map();
-    for (const { input } of state)
-      if (Object.hasOwn(feeds ?? {}, input))
-        fail(`input "${input}" is state, which stays in the model and is not fed`);
-    const tensors = checkFeeds(inputs, feeds ?? {}, arrays, (word) => {
-      if (!known.has(word) && !others.has(word)) others.set(word, known.size + others.size);
-      return known.get(word) ?? others.get(word);
-    });
+    const { sizes, sources, results } = ports.read(feeds);
     // A view of the module's own memory could be overwritten before its turn came. Once a shared
     // memory has grown, its older buffers are other objects over the same bytes.
-    const sources = tensors.map(({ data }) =>
+    const safe = sources.map((data) =>
       data.buffer === table.buffer || !(data.buffer instanceof ArrayBuffer) ? data.slice() : data,
     );
-    prepare(checkSizes(findSizes(inputs, tensors, assume)));
-    for (const [i, port] of inputs.entries()) inputView(port, i).set(sources[i]);
+    prepare(sizes);
+    for (const [i, port] of inputs.entries()) inputView(port, i).set(safe[i]);
     return () => {
       execute();
-      return byName(outputs, (port, i) => {
-        const values = outputView(port, i);
-        const labels = port.dtype === "string" ? [...words, ...others.keys()] : port.labels;
-        const data = labels ? Array.from(values, (value) => labels[value]) : values.slice();
-        return { data, shape: shapeOf(port) };
-      });
+      return results(table, (port, i) => outputView(port, i).slice());
     };
   };
 
   return {
-    inputs,
-    outputs,
-    dimensions,
-    words,
-    state,
+    ...ports.description,
     threads: live().pool?.threads ?? 1,
 
     run: (feeds) => stage(feeds)(),
@@ -197,8 +229,8 @@ export function createModel(build, manifest, instance) {
 
     views(named = {}) {
       const stated = new Map(Object.entries(named));
-      assume(stated);
-      const sizes = checkSizes(stated);
+      ports.assume(stated);
+      const sizes = ports.checkSizes(stated);
       const ready = () => prepare(sizes);
       const readInputs = () => byName(inputs, inputView);
       const readOutputs = () => ({
@@ -212,7 +244,7 @@ export function createModel(build, manifest, instance) {
         ready();
         execute();
         let resized = false;
-        for (let i = given.length; i < seen.length; i++) resized ||= table[i] !== seen[i];
+        for (let i = sizes.length; i < seen.length; i++) resized ||= table[i] !== seen[i];
         seen.set(table);
         return resized;
       };
@@ -232,11 +264,8 @@ export function createModel(build, manifest, instance) {
     },
 
     truncate(length) {
-      if (!Number.isInteger(length) || length < 0 || length >= 2 ** 31)
-        fail(`the length must be a whole number from 0 up, not ${String(length)}`);
-      const { onnc_truncate } = live().exports;
-      if (!onnc_truncate) fail(`${build.messages[12]}: the model was built without any`);
-      check(onnc_truncate(length));
+      ports.checkTruncation(length);
+      check(live().exports.onnc_truncate(length));
     },
 
     close() {

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnc_wasm.artifact.manifest import Manifest, Product
+from onnc_wasm.errors import Error
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.nodes import registry
 from onnc_wasm.support import chunks, progress
@@ -53,12 +54,18 @@ def build(
     threads: bool = False,
     embed: bool = False,
     keep_c: bool = False,
+    part_size: int | None = None,
     loop_limit: int = LOOP_LIMIT,
     weights: str | None = None,
     winograd: bool = True,
     optimize: bool = True,
 ) -> Build:
     """Compiles an ONNX file or ModelProto into `folder`, which changes only if all goes well."""
+    if part_size is not None:
+        if not isinstance(part_size, int) or part_size < 1:
+            raise Error(f"part_size must be a positive integer of bytes, not {part_size!r}")
+        if embed or target != "wasm":
+            raise Error("weights come in parts only for the wasm target, and not when embedded")
     options = {
         "dims": dict(dims or {}),
         "shapes": dict(shapes or {}),
@@ -77,11 +84,11 @@ def build(
         from onnc_wasm import compiler
 
         bindings, tuning = compiler.split_options(**options)
-        return compiler.compile_model(model, bindings, tuning, **packaging)
+        return compiler.compile_model(model, bindings, tuning, part_size, **packaging)
 
     # No key could cover what a user's own operators read.
     if isinstance(model, str | os.PathLike) and not registry.plugins:
-        key = options | packaging
+        key = options | packaging | {"part_size": part_size}
         product, from_cache = memo.fetch(Path(model), key, make, native=target == "native")
         sources = [Path(model), *(Path(model).parent / name for name in product.data_files)]
         for name in product.files:
