@@ -63,12 +63,15 @@ def package(
     dtypes = [part.dtype for part in manifest.inputs + manifest.outputs + manifest.state]
     arrays = {dtype: _ARRAYS.get(dtype, _BYTES) for dtype in dtypes}
     given = {axis for port in manifest.inputs for axis in port.shape}
+    worker = _joined(["worker"])
+    if manifest.state:
+        worker = f"(port) => ({worker})(port, {_joined(['state'])})"
     values = {
         "manifest": manifest,
         "modules": {key: place(file) for key, file in files.items()},
         "parts": [place(file) for file in parts],
         "hash": weight_file.digest(binaries[parts[0]]),
-        "worker": re.sub(r"\n\s*", " ", _joined(["worker"])).strip(),
+        "worker": re.sub(r"\n\s*", " ", worker).strip(),
         "arrays": arrays,
         "given_sizes": [size for size in manifest.dimensions if size.name in given],
         "max_threads": abi.MAX_THREADS,

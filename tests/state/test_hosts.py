@@ -168,29 +168,32 @@ def test_bench_and_profile_start_each_run_from_the_same_state(engine):
     assert re.search(r"\d  attention\n", succeed("profile", file, *flags, *sizes))
 
 
-def test_a_step_starts_from_any_state_and_returns_what_it_changed(tmp_path):
+@pytest.mark.parametrize("worker", [False, True])
+def test_a_step_starts_from_any_state_and_returns_what_it_changed(worker, tmp_path):
     layer = Attender()
     onnc_wasm.build(layer.model, tmp_path, state=layer.ties)
     reference, steps = layer.by_hand(), [layer.feeds(count) for count in (3, 1, 2, 200)]
     reference.state[layer.past] = start = layer.feeds(5)[layer.x]
     script = """
-      const model = await (await import(loader)).load();
+      const model = await (await import(loader)).load({ worker });
       const tensor = (rows) =>
         ({ data: Float32Array.from(rows), shape: [1, 2, rows.length / 16, 8] });
       const step = (rows, state) =>
         model.step({ [x]: tensor(rows), [pick]: BigInt64Array.of(1n) }, state && { [past]: state });
-      const results = steps.map((rows, i) => {
-        const { outputs, state } = step(rows, i ? undefined : tensor(start));
-        return { ...state[past], data: [...state[past].data], y: [...outputs[y].data] };
-      });
+      const results = [];
+      for (const [i, rows] of steps.entries()) {
+        const { outputs, state } = await step(rows, i ? undefined : tensor(start));
+        results.push({ ...state[past], data: [...state[past].data], y: [...outputs[y].data] });
+      }
       try {
-        step(steps[0], { ...tensor(start), shape: [1, 1, 10, 8] });
+        await step(steps[0], { ...tensor(start), shape: [1, 1, 10, 8] });
       } catch (error) {
         return [results, error.message];
       }
     """
     results, refusal = node.evaluate(
         script,
+        worker=worker,
         loader=node.loader_of(tmp_path).as_uri(),
         steps=[feeds[layer.x].ravel().tolist() for feeds in steps],
         start=start.ravel().tolist(),

@@ -85,6 +85,7 @@ export interface WorkerModel extends Omit<Model, "run" | "step" | "views" | "res
     inputs: Inputs | BareInput,
     options?: { signal?: { readonly aborted: boolean } },
   ): Promise<Outputs>;
+  step(inputs: Inputs, state?: State): Promise<ReturnType<Model["step"]>>;
   reset(): Promise<void>;
   truncate(length: number): Promise<void>;
 }

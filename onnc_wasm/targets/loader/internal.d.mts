@@ -75,6 +75,13 @@ export interface Layout {
   outputs: { bytes: number; factors: number[] }[];
 }
 
+/** The manifest's state and the names of its dimensions, and the name of each dtype's array. */
+export interface StateLayout {
+  ties: readonly api.Tie[];
+  names: string[];
+  kinds: Record<string, string>;
+}
+
 export type OpenFile = {
   name: string;
   close?(): unknown;

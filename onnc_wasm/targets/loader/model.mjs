@@ -151,6 +151,12 @@ export function createPorts(build, manifest) {
       };
     },
 
+    stateLayout() {
+      if (!state.length) fail("the model was built without state");
+      const kinds = state.map(({ dtype }) => [dtype, build.arrays[dtype].name]);
+      return { ties: state, names, kinds: Object.fromEntries(kinds) };
+    },
+
     /** @param {number} length */
     checkTruncation(length) {
       if (!Number.isInteger(length) || length < 0 || length >= 2 ** 31)
@@ -223,8 +229,10 @@ export function createModel(build, manifest, instance) {
     run: (feeds) => stage(feeds)(),
 
     step(feeds, given) {
-      const step = build.stepWithState ?? fail("the model was built without state");
-      return step(build, manifest, live(), /** @type {any} */ (given), check, stage(feeds));
+      const layout = ports.stateLayout();
+      const call = (/** @type {string} */ name) => check(live().exports[name]());
+      const { stepWithState } = /** @type {Required<Build>} */ (build);
+      return stepWithState(layout, live(), /** @type {any} */ (given), call, stage(feeds));
     },
 
     views(named = {}) {

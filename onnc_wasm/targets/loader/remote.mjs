@@ -1,7 +1,7 @@
 // A model in a worker. This thread fetches the files and checks the inputs; worker.mjs runs it.
 
 /** @import { WorkerModel } from "./api.mjs" */
-/** @import { Build, Host, Layout, Link, Loaded, Manifest } from "./internal.mjs" */
+/** @import { Build, Host, Layout, Link, Loaded, Manifest, Port } from "./internal.mjs" */
 import { builtin, fail, hasNodeWorkers } from "./files.mjs";
 import { createPorts } from "./model.mjs";
 
@@ -171,13 +171,12 @@ export function createWorkerModel(build, { manifest, local, remote, milliseconds
         signal?.addEventListener("abort", onAbort);
         inTurn(async (remote) => {
           isRunning = true;
-          const { complaint, found, outputs } = await remote
+          const { found, outputs } = await remote
             .ask(["run", sizes, inputs], inputs)
             .finally(() => {
               isRunning = false;
               clearTimeout(timer);
             });
-          if (complaint) fail(complaint);
           // The caller was told that it failed, so the state must be as it was.
           if (signal?.aborted) return remote.call("onnc_undo");
           resolve(results(found, (port, i) => new build.arrays[port.dtype](outputs[i])));
@@ -185,6 +184,21 @@ export function createWorkerModel(build, { manifest, local, remote, milliseconds
           .catch(reject)
           .finally(() => signal?.removeEventListener("abort", onAbort));
       }),
+
+    async step(feeds, given) {
+      const layout = ports.stateLayout();
+      const { sizes, sources, results } = ports.read(feeds);
+      const inputs = sources.map(bufferCopy);
+      const copy = given && structuredClone(given);
+      const buffers = new Set(Object.values(copy ?? {}).map(({ data }) => data?.buffer));
+      const transfer = [...inputs, ...[...buffers].filter((each) => each instanceof ArrayBuffer)];
+      const { found, outputs, state } = await inTurn((remote) =>
+        remote.ask(["run", sizes, inputs, layout, copy], transfer),
+      );
+      const copyOf = (/** @type {Port} */ port, /** @type {number} */ i) =>
+        new build.arrays[port.dtype](outputs[i]);
+      return { outputs: results(found, copyOf), state };
+    },
 
     reset: () => call("onnc_reset"),
 

@@ -1,17 +1,21 @@
-// What only a build with state needs, for a caller who keeps a copy of that state.
+// What only a build with state needs, for a caller who keeps a copy of that state. A worker gets
+// this function as text, so it can use nothing outside itself.
 
-/** @import { Build, Instance, Manifest, Tensor } from "./internal.mjs" */
-import { fail } from "./files.mjs";
+/** @import { Instance, StateLayout, Tensor } from "./internal.mjs" */
 
 /**
  * @template Outputs
- * @param {Build} build @param {Manifest} manifest @param {Instance} instance
- * @param {Record<string, Tensor> | undefined} given @param {(status: number) => void} check
+ * @param {StateLayout} layout @param {Instance} instance
+ * @param {Record<string, Tensor> | undefined} given @param {(name: string) => void} call Throws.
  * @param {() => Outputs} run Its inputs are in place.
  */
-export function stepWithState({ arrays }, manifest, { exports, memory }, given, check, run) {
-  const ties = manifest.state ?? [];
-  const names = manifest.dimensions.map(({ name }) => name);
+export function stepWithState({ ties, names, kinds }, { exports, memory }, given, call, run) {
+  /** @type {(message: string) => never} */
+  const refuse = (message) => {
+    throw new Error(message);
+  };
+  /** @param {string} dtype @returns {Float32ArrayConstructor} */
+  const arrayOf = (dtype) => Reflect.get(globalThis, kinds[dtype]);
   const table = () => new Int32Array(memory.buffer, exports.onnc_sizes() >>> 0, names.length);
   /** @param {number[]} shape */
   const count = (shape) => shape.reduce((a, b) => a * b, 1);
@@ -28,7 +32,7 @@ export function stepWithState({ arrays }, manifest, { exports, memory }, given, 
       const row = count(shape.slice((axis ?? -1) + 1));
       const stride = row * (room === null ? length : sizeOf(room));
       const address = exports.onnc_state(i) >>> 0;
-      const view = () => new arrays[dtype](memory.buffer, address, blocks * stride);
+      const view = () => new (arrayOf(dtype))(memory.buffer, address, blocks * stride);
       return { shape, length, blocks, row, stride, address, view };
     });
   };
@@ -37,16 +41,16 @@ export function stepWithState({ arrays }, manifest, { exports, memory }, given, 
   const write = (values) => {
     const sizes = new Map();
     for (const { input, dtype, shape: axes } of ties) {
-      const { data, shape = [] } = values[input] ?? fail(`state "${input}" is missing`);
-      if (data?.[Symbol.toStringTag] !== arrays[dtype].name)
-        fail(`state "${input}" is ${dtype}: it takes ${arrays[dtype].name}`);
+      const { data, shape = [] } = values[input] ?? refuse(`state "${input}" is missing`);
+      if (data?.[Symbol.toStringTag] !== kinds[dtype])
+        refuse(`state "${input}" is ${dtype}: it takes ${kinds[dtype]}`);
       const wanted = axes.map((n, k) =>
         typeof n === "string" ? sizes.set(n, sizes.get(n) ?? shape[k] ?? n).get(n) : n,
       );
       if (String(shape) !== String(wanted) || !shape.every(Number.isInteger))
-        fail(`state "${input}" needs the shape [${wanted}], not [${shape}]`);
+        refuse(`state "${input}" needs the shape [${wanted}], not [${shape}]`);
       if (data.length !== count(wanted))
-        fail(`state "${input}" needs ${count(wanted)} values, not ${data.length}`);
+        refuse(`state "${input}" needs ${count(wanted)} values, not ${data.length}`);
     }
     // That is how callers start, even where an axis is to follow an input's, as in a merged decoder.
     const isEmpty = ties.every(({ input, axis }) => {
@@ -55,7 +59,7 @@ export function stepWithState({ arrays }, manifest, { exports, memory }, given, 
     });
     if (isEmpty) return void exports.onnc_reset();
     for (const [name, size] of sizes) table()[names.indexOf(name)] = Math.min(size, 2 ** 31 - 1);
-    check(exports.onnc_resize_state());
+    call("onnc_resize_state");
     locate().forEach(({ length, blocks, row, stride, view }, i) => {
       const [held, { data }, size] = [view(), values[ties[i].input], length * row];
       for (let b = 0; b < blocks; b++)
@@ -73,7 +77,7 @@ export function stepWithState({ arrays }, manifest, { exports, memory }, given, 
     const stayed = !isLaidAnew && address === before[i].address;
     const kept = stayed ? Math.min(before[i].length, length) : 0;
     const [held, size] = [view(), (length - kept) * row];
-    const data = new arrays[ties[i].dtype](blocks * size);
+    const data = new (arrayOf(ties[i].dtype))(blocks * size);
     for (let b = 0, at = kept * row; b < blocks; b++, at += stride)
       data.set(held.subarray(at, at + size), b * size);
     return [ties[i].input, { shape, kept, data }];

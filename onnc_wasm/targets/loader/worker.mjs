@@ -1,10 +1,10 @@
 // The worker's half of remote.mjs. A build holds this function as text, out of the reach of
 // bundlers, so it can use nothing outside itself.
 
-/** @import { Exports, Layout } from "./internal.mjs" */
+/** @import { Build, Exports, Layout } from "./internal.mjs" */
 
-/** @param {MessagePort} port */
-export function serve(port) {
+/** @param {MessagePort} port @param {Required<Build>["stepWithState"]} step With state only. */
+export function serve(port, step) {
   /** @type {Exports} */
   let exports;
   /** @type {WebAssembly.Memory} */
@@ -25,6 +25,22 @@ export function serve(port) {
     return layout.messages[status] + (detail && `: ${detail}`);
   }
 
+  /** @param {string} name */
+  function insist(name) {
+    const complaint = call(name);
+    if (complaint) throw new Error(complaint);
+  }
+
+  function finish() {
+    insist("onnc_run");
+    const found = table().slice();
+    const outputs = layout.outputs.map(({ bytes, factors }, i) => {
+      const length = factors.reduce((length, index) => length * found[index], bytes);
+      return at(exports.onnc_output(i), length).slice().buffer;
+    });
+    return { found, outputs };
+  }
+
   /** @type {Record<string, (...values: any[]) => any>} */
   const commands = {
     call,
@@ -37,24 +53,18 @@ export function serve(port) {
     write(chunk, offset) {
       at(exports.onnc_weights() + offset).set(chunk);
     },
-    run(sizes, inputs) {
+    run(sizes, inputs, stateLayout, given) {
       if (prepared !== `[${sizes}]`) {
         prepared = "";
         table().set(sizes);
-        const complaint = call("onnc_prepare");
-        if (complaint) return { complaint };
+        insist("onnc_prepare");
         prepared = `[${sizes}]`;
       }
       for (const [i, input] of inputs.entries())
         at(exports.onnc_input(i)).set(new Uint8Array(input));
-      const complaint = call("onnc_run");
-      if (complaint) return { complaint };
-      const found = table().slice();
-      const outputs = layout.outputs.map(({ bytes, factors }, i) => {
-        const length = factors.reduce((length, index) => length * found[index], bytes);
-        return at(exports.onnc_output(i), length).slice().buffer;
-      });
-      return { found, outputs };
+      if (!stateLayout) return finish();
+      const { outputs, state } = step(stateLayout, { exports, memory }, given, insist, finish);
+      return { ...outputs, state };
     },
   };
 
@@ -63,7 +73,7 @@ export function serve(port) {
       const result = await commands[command](...values);
       port.postMessage({ result }, result?.outputs ?? []);
     } catch (error) {
-      port.postMessage({ error: String(error) });
+      port.postMessage({ error: String(error).replace(/^Error: /, "") });
     }
   };
 }
