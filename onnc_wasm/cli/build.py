@@ -19,12 +19,7 @@ def register(commands: flags.Commands) -> None:
     parser.add_argument("--threads", action="store_true", help="also build modules with threads")
     parser.add_argument("--embed", action="store_true", help="make one self-contained file")
     parser.add_argument("--keep-c", action="store_true", help="keep the C in the folder")
-    parser.add_argument(
-        "--part-size",
-        type=flags.byte_count,
-        metavar="SIZE",
-        help="split the weights into files of at most this size, such as 25MiB",
-    )
+    flags.add_part_size_flag(parser)
     parser.add_argument(
         "--weights",
         choices=("fp16", "int8"),

@@ -30,6 +30,7 @@ def register(commands: flags.Commands) -> None:
         " may be repeated",
     )
     parser.add_argument("--threads", action="store_true", help="also build modules with threads")
+    flags.add_part_size_flag(parser)
     flags.add_shape_flag(parser)
 
 
@@ -42,6 +43,7 @@ def _bundle(options: argparse.Namespace) -> None:
             dtypes=options.dtype,
             shapes=dict(options.shape),
             threads=options.threads,
+            part_size=options.part_size,
         )
     rows = [
         (path, f"{bytes_text(size)} of weights", f"{counted(ties, 'cache')} as state" * bool(ties))

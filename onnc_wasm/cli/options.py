@@ -77,6 +77,15 @@ def add_shape_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_part_size_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--part-size",
+        type=byte_count,
+        metavar="SIZE",
+        help="split the weights into files of at most this size, such as 25MiB",
+    )
+
+
 def add_at_flag(parser: argparse.ArgumentParser, help_text: str) -> None:
     parser.add_argument(
         "--at", type=named_size, action="append", default=[], metavar="NAME=N", help=help_text

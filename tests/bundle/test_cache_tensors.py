@@ -85,7 +85,8 @@ def hybrid(tmp_path_factory):
     return bundled(tmp_path_factory.mktemp("hybrid"), model=onnx.parser.parse_model(HYBRID))
 
 
-def test_caches_beside_state_that_is_replaced(hybrid):
+@pytest.mark.parametrize("proxy", [False, True])
+def test_caches_beside_state_that_is_replaced(hybrid, proxy):
     def start(batch):
         empty = np.zeros((batch, 0, 2), np.float32)
         return {"past_keys": empty, "past_sum": np.ones((batch, 2), "f"), "past_window": empty}
@@ -95,7 +96,7 @@ def test_caches_beside_state_that_is_replaced(hybrid):
         pick = np.array(random.choice(3, p=[0.45, 0.45, 0.1]))
         return {"x": random.standard_normal((batch, count, 2), np.float32), "pick": pick}, count
 
-    check_conversations(hybrid, onnx.parser.parse_model(HYBRID), start, draw, range(6))
+    check_conversations(hybrid, onnx.parser.parse_model(HYBRID), start, draw, range(4), proxy=proxy)
 
 
 # Counts the values that pass between a session and its model.

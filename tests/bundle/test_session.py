@@ -9,9 +9,9 @@ import onnx
 import pytest
 
 from tests.support import node, web
-from tests.support.bundles import evaluate, play
+from tests.support.bundles import bundled, evaluate, play
 from tests.support.commands import succeed
-from tests.support.graphs import assert_close, reference
+from tests.support.graphs import Graph, assert_close, reference
 
 FEEDS = """
     const feeds = {
@@ -202,3 +202,34 @@ def test_a_packed_bundle_takes_the_packages_place(scaling, tmp_path):
     said = run(node.NODE, web.package("typescript") / "bin/tsc", *options).stdout
     errors = re.findall(r"^(\S+)\((\d+),\d+\): error", said, re.MULTILINE)
     assert errors == [("user.mts", str(right.count("\n") + 2 + i)) for i in (0, 1)], said
+
+
+@pytest.mark.slow
+def test_threads_a_worker_and_parts_on_a_static_host(tmp_path):
+    g = Graph()
+    x = g.input(3, 64, declared=["batch", 64])
+    model = g.model(y := g.MatMul(x, g.normal(64, 64)))
+    bundle = bundled(tmp_path, "--threads", "--part-size", "8KiB", product=model)
+    script = """
+        const ort = await import("/ort.mjs");
+        let workers = 0;
+        window.Worker = class extends Worker { constructor(url) { super(url); workers++; } };
+        const results = [];
+        for (const flags of [{ numThreads: 1 }, { proxy: true }, { numThreads: 3 }]) {
+          Object.assign(ort.env.wasm, flags);
+          workers = 0;
+          const session = await ort.InferenceSession.create("/models/product.onnx");
+          const outputs = await session.run({ [x]: new ort.Tensor("float32", values, [3, 64]) });
+          results.push([workers, [...outputs[y].data]]);
+          await session.release();
+        }
+        return results;
+    """
+    with web.serve(bundle, web.ISOLATION | {"Cache-Control": "no-store"}) as site:
+        page = f"{site.url}/models/"
+        results = web.in_chromium(page, script, x=x, y=y, values=g.feeds[x].ravel().tolist())
+    assert [workers for workers, _ in results] == [0, 1, 3]
+    for _, values in results:
+        assert_close([np.float32(values).reshape(3, 64)], reference(model, g.feeds))
+    weights = [request for request in site.requests if ".weight" in request]
+    assert len(weights) == len(set(weights)) == 3

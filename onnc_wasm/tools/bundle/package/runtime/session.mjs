@@ -64,7 +64,8 @@ export class InferenceSession {
     if (typeof source !== "string" && !ArrayBuffer.isView(source))
       throw new TypeError("a session is created from a URL, a path or bytes");
     const entry = await findEntry(source, rest.find(isObject)?.externalData ?? []);
-    return new InferenceSession(entry, await entry.load({ threads: threadCount() }));
+    const model = await entry.load({ threads: threadCount(), worker: Boolean(env.wasm.proxy) });
+    return new InferenceSession(entry, model);
   }
 
   async run(feeds, ...rest) {
