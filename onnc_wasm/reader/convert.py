@@ -178,6 +178,8 @@ def _attribute(attribute: onnx.AttributeProto, scope: Scope) -> Any:
 
     if attribute.type == onnx.AttributeProto.UNDEFINED or attribute.ref_attr_name:
         raise Error(f"attribute {attribute.name!r} has no value")
+    if attribute.type in (onnx.AttributeProto.INTS, onnx.AttributeProto.FLOATS):
+        return tuple(onnx.helper.get_attribute_value(attribute))  # A forest has millions.
     return plain(onnx.helper.get_attribute_value(attribute))
 
 

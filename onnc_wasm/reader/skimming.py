@@ -17,6 +17,8 @@ MIN_BYTES = 1 << 16
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}  # By wire type.
 _RAW_DATA = onnx.TensorProto.DESCRIPTOR.fields_by_name["raw_data"]
+_ATTRIBUTE = onnx.AttributeProto.DESCRIPTOR
+_LISTS = {_ATTRIBUTE.fields_by_name[name].number for name in ("floats", "ints", "strings")}
 _MAX_DEPTH = 100  # Protobuf's own.
 
 
@@ -33,6 +35,10 @@ class _Skimmer:
         file, kept = self._file, bytearray()
         while file.tell() < end:
             number, wire_type = divmod(tag := self._varint(), 8)
+            if descriptor is _ATTRIBUTE and number in _LISTS:
+                # It holds no tensor, and a forest's has a field for each of a million nodes.
+                kept += _varint(tag) + file.read(max(end - file.tell(), 0))
+                break
             if wire_type == _VARINT:
                 kept += _varint(tag) + _varint(self._varint())
                 continue

@@ -50,7 +50,8 @@ def test_a_file_gives_what_protobuf_alone_would(external, tmp_path):
 @pytest.mark.usefixtures("all_skimmed")
 def test_damage_is_refused_wherever_protobuf_refuses_it(tmp_path):
     g, path, read_as_before = Graph(), tmp_path / "m.onnx", 0
-    content = g.model(g.Add(g.Mul(g.input(4), g.normal(4)), g.normal(4))).SerializeToString()
+    listed = g.Constant(value_floats=g.normal(4).tolist())
+    content = g.model(g.Add(g.Mul(g.input(4), g.normal(4)), listed)).SerializeToString()
     for mutant in mutations(content, 500):
         path.write_bytes(mutant)
         try:

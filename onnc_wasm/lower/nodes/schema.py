@@ -115,5 +115,6 @@ def _check_types(node: OnnxNode, schema: OpSchema, inputs: Sequence[Tensor | Non
 
 def _has_type(value: object, kind: str) -> bool:
     if kind.endswith("S"):
-        return isinstance(value, tuple) and all(_has_type(item, kind[:-1]) for item in value)
+        item_type = _ATTRIBUTE_TYPES.get(kind[:-1], object)
+        return isinstance(value, tuple) and all(isinstance(item, item_type) for item in value)
     return isinstance(value, _ATTRIBUTE_TYPES.get(kind, object))
