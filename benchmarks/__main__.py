@@ -8,7 +8,17 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import compiling, machine, race, report
-from benchmarks.cases import CASES, CLASSIC, LANGUAGE, MOBILE, OPEN, QUANTISED, SPEECH
+from benchmarks.cases import (
+    CASES,
+    CLASSIC,
+    FOREST_ROWS,
+    FORESTS,
+    LANGUAGE,
+    MOBILE,
+    OPEN,
+    QUANTISED,
+    SPEECH,
+)
 from benchmarks.measures import MEASURES, measure
 from benchmarks.results import Figures, Results
 from onnc_wasm import Error
@@ -22,6 +32,7 @@ _GROUPS = {
     "mobile": MOBILE,
     "int8": QUANTISED,
     "open": OPEN,
+    "forests": (*FORESTS, *FOREST_ROWS),
     "language": LANGUAGE,
     "speech": SPEECH,
 }

@@ -10,6 +10,7 @@ import numpy as np
 
 import models
 from benchmarks.machine import CHECKOUT
+from models import forests
 from models.published import catalogue, language, speech
 from onnc_wasm import Error
 from onnc_wasm.ir.dtypes import Array
@@ -85,6 +86,14 @@ def _audio_chunk() -> Arrays:
     }
 
 
+def _forest(kind: str, rows: int, suffix: str = "") -> Case:
+    def feeds() -> Arrays:
+        return {"X": forests.samples(rows, seed=0, missing=0.05 * (kind == "leafwise"))}
+
+    case = _built(f"forest-{kind}", options={"dims": {"X.0": (1, None)}}, feeds=feeds)
+    return replace(case, name=case.name + suffix)
+
+
 _RANGED = {"dims": {"batch_size": (1, 4), "sequence_length": (1, 256)}}
 _FIXED = {"dims": {"batch_size": 1, "sequence_length": 128}}
 _ONE_CHUNK = {"shapes": {"input": (1, 576), "state": (2, 1, 128)}, "consts": {"sr": 16000}}
@@ -109,7 +118,11 @@ _SPEECH = (
     _published("piper", feeds=partial(speech.for_piper, 9)),
     *(_published(f"kokoro{kind}", feeds=_SENTENCE) for kind in ("", "-int8")),
 )
+_FOREST_KINDS = ("boosted", "leafwise", "random")
+_FORESTS = [_forest(kind, 1000) for kind in _FOREST_KINDS]
+_FOREST_ROWS = [_forest(kind, 1, "-row") for kind in _FOREST_KINDS]
 
+FORESTS, FOREST_ROWS = ([case.name for case in cases] for cases in (_FORESTS, _FOREST_ROWS))
 LANGUAGE, SPEECH = ([case.name for case in cases] for cases in (_LANGUAGE, _SPEECH))
 OPEN = ("minilm-open", "resnet50-open")
 CLASSIC = (*models.ZOO, "resnet18")
@@ -131,6 +144,8 @@ CASES = {
         _built(
             "minilm-int8", options=_RANGED, feeds=_tokens, judge=catalogue.roughly, twin=_MINILM
         ),
+        *_FORESTS,
+        *_FOREST_ROWS,
         *_LANGUAGE,
         *_SPEECH,
     )

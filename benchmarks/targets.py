@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from benchmarks import quantities as q
-from benchmarks.cases import CLASSIC, LANGUAGE, MOBILE, OPEN, QUANTISED, SPEECH
+from benchmarks.cases import CLASSIC, FORESTS, LANGUAGE, MOBILE, OPEN, QUANTISED, SPEECH
 from benchmarks.quantities import Quantity, speed_up
 from benchmarks.results import Results
 
@@ -64,6 +64,7 @@ TARGETS = (
     _each_under("Time with open sizes over fixed", _OVER_TWIN, OPEN, 1.05),
     _each_under("Arena with open sizes over fixed", q.ARENA_OVER_TWIN, OPEN, 1.25),
     _each_over("silero-vad, one chunk", _NODE, ["silero-vad"], 3),
+    _mean_over("Forests on 1,000 rows", _NODE, FORESTS, 3),
     _mean_over("int8 files", _NODE, QUANTISED, 1.25),
     _each_over("int8 files, worst model", _NODE, QUANTISED, 1),
     _each_over(

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 from filelock import FileLock
 
-from models import hub, quantised, resnet, seeding, yolo, zoo
+from models import forests, hub, quantised, resnet, seeding, yolo, zoo
 from onnc_wasm import Error
 from onnc_wasm.support.atomic import write_file
 
@@ -32,6 +32,9 @@ _MAKERS: dict[str, Callable[[], bytes]] = {
     "resnet18.onnx": lambda: resnet.resnet18().SerializeToString(),
     "resnet18-int8.onnx": lambda: quantised.quantise(path("resnet18"), quantised.photo_crops()),
     "squeezenet-int8.onnx": lambda: quantised.quantise(path("squeezenet"), quantised.noise()),
+    "forest-boosted.onnx": forests.boosted,
+    "forest-leafwise.onnx": forests.leafwise,
+    "forest-random.onnx": forests.random,
     "minilm.onnx": hub.MINILM.read,
     "minilm-int8.onnx": hub.MINILM_INT8.read,
     "minilm-tokenizer.json": hub.MINILM_TOKENIZER.read,
