@@ -75,6 +75,13 @@ ONNC_INLINE bool onnc_never(int32_t nonzero) {
 
 /* ---- Floats ---- */
 
+/* V8 takes three instructions to make a vector that it knows, in every iteration of a loop. One
+   that it does not know is made ahead of the loop. */
+ONNC_INLINE float onnc_constant(float x) {
+  ONNC_OPAQUE(x);
+  return x;
+}
+
 /* Adding 0 would lose the sign of -0. */
 ONNC_INLINE onnc_vf32 onnc_splat(float x) { return x - (onnc_vf32){0}; }
 ONNC_INLINE onnc_vf32 onnc_load(const float *from) { return *(const onnc_vf32 *)from; }

@@ -98,11 +98,16 @@ def needs_libm(formula: Formula) -> bool:
     )
 
 
+def takes_angle(formula: Apply) -> bool:
+    return formula.operation in ("sin", "cos") and formula.dtype == FLOAT32
+
+
 @dataclass
 class Statements:
     """Spells formulas out as declarations, one for each distinct part."""
 
     operands: Sequence[str]
+    small_angles: bool = False  # No sine or cosine gets one that elementary.h calls large.
     lines: list[str] = field(default_factory=list)
     _names: dict[Formula, str] = field(default_factory=dict)
 
@@ -115,6 +120,8 @@ class Statements:
             else:
                 assert isinstance(formula, Apply)
                 text = applied(formula, [self.value(part) for part in formula.arguments])
+                if self.small_angles and takes_angle(formula):
+                    text = f"small_{text}"
             self._names[formula] = name = f"v{len(self._names)}"
             self.lines.append(f"const {c_type(formula.dtype)} {name} = {text};")
         return self._names[formula]

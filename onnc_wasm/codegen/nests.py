@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from onnc_wasm.codegen.expressions import Statements, applied, c_type
+from onnc_wasm.codegen.expressions import Statements, applied, c_type, takes_angle
 from onnc_wasm.ir.call import Access, Activation, BlockFormula, Nest
-from onnc_wasm.ir.formula import Apply, Operand
+from onnc_wasm.ir.formula import Apply, Formula, Operand, walk
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,8 @@ class NestText:
     rows: list[str]  # Declares where each array's innermost loop starts.
     body: list[str]
     accumulates: bool  # The innermost loop combines into `total`.
+    # With sines or cosines: a body that finds any large angle, and a faster one for rows with none.
+    small_angles: tuple[list[str], list[str]] | None
 
 
 def nest_text(nest: Nest) -> NestText:
@@ -49,6 +51,7 @@ def nest_text(nest: Nest) -> NestText:
     if nest.combine:
         held = Operand(nest.output.dtype, 0)
         value = applied(Apply(held.dtype, nest.combine, (held, held)), [target, value])
+    is_plain = nest.vectorize and not (nest.combine or nest.lookups)
     return NestText(
         nest,
         fields=[(pointer[name], name) for name in arrays] + [("int32_t ", n) for n in sizes],
@@ -56,7 +59,22 @@ def nest_text(nest: Nest) -> NestText:
         rows=[f"{pointer[name]}{name} = {_sum(starts[name])};" for name in arrays] + lookups[False],
         body=[*lookups[True], *statements.lines, f"{target} = {value};"],
         accumulates=accumulates,
+        small_angles=_small_angles(nest.formula, sources, target) if is_plain else None,
     )
+
+
+def _small_angles(
+    formula: Formula, sources: list[str], target: str
+) -> tuple[list[str], list[str]] | None:
+    applications = (part for part in walk(formula) if isinstance(part, Apply))
+    angles = dict.fromkeys(part.arguments[0] for part in applications if takes_angle(part))
+    if not angles:
+        return None
+    statements = Statements(sources, small_angles=True)
+    tests = [f"large |= is_large_angle({statements.value(angle)});" for angle in angles]
+    probe = [*statements.lines, *tests]
+    value = statements.value(formula)
+    return probe, [*statements.lines, f"{target} = {value};"]
 
 
 def activation_body(activation: Activation) -> list[str]:
