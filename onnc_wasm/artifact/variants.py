@@ -58,7 +58,7 @@ class Target:
     @property
     def attention_block(self) -> tuple[int, int, int]:
         """The queries and keys of a block of scores, and the most rows that count as few."""
-        return 16 * self.lanes, 120, 8
+        return 12 * self.lanes, 60, 8
 
     @property
     def panel_epilogue_bytes(self) -> int:

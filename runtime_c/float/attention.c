@@ -153,17 +153,13 @@ ONNC_NOINLINE void many_weigh(many_block *block, int32_t count) {
   ONNC_ROLLED for (int32_t row = 0; row < block->rows; row += ONNC_LANES) {
     float *scores = block->scores + row;
     const onnc_vf32 before = onnc_load(block->peaks + row);
-    onnc_vf32 peak = before, other = before, total = {0};
+    onnc_vf32 peak = before, other = before;
     ONNC_ROLLED for (int32_t low = 0, high = count - 1; low <= high; low++, high--) {
       peak = onnc_at_least(peak, onnc_load(scores + low * LINE));
       other = onnc_at_least(other, onnc_load(scores + high * LINE));
     }
     peak = onnc_at_least(peak, other);
-    ONNC_ROLLED for (int32_t key = 0; key < count; key++) {
-      const onnc_vf32 weight = exp_of_negative(onnc_load(scores + key * LINE) - peak);
-      onnc_store(scores + key * LINE, weight);
-      total += weight;
-    }
+    const onnc_vf32 total = weigh(scores, count, LINE, peak);
     const onnc_vf32 decay = exp_of_negative(before - peak);
     onnc_store(block->peaks + row, peak);
     onnc_store(block->decay + row, decay);

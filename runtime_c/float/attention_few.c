@@ -123,7 +123,7 @@ ONNC_INLINE void scale_floats(float *to, const float *from, int32_t count, float
 ONNC_NOINLINE void few_weigh(const few_block *block, int32_t row, int32_t count, float *peak,
                              float *total) {
   float *scores = block->scores + row * BLOCK_KEYS, *sums = block->sums + row * block->sum_stride;
-  onnc_vf32 peaks = onnc_splat(*peak), totals = {0};
+  onnc_vf32 peaks = onnc_splat(*peak);
   ONNC_ROLLED for (int32_t i = 0; i < count; i += ONNC_LANES) {
     peaks = onnc_at_least(peaks, onnc_load(scores + i));
   }
@@ -137,11 +137,7 @@ ONNC_NOINLINE void few_weigh(const few_block *block, int32_t row, int32_t count,
     *total *= decay;
     *peak = top;
   }
-  ONNC_ROLLED for (int32_t i = 0; i < count; i += ONNC_LANES) {
-    const onnc_vf32 weights = exp_of_negative(onnc_load(scores + i) - top);
-    onnc_store(scores + i, weights);
-    totals += weights;
-  }
+  onnc_vf32 totals = weigh(scores, onnc_ceil_div(count, ONNC_LANES), ONNC_LANES, onnc_splat(top));
   ONNC_UNROLLED for (int lane = 1; lane < ONNC_LANES; lane++) totals[0] += totals[lane];
   *total += totals[0];
 }

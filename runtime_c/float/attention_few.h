@@ -6,6 +6,7 @@
 #pragma once
 
 #include "elementary.h"
+#include "epilogue.h"
 #include "float/attention.h"
 
 enum {
@@ -20,7 +21,7 @@ enum {
 /* Where peaks start. From -infinity, a masked score would give NaN rather than 0. */
 #define LOWEST_PEAK (-__FLT_MAX__)
 /* Below this, exp gives 0. */
-#define VANISHING (-86.9f)
+#define VANISHING (-88.0f)
 
 typedef struct {
   int32_t along[ONNC_ATTENTION_AXES];
@@ -39,19 +40,30 @@ ONNC_INLINE int32_t whole_vectors(int32_t floats) {
   return onnc_ceil_div(floats, ONNC_LANES) * ONNC_LANES;
 }
 
-/* elementary.h's exp_f32 for x <= 0, which needs no clamp, with the target's multiply-add. */
+/* e^x = 2^n 2^r for x <= 0, with |r| <= 1/2. Beyond the rounding of x log2(e), which is as large
+   as that of x itself, the error is within 2e-7. */
 ONNC_INLINE onnc_vf32 exp_of_negative(onnc_vf32 x) {
-  const onnc_vf32 rounder = onnc_splat(12582912.0f + 127), one = onnc_splat(1);
-  const onnc_vf32 shifted = onnc_madd(x, onnc_splat(1.44269504f), rounder), n = shifted - rounder;
-  const onnc_vf32 r =
-      onnc_madd(n, onnc_splat(-ONNC_LN2_LOW), onnc_madd(n, onnc_splat(-ONNC_LN2_HIGH), x));
-  onnc_vf32 series = onnc_madd(onnc_splat(0.00138145604f), r, onnc_splat(0.00836873613f));
-  series = onnc_madd(series, r, onnc_splat(0.041668389f));
-  series = onnc_madd(series, r, onnc_splat(0.166665211f));
-  series = onnc_madd(series, r, onnc_splat(0.49999994f));
-  series = onnc_madd(onnc_madd(series, r, one), r, one);
-  const onnc_vf32 power = (onnc_vf32)((onnc_vu32)shifted << 23);
-  return (onnc_vf32)((onnc_vi32)(series * power) & ~(x < onnc_splat(VANISHING)));
+  static const float coefficients[] = {0.009671513f, 0.055507336f, 0.24022242f, 0.693147f, 1};
+  x = onnc_at_least(x * onnc_constant(1.44269504f), onnc_splat(onnc_constant(-127)));
+  /* Adding this rounds to n, and leaves the exponent field of 2^n in the low bits. */
+  const float rounder = onnc_constant(ONNC_ROUNDER + 127);
+  const onnc_vf32 shifted = x + rounder, r = x - (shifted - rounder);
+  onnc_vf32 series = onnc_splat(onnc_constant(0.0013264727f));
+  ONNC_UNROLLED for (size_t i = 0; i < sizeof coefficients / sizeof *coefficients; i++) {
+    series = onnc_madd(series, r, onnc_splat(onnc_constant(coefficients[i])));
+  }
+  return series * (onnc_vf32)((onnc_vu32)shifted << 23);
+}
+
+/* Turns `count` vectors of scores, `stride` apart, into weights. Returns their sum. */
+ONNC_INLINE onnc_vf32 weigh(float *scores, int32_t count, const int stride, onnc_vf32 peak) {
+  onnc_vf32 total = {0};
+  ONNC_ROLLED for (; count > 0; count--, scores += stride) {
+    const onnc_vf32 weights = exp_of_negative(onnc_load(scores) - peak);
+    onnc_store(scores, weights);
+    total += weights;
+  }
+  return total;
 }
 
 /* The greatest magnitude among `lines` x `length` floats, or NaN. Their bits order like ints. */
