@@ -7,15 +7,6 @@
 
 #include "vector.h"
 
-/* gcc has __builtin_bit_cast only in C++, and clang 19 cannot nest the union. */
-#ifdef __clang__
-#define ONNC_BIT_CAST(T, x) __builtin_bit_cast(T, x)
-#else
-// clang-format off
-#define ONNC_BIT_CAST(T, x) ((union { __typeof__(x) from; T to; }){x}.to)
-// clang-format on
-#endif
-
 /* ln 2 in two parts. The first is so short that its product with any exponent is exact. */
 #define ONNC_LN2_HIGH 0.693359375f
 #define ONNC_LN2_LOW -2.12194440e-4f

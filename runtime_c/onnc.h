@@ -20,6 +20,15 @@
 #define ONNC_INLINE static inline __attribute__((always_inline, unused))
 #define ONNC_NOINLINE static __attribute__((noinline))
 
+/* gcc has __builtin_bit_cast only in C++, and clang 19 cannot nest the union. */
+#ifdef __clang__
+#define ONNC_BIT_CAST(T, x) __builtin_bit_cast(T, x)
+#else
+// clang-format off
+#define ONNC_BIT_CAST(T, x) ((union { __typeof__(x) from; T to; }){x}.to)
+// clang-format on
+#endif
+
 /* Part of the module ABI: values never change. */
 typedef enum {
   ONNC_OK = 0,

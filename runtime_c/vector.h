@@ -203,6 +203,12 @@ ONNC_INLINE void onnc_clear(float *to, int32_t count) {
   }
 }
 
+ONNC_INLINE void onnc_scale(float *to, const float *from, int32_t count, float factor) {
+  ONNC_ROLLED for (int32_t i = 0; i < count; i += ONNC_LANES) {
+    onnc_store_partial(to + i, onnc_load_partial(from + i, count - i) * factor, count - i);
+  }
+}
+
 /* ---- Integers ---- */
 
 ONNC_INLINE onnc_vi32 onnc_splat_i32(int32_t x) { return (onnc_vi32){0} + x; }
@@ -217,6 +223,28 @@ ONNC_INLINE onnc_vf32 onnc_to_f32(onnc_vi32 v) { return __builtin_convertvector(
 #define ONNC_LANE_MIN(a, b) ((b) ^ (((a) ^ (b)) & (__typeof__(a))((a) < (b))))
 #define ONNC_LANE_MAX(a, b) ((b) ^ (((a) ^ (b)) & (__typeof__(a))((a) > (b))))
 #endif
+
+/* The greatest magnitude among `lines` x `length` floats, or NaN. Their bits order like ints. */
+__attribute__((unused)) static float onnc_magnitude(const float *x, int32_t lines, int32_t stride,
+                                               int32_t length) {
+  onnc_vi32 greatest = {0};
+  ONNC_ROLLED for (int32_t line = 0; line < lines; line++) {
+    const float *from = x + line * stride;
+    int32_t i = 0;
+    ONNC_ROLLED for (; i + 2 * ONNC_LANES <= length; i += 2 * ONNC_LANES) {
+      const onnc_vi32 a = (onnc_vi32)onnc_load(from + i) & INT32_MAX;
+      const onnc_vi32 b = (onnc_vi32)onnc_load(from + i + ONNC_LANES) & INT32_MAX;
+      greatest = ONNC_LANE_MAX(greatest, ONNC_LANE_MAX(a, b));
+    }
+    ONNC_ROLLED for (; i < length; i += ONNC_LANES) {
+      const onnc_vi32 a = (onnc_vi32)onnc_load_partial(from + i, length - i) & INT32_MAX;
+      greatest = ONNC_LANE_MAX(greatest, a);
+    }
+  }
+  int32_t bits = 0;
+  ONNC_UNROLLED for (int lane = 0; lane < ONNC_LANES; lane++) bits = onnc_max(bits, greatest[lane]);
+  return ONNC_BIT_CAST(float, bits);
+}
 
 /* Loads that widen bytes. */
 #define ONNC_WIDENING_LOAD(name, T, lanes, Vector)                                                 \

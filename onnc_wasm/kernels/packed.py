@@ -76,7 +76,7 @@ def halves_calls(product: MatMul, selection: Selection) -> list[KernelCall] | No
 
     codes = selection.once(("halves", right), words)
     b: Struct = {"codes": codes, "words": codes.shape[1], "block": len(weights)}
-    b["factor"], staging = 2.0 ** (112 - shift), []
+    b["factor"], staging = 2.0 ** (112 - shift) if dtype == FLOAT16 else 0.0, []
     if product.prologue or not left.is_contiguous_along(3):
         formula = product.prologue.applied_to(left) if product.prologue else left
         product = replace(product, left=View.empty(FLOAT32, left.shape), prologue=None)
@@ -108,7 +108,7 @@ def _in_floats(
         "nc": nc,
     }
     routine = Routine("packed_matmul", "float/packed.h")
-    return _call(product, routine, arguments, bits, 0 if m == 1 else 4 * k * nc)
+    return _call(product, routine, arguments, bits, 4 * k * (1 if m == 1 else nc))
 
 
 def _in_integers(product: PackedMatMul, b: Struct, selection: Selection) -> list[KernelCall]:

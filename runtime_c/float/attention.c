@@ -199,14 +199,14 @@ static bool many_can_skip(many_block *block, onnc_range keys) {
   if (!args->is_monotonic || !many_vanish(block, first, 0)) return false;
   const int32_t count = keys.end - keys.begin, width = args->key_width;
   if (block->query_bound < 0) {
-    block->query_bound = width * magnitude(block->queries, width, LINE, block->rows);
+    block->query_bound = width * onnc_magnitude(block->queries, width, LINE, block->rows);
   }
   const float *key = attention_element(&args->key, &block->at, keys.begin);
   const float *value = attention_element(&args->value, &block->at, keys.begin);
   /* Twice the exact bound leaves room for rounding. */
-  const float bound = 2 * block->query_bound * magnitude(key, count, args->key.key_stride, width);
+  const float bound = 2 * block->query_bound * onnc_magnitude(key, count, args->key.key_stride, width);
   return is_finite(bound) &&
-         is_finite(magnitude(value, count, args->value.key_stride, args->value_width)) &&
+         is_finite(onnc_magnitude(value, count, args->value.key_stride, args->value_width)) &&
          many_vanish(block, keys, bound);
 }
 

@@ -113,12 +113,6 @@ ONNC_NOINLINE void few_mix(const few_block *block, const query_index *at, int32_
   if (row < rows) few_tiles(block, row, first, count, 1);
 }
 
-ONNC_INLINE void scale_floats(float *to, const float *from, int32_t count, float factor) {
-  ONNC_ROLLED for (int32_t i = 0; i < count; i += ONNC_LANES) {
-    onnc_store_partial(to + i, onnc_load_partial(from + i, count - i) * factor, count - i);
-  }
-}
-
 /* Turns a row's scores into weights, and brings its `peak`, `total` and sums up to date. */
 ONNC_NOINLINE void few_weigh(const few_block *block, int32_t row, int32_t count, float *peak,
                              float *total) {
@@ -133,7 +127,7 @@ ONNC_NOINLINE void few_weigh(const few_block *block, int32_t row, int32_t count,
   }
   if (top > *peak) {
     const float decay = exp_of_negative(onnc_splat(*peak - top))[0];
-    scale_floats(sums, sums, block->sum_stride, decay);
+    onnc_scale(sums, sums, block->sum_stride, decay);
     *total *= decay;
     *peak = top;
   }
@@ -157,7 +151,7 @@ static void mix_probabilities(few_block block, int32_t row, const query_index *a
     if (!are_zeros) {
       few_score(&block, at, 1, keys);
       few_weigh(&block, 0, keys.end - keys.begin, &peak, &(float){0});
-      scale_floats(block.scores, block.scores, keys.end - keys.begin, factor);
+      onnc_scale(block.scores, block.scores, keys.end - keys.begin, factor);
     }
     few_mix(&block, at, 1, keys);
   }
@@ -174,7 +168,7 @@ ONNC_INTERNAL void onnc_attend_few(const onnc_attention_args *args, const query_
   onnc_clear(block.sums, rows * block.sum_stride);
   ONNC_ROLLED for (int32_t row = 0; row < rows; row++) {
     const float *query = attention_element(&args->query, &at[row], 0);
-    scale_floats(block.queries + row * block.query_stride, query, args->key_width, args->scale);
+    onnc_scale(block.queries + row * block.query_stride, query, args->key_width, args->scale);
     peaks[row] = LOWEST_PEAK;
     totals[row] = 0;
   }
@@ -189,8 +183,8 @@ ONNC_INTERNAL void onnc_attend_few(const onnc_attention_args *args, const query_
   ONNC_ROLLED for (int32_t row = 0; row < rows; row++) {
     const float factor = normalizer(args, &at[row], peaks[row], totals[row]);
     float *output = attention_element(&args->output, &at[row], 0);
-    scale_floats(output, block.sums + row * block.sum_stride, args->value_width, factor);
-    if (is_muted(args, &at[row]) || !is_finite(magnitude(output, 1, 0, args->value_width))) {
+    onnc_scale(output, block.sums + row * block.sum_stride, args->value_width, factor);
+    if (is_muted(args, &at[row]) || !is_finite(onnc_magnitude(output, 1, 0, args->value_width))) {
       mix_probabilities(block, row, &at[row], peaks[row], factor);
     }
   }

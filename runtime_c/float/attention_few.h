@@ -66,28 +66,6 @@ ONNC_INLINE onnc_vf32 weigh(float *scores, int32_t count, const int stride, onnc
   return total;
 }
 
-/* The greatest magnitude among `lines` x `length` floats, or NaN. Their bits order like ints. */
-__attribute__((unused)) static float magnitude(const float *x, int32_t lines, int32_t stride,
-                                               int32_t length) {
-  onnc_vi32 greatest = {0};
-  ONNC_ROLLED for (int32_t line = 0; line < lines; line++) {
-    const float *from = x + line * stride;
-    int32_t i = 0;
-    ONNC_ROLLED for (; i + 2 * ONNC_LANES <= length; i += 2 * ONNC_LANES) {
-      const onnc_vi32 a = (onnc_vi32)onnc_load(from + i) & INT32_MAX;
-      const onnc_vi32 b = (onnc_vi32)onnc_load(from + i + ONNC_LANES) & INT32_MAX;
-      greatest = ONNC_LANE_MAX(greatest, ONNC_LANE_MAX(a, b));
-    }
-    ONNC_ROLLED for (; i < length; i += ONNC_LANES) {
-      const onnc_vi32 a = (onnc_vi32)onnc_load_partial(from + i, length - i) & INT32_MAX;
-      greatest = ONNC_LANE_MAX(greatest, a);
-    }
-  }
-  int32_t bits = 0;
-  ONNC_UNROLLED for (int lane = 0; lane < ONNC_LANES; lane++) bits = onnc_max(bits, greatest[lane]);
-  return ONNC_BIT_CAST(float, bits);
-}
-
 ONNC_INLINE bool is_finite(float x) { return __builtin_fabsf(x) < __builtin_inff(); }
 
 /* What turns a query's weights into probabilities. NaN if all its scores were -infinity. */

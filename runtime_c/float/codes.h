@@ -13,7 +13,7 @@ typedef struct {
   const float *scales, *levels;
   const uint8_t *zero_points;
   int32_t words, blocks, block;
-  float factor;
+  float factor; /* A power of two for float16 codes, and otherwise 0. */
 } onnc_packed_weights;
 
 /* The scales and zero points of the panel at `column`, in one of its blocks. */

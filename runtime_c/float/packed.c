@@ -12,6 +12,7 @@ ONNC_INLINE int packed_bits(const onnc_code_type type) {
 /* What turns the codes of a panel into weights, in one of its blocks. */
 typedef struct {
   onnc_vi32 mask, zero_points;
+  onnc_vi16 lift;
   onnc_vf32 scales;
 } packed_decoder;
 
@@ -20,7 +21,8 @@ ONNC_INLINE onnc_vf32 packed_decode(const onnc_packed_weights *b, packed_decoder
   const int bits = packed_bits(type);
   if (type == ONNC_BFLOAT16_CODES) return (onnc_vf32)(field ? word & with.mask : word << 16);
   if (type == ONNC_FLOAT16_CODES) {
-    return (onnc_vf32)((field ? word : word << 16) >> 3 & with.mask) * with.scales;
+    /* The dot product moves the low half to its place in one step, where shifts take two. */
+    return (onnc_vf32)((field ? word >> 3 : onnc_dot((onnc_vi16)word, with.lift)) & with.mask);
   }
   const onnc_vi32 codes = word >> field * bits & with.mask;
   if (type != ONNC_LEVEL_CODES) return onnc_to_f32(codes - with.zero_points) * with.scales;
@@ -38,7 +40,9 @@ ONNC_INLINE void packed_panels(const onnc_packed_weights *b, const float *a, int
   onnc_vi32 mask = onnc_splat_i32(type == ONNC_BFLOAT16_CODES  ? 0xffff0000
                                   : type == ONNC_FLOAT16_CODES ? 0x8fffe000
                                                                : (1u << bits) - 1);
+  onnc_vi16 lift = (onnc_vi16)onnc_splat_i32(1 << 13);
   ONNC_OPAQUE(mask);
+  ONNC_OPAQUE(lift);
   const onnc_vi32 *codes[PACKED_STREAMS];
   onnc_vf32 sums[PACKED_STREAMS];
   ONNC_UNROLLED for (int v = 0; v < panels; v++) {
@@ -49,7 +53,7 @@ ONNC_INLINE void packed_panels(const onnc_packed_weights *b, const float *a, int
     const onnc_vf32 factor = onnc_splat(b->factor);
     packed_decoder decoders[PACKED_STREAMS];
     ONNC_UNROLLED for (int v = 0; v < panels; v++) {
-      decoders[v] = (packed_decoder){.mask = mask, .scales = factor};
+      decoders[v] = (packed_decoder){.mask = mask, .lift = lift};
       if (bits == 16) continue;
       decoders[v].scales = onnc_block_scales(b, columns[v], block);
       decoders[v].zero_points = onnc_block_zero_points(b, columns[v], block, bits);
@@ -65,7 +69,7 @@ ONNC_INLINE void packed_panels(const onnc_packed_weights *b, const float *a, int
           if (has_row) {
             sums[v] = onnc_madd(onnc_splat(a[f]), weights, sums[v]);
           } else {
-            results[f] = weights;
+            results[f] = type == ONNC_FLOAT16_CODES ? weights * factor : weights;
           }
         }
         if (left == f + 1) break;
@@ -91,8 +95,18 @@ ONNC_INLINE void packed_panels(const onnc_packed_weights *b, const float *a, int
   }
 ONNC_FOR_EACH_CODE(PACKED_DEFINE)
 
+/* A single row takes over the factor of float16 codes, or as much of it as leaves the row finite.
+   Returns the rest, which is for the sums. */
+ONNC_NOINLINE float packed_scale_row(float *to, const float *a, int32_t k, float factor) {
+  const int32_t exponent = ONNC_BIT_CAST(int32_t, onnc_magnitude(a, 1, 0, k)) >> 23;
+  const int32_t room = onnc_min(127 + 253 - exponent, 254) << 23;
+  const float taken = ONNC_BIT_CAST(float, onnc_min(room, ONNC_BIT_CAST(int32_t, factor)));
+  onnc_scale(to, a, k, taken);
+  return factor / taken;
+}
+
 /* A stream that has reached the end repeats the first, and is not stored. */
-ONNC_NOINLINE void packed_row(const onnc_packed_matmul_args *args, const onnc_results *c,
+ONNC_NOINLINE void packed_row(const onnc_packed_matmul_args *args, const onnc_results *c, const float *a, float factor,
                               int32_t column, int32_t apart, int32_t end) {
   int32_t columns[PACKED_STREAMS];
   onnc_vf32 sums[PACKED_STREAMS];
@@ -100,9 +114,9 @@ ONNC_NOINLINE void packed_row(const onnc_packed_matmul_args *args, const onnc_re
     columns[v] = own < end ? own : column;
     sums[v] = onnc_splat(0);
   }
-  args->row(&args->b, args->a, args->k, columns, sums);
+  args->row(&args->b, a, args->k, columns, sums);
   ONNC_ROLLED for (int32_t v = 0, own = column; v < PACKED_STREAMS; v++, own += apart) {
-    onnc_finish_sums(onnc_results_from(*c, 0, columns[v]), sums[v], end - own);
+    onnc_finish_sums(onnc_results_from(*c, 0, columns[v]), sums[v] * factor, end - own);
   }
 }
 
@@ -113,8 +127,10 @@ ONNC_INTERNAL void onnc_packed_matmul(const onnc_packed_matmul_args *args, const
   if (part.batch.begin == part.batch.end || part.rows.begin == part.rows.end) return;
   if (args->m == 1) {
     const int32_t apart = onnc_stream_columns(end - begin, PACKED_STREAMS, ONNC_LANES);
+    const float *a = args->b.factor ? task->scratch : args->a;
+    const float rest = args->b.factor ? packed_scale_row(task->scratch, args->a, k, args->b.factor) : 1;
     for (int32_t column = begin; column < begin + apart; column += ONNC_LANES) {
-      packed_row(args, &c, column, apart, end);
+      packed_row(args, &c, a, rest, column, apart, end);
     }
     onnc_activate(onnc_results_from(c, 0, begin), 1, end - begin);
     return;
