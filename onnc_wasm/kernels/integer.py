@@ -10,7 +10,7 @@ from onnc_wasm.ir.call import KernelCall, Routine
 from onnc_wasm.ir.dtypes import INT8, INT16, INT32, Array
 from onnc_wasm.ir.integer import IntegerConv
 from onnc_wasm.ir.view import View
-from onnc_wasm.kernels import policy
+from onnc_wasm.kernels import policy, toom_cook
 from onnc_wasm.kernels.arguments import Struct, gemm_label, layer_call, matrices
 from onnc_wasm.kernels.selection import Selection, calls_for
 
@@ -32,6 +32,9 @@ def integer_calls(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
         return _depthwise(conv, selection)
     if selection.winograd and _suits_winograd(conv, selection):
         return [_winograd(conv, selection)]
+    if selection.winograd and (method := policy.integer_line(conv, selection.target)):
+        if _largest_sum(conv) < 1 << 31 - method.shift:
+            return [_winograd_line(conv, method, selection)]
     weights, packing = _panels(conv.weights, conv.weight_zeros, selection)
     row_bytes = 4 * sizes.ceil_div(conv.weights.shape[1], 2)
     pixels = sizes.high(sizes.product(conv.output.shape[:4]))
@@ -43,6 +46,10 @@ def integer_calls(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     shifts = None if wide else _shifts(conv.weights, conv.weight_zeros, selection)
     tuning: Struct = {"gemm": gemm, "shifts": shifts, "wide": wide, "mc": mc}
     scratch_bytes = mc * (row_bytes + 4 * (shifts is not None))
+    _, k, n = conv.weights.shape
+    if not wide and policy.streams_weights(sizes.product(conv.output.shape[:4]), k * n):
+        tuning |= {"gemv": "onnc_narrow_gemv", "store": _inner_loop("store_rows", conv)}
+        scratch_bytes += 4 * (1 + _round_up(sizes.high(n), selection.target.vector_bytes))
     return [*packing, _call(conv, "conv", name, weights, tuning, scratch_bytes)]
 
 
@@ -73,8 +80,12 @@ def _suits_winograd(conv: IntegerConv, selection: Selection) -> bool:
         or _shifts(conv.weights, conv.weight_zeros, selection)
     ):
         return False
-    weights = conv.weights.array - _centres(conv.weights, conv.weight_zeros)
-    return bool(255 * np.abs(weights).sum(axis=1).max() < WINOGRAD_SUM_LIMIT)
+    return _largest_sum(conv) < WINOGRAD_SUM_LIMIT
+
+
+def _largest_sum(conv: IntegerConv) -> int:
+    weights = conv.weights.array - conv.weight_zeros.unexpand().array.astype(INT16)
+    return 255 * int(np.abs(weights).sum(axis=1).max())
 
 
 def _winograd(conv: IntegerConv, selection: Selection) -> KernelCall:
@@ -95,6 +106,36 @@ def _winograd(conv: IntegerConv, selection: Selection) -> KernelCall:
     scratch_bytes = WINOGRAD_POINTS * point_bytes + inputs + panel
     tuning: Struct = {"store": _inner_loop("store_tile", conv), "block_tiles": tiles}
     return _call(conv, "winograd", "winograd F(4,3)", weights, tuning, scratch_bytes)
+
+
+def _winograd_line(conv: IntegerConv, method: toom_cook.Method, selection: Selection) -> KernelCall:
+    inputs, taps, target = sizes.high(conv.source.shape[5]), conv.window.kernel[2], selection.target
+    operands = conv.weights, conv.weight_zeros
+
+    def transformed() -> View:
+        filters, _ = _panels(*operands, selection)
+        panels = filters.shape[1]
+        result = View.empty(INT16, [panels * method.points * inputs * target.vector_bytes])
+        arguments: Struct = {
+            "filters": filters,
+            "shifts": _shifts(*operands, selection),
+            "evaluate": toom_cook.filter_table(method, taps, inputs, target),
+            "taps": taps,
+            "points": method.points,
+            "pairs": inputs // 2,
+            "panels": panels,
+        }
+        routine = Routine("int8_winograd1d_filters", "int8/winograd1d.h")
+        call = KernelCall(routine, {"output": result}, arguments, "int8 winograd filters")
+        selection.at_load(replace(call, parallel=True, scratch_bytes=4 * taps * target.vector_bytes))
+        return result
+
+    weights = selection.once(("int8 winograd1d", method, *operands), transformed)
+    tiles = min(WINOGRAD_TILES, -(-sizes.high(conv.output.shape[3]) // method.tile))
+    tiles = _round_up(max(tiles, 1), target.int8_rows)
+    tuning, scratch_bytes = toom_cook.block_tables(method, tiles, inputs, target)
+    tuning["store"] = _inner_loop("store_rows", conv)
+    return _call(conv, "winograd1d", f"winograd F({method.tile},{taps})", weights, tuning, scratch_bytes)
 
 
 def _panels(b: View, zeros: View, selection: Selection) -> tuple[View, list[KernelCall]]:

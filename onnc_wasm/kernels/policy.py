@@ -4,8 +4,10 @@ import math
 
 from onnc_wasm.artifact.variants import Target
 from onnc_wasm.ir import sizes
+from onnc_wasm.ir.integer import IntegerConv
 from onnc_wasm.ir.primitives import Conv
 from onnc_wasm.ir.sizes import Size
+from onnc_wasm.kernels import toom_cook
 
 # Handing a call to other threads costs a few microseconds, so it must take some tens of them.
 MIN_PARALLEL_FLOPS = 1 << 19
@@ -38,6 +40,8 @@ TRANSFORM_CYCLES = 3.6
 COPY_CYCLES = 1.6
 # For one value to pass into a block of pixels.
 BLOCKING_CYCLES = 1.5
+# For one vector of integers: a dot product and its sum, or a term of a transform.
+DOT_CYCLES, TERM_CYCLES = 0.66, 0.8
 
 
 def is_parallel(flops: Size) -> bool:
@@ -112,6 +116,33 @@ def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
     # The last segment may have as many taps as the points allow: 3, 4 or 5.
     choices = [(n, 1 + max(-(-(taps - (n - 3)) // LINE_TILE), 0)) for n in (6, 7, 8)]
     return min([None, *(each for each in choices if each[0] > 6 or each[1] == 1)], key=cycles)
+
+
+def integer_line(conv: IntegerConv, target: Target) -> toom_cook.Method | None:
+    """The same for 8 bits."""
+    *kernel, taps = conv.window.kernel
+    groups, _, outputs = map(sizes.high, conv.weights.shape)
+    inputs, dilation = sizes.high(conv.source.shape[5]), conv.window.dilations[2]
+    is_constant = conv.weights.is_constant and conv.weight_zeros.is_constant
+    fits = inputs % 2 == 0 and inputs >= 2 * target.lanes and conv.source.strides[5] == 1
+    if not ([*kernel, groups, conv.window.strides[2]] == [1] * 4 and is_constant and fits):
+        return None
+    *others, width = map(sizes.typical, conv.output.shape[:4])
+
+    def cycles(method: toom_cook.Method | None) -> float:
+        def product(m: int, k: int, weight_bytes: int) -> float:
+            dots = m * (k / 2 + IDLE_TERMS) * DOT_CYCLES / target.lanes
+            return outputs * (dots + weight_bytes * k / WEIGHT_BYTES_PER_CYCLE)
+
+        if method is None:
+            return product(math.prod(others) * width, taps * inputs, 1)
+        tiles = math.prod(others) * min(dilation, width) * -(-width // (method.tile * dilation))
+        terms = (method.terms[0] * inputs / 2 + method.terms[1] * outputs) / target.lanes
+        transforms = tiles * (method.tile * LINE_TILE_CYCLES + terms * TERM_CYCLES)
+        memory = 2 * method.points * inputs * outputs * CYCLES_PER_EXPANDED_BYTE
+        return method.points * product(tiles, inputs, 2) + transforms + memory
+
+    return min([None, *toom_cook.methods(taps)], key=cycles)
 
 
 def _product_cycles(m: int, k: int, n: int, target: Target) -> float:

@@ -3,7 +3,7 @@
 #include "float/nbits.h"
 #include "partition.h"
 
-enum { NBITS_MR = 4, NBITS_MC = 128, NBITS_FEW_ROWS = 2, NBITS_TERMS = ONNC_NBITS_BLOCK / 2 };
+enum { NBITS_MR = 4, NBITS_MC = 128, NBITS_FEW_ROWS = 2, NBITS_STREAMS = 4, NBITS_TERMS = ONNC_NBITS_BLOCK / 2 };
 
 /* Without a dot product of bytes, activations of 8 bits are multiplied as those of 16 are. */
 ONNC_INLINE onnc_nbits_format nbits_arithmetic(onnc_nbits_format format) {
@@ -135,19 +135,24 @@ ONNC_NOINLINE void nbits_splat(nbits_splatted *to, const onnc_activation_block *
   }
 }
 
-/* One row, times the panels at two `columns`. */
+/* More of them draw more from memory, but nibbles are bound by their arithmetic. */
+ONNC_INLINE int nbits_streams(const onnc_nbits_format format) {
+  return format == ONNC_W8A16 ? NBITS_STREAMS : 2;
+}
+
+/* One row, times the panels at several `columns`. */
 ONNC_INLINE void nbits_row(const onnc_packed_weights *b, const nbits_splatted *a, int32_t k,
                            const int32_t *columns, onnc_vf32 *results,
                            const onnc_nbits_format format) {
-  const int words = nbits_words(format), fields = nbits_fields(format);
+  const int words = nbits_words(format), fields = nbits_fields(format), streams = nbits_streams(format);
   /* The middle nibbles of a half are multiplied where they lie, and their sums are shifted. */
   const int places = format == ONNC_W4A16 ? 3 : 1;
   const onnc_vu16 masks[] = {nbits_mask(format), nbits_constant(0x00f0), nbits_constant(0x0f00)};
   const onnc_vi16 ones = (onnc_vi16)nbits_constant(1);
-  const onnc_vi32 *codes[2];
-  const float *scales[2];
-  onnc_vf32 totals[2];
-  ONNC_UNROLLED for (int v = 0; v < 2; v++) {
+  const onnc_vi32 *codes[NBITS_STREAMS];
+  const float *scales[NBITS_STREAMS];
+  onnc_vf32 totals[NBITS_STREAMS];
+  ONNC_UNROLLED for (int v = 0; v < streams; v++) {
     codes[v] = onnc_panel_codes(b, columns[v]);
     scales[v] = b->scales + columns[v] * b->blocks;
     totals[v] = results[v];
@@ -156,13 +161,13 @@ ONNC_INLINE void nbits_row(const onnc_packed_weights *b, const nbits_splatted *a
   const float *first_scale = b->scales;
   const int32_t block = b->block;
   ONNC_ROLLED for (int32_t left = block; k > 0; k -= ONNC_NBITS_BLOCK, a++) {
-    onnc_vi32 sums[2][3] = {0};
+    onnc_vi32 sums[NBITS_STREAMS][3] = {0};
     ONNC_OPAQUE(a);
-    ONNC_UNROLLED for (int v = 0; v < 2; v++) ONNC_OPAQUE(codes[v]);
-    onnc_vu16 word[2];
+    ONNC_UNROLLED for (int v = 0; v < streams; v++) ONNC_OPAQUE(codes[v]);
+    onnc_vu16 word[NBITS_STREAMS];
     ONNC_UNROLLED for (int t = 0; t < words * fields; t++) {
       const int f = t % fields, place = f % places;
-      ONNC_UNROLLED for (int v = 0; v < 2; v++) {
+      ONNC_UNROLLED for (int v = 0; v < streams; v++) {
         if (f == 0) word[v] = (onnc_vu16)codes[v][t / fields];
         const onnc_vi16 field =
             place ? (onnc_vi16)(word[v] & masks[place]) : nbits_field(word[v], f, masks[0], format);
@@ -170,7 +175,7 @@ ONNC_INLINE void nbits_row(const onnc_packed_weights *b, const nbits_splatted *a
       }
       if (onnc_never(k) && t + 1 < words * fields) break;
     }
-    ONNC_UNROLLED for (int v = 0; v < 2; v++) {
+    ONNC_UNROLLED for (int v = 0; v < streams; v++) {
       onnc_vi32 sum = sums[v][0] + (sums[v][1] >> 4) + (sums[v][2] >> 8);
       if (format == ONNC_W4A8) sum = onnc_dot((onnc_vi16)sum, ones);
       sum -= zero_points ? a->sum * onnc_load_u8_as_i32(zero_points + (scales[v] - first_scale))
@@ -180,9 +185,9 @@ ONNC_INLINE void nbits_row(const onnc_packed_weights *b, const nbits_splatted *a
     }
     if ((left -= ONNC_NBITS_BLOCK) > 0) continue;
     left = block;
-    ONNC_UNROLLED for (int v = 0; v < 2; v++) scales[v] += ONNC_LANES;
+    ONNC_UNROLLED for (int v = 0; v < streams; v++) scales[v] += ONNC_LANES;
   }
-  ONNC_UNROLLED for (int v = 0; v < 2; v++) results[v] = totals[v];
+  ONNC_UNROLLED for (int v = 0; v < streams; v++) results[v] = totals[v];
 }
 
 /* ---- Tiles ---- */
@@ -298,18 +303,24 @@ typedef struct {
   int32_t blocks, end; /* Of its columns. */
 } nbits_part;
 
-/* In this and the next, a second panel beyond the end repeats the first, and is not stored. */
-ONNC_NOINLINE void nbits_by_rows(const nbits_part *part, int32_t column, int32_t other) {
+/* In this and the next, a panel beyond the end repeats the first, and is not stored. */
+ONNC_NOINLINE void nbits_by_rows(const nbits_part *part, int32_t column, int32_t apart) {
   const onnc_nbits_matmul_args *args = part->args;
-  const int32_t columns[] = {column, other < part->end ? other : column};
+  const int32_t streams = nbits_streams(args->format);
+  int32_t columns[NBITS_STREAMS];
+  ONNC_UNROLLED for (int v = 0; v < NBITS_STREAMS; v++) {
+    columns[v] = column + v * apart < part->end ? column + v * apart : column;
+  }
   ONNC_ROLLED for (int32_t row = 0; row < args->m; row++) {
-    const onnc_results c = onnc_results_from(part->c, row, column);
-    const onnc_results other_c = onnc_results_from(part->c, row, columns[1]);
-    onnc_vf32 totals[2] = {0};
+    onnc_vf32 totals[NBITS_STREAMS];
+    ONNC_UNROLLED for (int v = 0; v < NBITS_STREAMS; v++) totals[v] = onnc_splat(0);
     const nbits_splatted *a = (const nbits_splatted *)part->scratch + row * part->blocks;
     part->kernels->row(&args->b, a, args->k, columns, totals);
-    onnc_finish_sums(c, totals[0], part->end - column);
-    onnc_finish_sums(other_c, totals[1], part->end - other);
+    ONNC_UNROLLED for (int v = 0; v < NBITS_STREAMS; v++) {
+      if (v == streams) break;
+      const onnc_results c = onnc_results_from(part->c, row, columns[v]);
+      onnc_finish_sums(c, totals[v], part->end - column - v * apart);
+    }
   }
 }
 
@@ -351,11 +362,11 @@ ONNC_INTERNAL void onnc_nbits_matmul(const onnc_nbits_matmul_args *args, const o
   for (int32_t row = 0; row < args->m && n > 0; row += NBITS_MC) {
     const onnc_range rows = {row, onnc_min(row + NBITS_MC, args->m)};
     if (args->m <= NBITS_FEW_ROWS) {
-      const int32_t apart = onnc_stream_columns(n, 2, ONNC_LANES);
+      const int32_t apart = onnc_stream_columns(n, nbits_streams(format), ONNC_LANES);
       nbits_splat(part.scratch, args->a, args->m * part.blocks,
                   nbits_words(format) * nbits_fields(format));
       for (int32_t column = columns.begin; column < columns.begin + apart; column += ONNC_LANES) {
-        nbits_by_rows(&part, column, column + apart);
+        nbits_by_rows(&part, column, apart);
       }
     } else {
       for (int32_t column = columns.begin; column < columns.end; column += 2 * ONNC_LANES) {

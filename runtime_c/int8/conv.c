@@ -63,6 +63,26 @@ ONNC_NOINLINE void int8_conv_sum_rows(int32_t *sums, const int16_t *a, int32_t m
   }
 }
 
+/* These two go through all the columns that the epilogue has left. */
+static void int8_conv_rows(const onnc_int8_conv_args *args, onnc_int8_gemm_args panel,
+                           onnc_panel_epilogue *epilogue) {
+  for (;; onnc_next_panel(epilogue)) {
+    args->gemm(&panel, epilogue);
+    if (epilogue->columns <= ONNC_INT8_PANEL) return;
+    panel.panel = (const int8_t *)panel.panel + panel.pairs * ONNC_PANEL_PAIR * (args->wide ? 2 : 1);
+    if (panel.shifts) panel.shifts += ONNC_WIDENED;
+  }
+}
+
+static void int8_conv_row(const onnc_int8_conv_args *args, const onnc_int8_gemm_args *first,
+                          onnc_panel_epilogue *epilogue, onnc_vi32 *sums) {
+  args->gemv(first, onnc_ceil_div(epilogue->columns, ONNC_INT8_PANEL), sums);
+  for (;; onnc_next_panel(epilogue), sums += ONNC_WIDENED) {
+    args->store(epilogue, &(onnc_int8_sums){.data = sums, .count = 1});
+    if (epilogue->columns <= ONNC_INT8_PANEL) return;
+  }
+}
+
 ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_task *task) {
   const onnc_layer *layer = &args->layer;
   const onnc_geometry *g = &layer->geometry;
@@ -88,11 +108,10 @@ ONNC_INTERNAL void onnc_int8_conv(const onnc_int8_conv_args *args, const onnc_ta
       const int8_t *b = (const int8_t *)layer->weights + first * panel_bytes;
       const int32_t *shifts = args->shifts ? args->shifts + first * ONNC_INT8_PANEL : NULL;
       onnc_int8_gemm_args panel = {task->scratch, b, m, pairs, (const onnc_vi32 *)shifts, row_sums};
-      for (;; onnc_next_panel(&epilogue)) {
-        args->gemm(&panel, &epilogue);
-        panel.panel = b += panel_bytes;
-        if (shifts) panel.shifts += ONNC_WIDENED;
-        if (epilogue.columns <= ONNC_INT8_PANEL) break;
+      if (m == 1 && args->gemv) {
+        int8_conv_row(args, &panel, &epilogue, (onnc_vi32 *)(row_sums + 1));
+      } else {
+        int8_conv_rows(args, panel, &epilogue);
       }
       if (!layer->epilogue.activation) continue;
       onnc_activate(onnc_results_at(&args->output, &layer->epilogue, corner), m, n);

@@ -9,6 +9,9 @@ typedef struct {
   onnc_matrices output;
   onnc_layer layer;
   onnc_int8_gemm *gemm;
+  /* For a block of one row, where that would wait for memory; or NULL. */
+  onnc_int8_gemv *gemv;
+  onnc_int8_store *store;
   const int32_t *shifts; /* For each column of each panel, or NULL. */
   bool wide;
   int32_t mc;

@@ -1,6 +1,6 @@
 #include "int8/gemm.h"
 
-enum { INT8_UNROLL = 4 };
+enum { INT8_UNROLL = 4, INT8_STREAMS = 3 };
 
 /* The micro-kernel: `mr` rows of a panel, from `row` on. */
 ONNC_INLINE void int8_tile(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue,
@@ -65,13 +65,62 @@ ONNC_INLINE void int8_tiles(const onnc_int8_gemm_args *args, const onnc_panel_ep
   }
 }
 
+ONNC_INLINE void int8_store_rows(const onnc_panel_epilogue *epilogue, onnc_int8_sums rows,
+                                 const onnc_store_kind kind) {
+  ONNC_ROLLED for (int32_t row = rows.first; rows.count > 0; rows.count--, row += rows.step) {
+    onnc_vi32 sums[ONNC_WIDENED];
+    ONNC_OPAQUE(rows.data);
+    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+      sums[v] = (*rows.data++ >> rows.shift) + epilogue->offset[v];
+    }
+    onnc_store_sums(epilogue, epilogue->data + row * epilogue->row_bytes, row, sums, kind);
+  }
+}
+
 #define INT8_GEMM(name, wide, kind)                                                                \
   ONNC_INTERNAL void name(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue) {  \
     int8_tiles(args, epilogue, wide, kind);                                                        \
   }
 #define INT8_GEMMS(name, kind)                                                                     \
-  INT8_GEMM(onnc_narrow_gemm_to_##name, false, kind) INT8_GEMM(onnc_wide_gemm_to_##name, true, kind)
+  INT8_GEMM(onnc_narrow_gemm_to_##name, false, kind) \
+  INT8_GEMM(onnc_wide_gemm_to_##name, true, kind) \
+  ONNC_INTERNAL void onnc_store_rows_to_##name(const onnc_panel_epilogue *epilogue, const onnc_int8_sums *sums) { \
+    int8_store_rows(epilogue, *sums, kind); \
+  }
 ONNC_FOR_EACH_STORE(INT8_GEMMS)
+
+/* One row, times panels that lie `apart`. A stream that has reached the `end` repeats the first. */
+ONNC_NOINLINE void int8_row(const onnc_int8_gemm_args *args, int32_t first, int32_t apart,
+                            int32_t end, onnc_vi32 *results) {
+  onnc_vi32 sums[INT8_STREAMS][ONNC_WIDENED] = {0};
+  const int32_t *a = (const int32_t *)args->a;
+  const int8_t *b[INT8_STREAMS];
+  int32_t panels[INT8_STREAMS];
+  ONNC_UNROLLED for (int s = 0; s < INT8_STREAMS; s++) {
+    panels[s] = first + s * apart < end ? first + s * apart : first;
+    b[s] = (const int8_t *)args->panel + panels[s] * args->pairs * ONNC_PANEL_PAIR;
+  }
+  ONNC_ROLLED for (int32_t remaining = args->pairs; remaining > 0; remaining--) {
+    const onnc_vi16 pair = (onnc_vi16)onnc_splat_i32(*a++);
+    ONNC_UNROLLED for (int s = 0; s < INT8_STREAMS; s++) {
+      ONNC_OPAQUE(b[s]);
+      ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++, b[s] += ONNC_I16_LANES) {
+        sums[s][v] += onnc_dot(pair, onnc_load_i8_as_i16(b[s]));
+      }
+    }
+  }
+  ONNC_UNROLLED for (int s = 0; s < INT8_STREAMS; s++) {
+    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+      const int32_t at = panels[s] * ONNC_WIDENED + v;
+      results[at] = args->shifts ? sums[s][v] + args->shifts[at] * *args->row_sums : sums[s][v];
+    }
+  }
+}
+
+ONNC_INTERNAL void onnc_narrow_gemv(const onnc_int8_gemm_args *args, int32_t panels, onnc_vi32 *sums) {
+  const int32_t apart = onnc_stream_columns(panels, INT8_STREAMS, 1);
+  for (int32_t first = 0; first < apart; first++) int8_row(args, first, apart, panels, sums);
+}
 
 ONNC_NOINLINE void int8_pack_panel(const onnc_int8_pack_args *args, int16_t *panel, int32_t matrix,
                                    int32_t first) {

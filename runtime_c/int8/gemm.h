@@ -23,9 +23,22 @@ typedef struct {
 } onnc_int8_gemm_args;
 
 typedef void onnc_int8_gemm(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue);
+
+/* Dense sums of one panel, 2^`shift` times too large, for `count` rows that lie `step` apart. */
+typedef struct {
+  const onnc_vi32 *data;
+  int32_t shift, count, first, step;
+} onnc_int8_sums;
+typedef void onnc_int8_store(const onnc_panel_epilogue *epilogue, const onnc_int8_sums *sums);
+
 #define ONNC_DECLARE_GEMMS(name, kind)                                                             \
-  ONNC_INTERNAL onnc_int8_gemm onnc_narrow_gemm_to_##name, onnc_wide_gemm_to_##name;
+  ONNC_INTERNAL onnc_int8_gemm onnc_narrow_gemm_to_##name, onnc_wide_gemm_to_##name;               \
+  ONNC_INTERNAL onnc_int8_store onnc_store_rows_to_##name;
 ONNC_FOR_EACH_STORE(ONNC_DECLARE_GEMMS)
+
+/* The `sums` of one row, for as many narrow `panels` as follow one another from that of `args`. */
+typedef void onnc_int8_gemv(const onnc_int8_gemm_args *args, int32_t panels, onnc_vi32 *sums);
+ONNC_INTERNAL onnc_int8_gemv onnc_narrow_gemv;
 
 /* The next block of at most `max` rows. It and all blocks but the last are whole register tiles. */
 ONNC_INLINE int32_t onnc_int8_block(int32_t remaining, int32_t max) {
