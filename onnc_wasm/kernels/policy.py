@@ -98,7 +98,7 @@ def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
     """The points and the segments for a layer that slides along one axis, if that is cheaper."""
     _, outputs, *kernel, inputs = map(sizes.high, conv.weights.shape)
     taps, dilation = kernel.pop(), conv.window.dilations[2]
-    if kernel != [1, 1] or taps < 3 or conv.window.strides[2] != 1 or not conv.weights.is_constant:
+    if kernel != [1, 1] or taps < 2 or conv.window.strides[2] != 1 or not conv.weights.is_constant:
         return None
     *others, width = map(sizes.typical, conv.output.shape[:4])
     lines = math.prod(others)
@@ -113,8 +113,8 @@ def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
         memory = 4 * points * k * outputs * CYCLES_PER_EXPANDED_BYTE
         return points * _product_cycles(tiles, k, outputs, target) + transforms + memory
 
-    # The last segment may have as many taps as the points allow: 3, 4 or 5.
-    choices = [(n, 1 + max(-(-(taps - (n - 3)) // LINE_TILE), 0)) for n in (6, 7, 8)]
+    # The last segment may have as many taps as the points allow: 2 to 5.
+    choices = [(n, 1 + max(-(-(taps - (n - 3)) // LINE_TILE), 0)) for n in (5, 6, 7, 8)]
     return min([None, *(each for each in choices if each[0] > 6 or each[1] == 1)], key=cycles)
 
 

@@ -1,8 +1,8 @@
-/* F(4,3), F(4,4) and F(4,5) along a line: y = At [(G g) . (Bt d)], as in winograd.c.
+/* F(4,2) to F(4,5) along a line: y = At [(G g) . (Bt d)], as in winograd.c.
 
    A longer kernel is cut into segments of four taps. Those lie one tile apart, so what a tile's
    second segment needs is what the next tile's first does. Each input is therefore transformed
-   once, and the rows of a point's matrix product simply overlap. Eleven taps take 21
+   once, and the rows of a point's matrix product simply overlap. Eleven taps take 20
    multiplications for 4 outputs, where the direct way takes 44.
 
    Under a dilation, the outputs that lie a multiple of it apart make a line of their own. */
@@ -16,8 +16,9 @@ enum { LINE_POINTS = 8, LINE_GAP = ONNC_CACHE_LINE / sizeof(float) };
 static const float line_powers[][4] = {POWERS(0),  POWERS(1),    POWERS(-1),   POWERS(2),
                                        POWERS(-2), POWERS(0.5f), POWERS(-0.5f)};
 
-/* Bt, for 6, 7 and 8 points. A row is the product of (x - place) over all the other places. */
+/* Bt, for 5 to 8 points. A row is the product of (x - place) over all the other places. */
 static const float line_evaluation[][LINE_POINTS][LINE_POINTS] = {
+    {{2, -1, -2, 1}, {0, -2, -1, 1}, {0, 2, -3, 1}, {0, -1, 0, 1}, {0, 2, -1, -2, 1}},
     {{4, 0, -5, 0, 1},
      {0, -4, -4, 1, 1},
      {0, 4, -4, -1, 1},
@@ -59,14 +60,14 @@ typedef struct onnc_line_tile {
 ONNC_INLINE void line_read(const line_tile *tile, float *planes, int32_t plane, int32_t channel,
                            int32_t lanes, const int points) {
   onnc_vf32 d[LINE_POINTS];
-  const float *table = line_evaluation[points - 6][0];
+  const float *table = line_evaluation[points - 5][0];
   ONNC_OPAQUE(table);
   ONNC_UNROLLED for (int i = 0; i < points; i++) {
     d[i] = onnc_load_partial(tile->inputs[i] + channel, lanes);
   }
   ONNC_UNROLLED for (int point = 0; point < points; point++) {
     onnc_vf32 sum = onnc_splat(-0.0f);
-    const float *row = line_evaluation[points - 6][point];
+    const float *row = line_evaluation[points - 5][point];
     ONNC_UNROLLED for (int i = points - 1; i >= 0; i--) {
       sum = line_add(sum, row + i, table + point * LINE_POINTS + i, d[i]);
     }
@@ -105,9 +106,16 @@ ONNC_INLINE void line_write(const line_tile *tile, const float *planes, int32_t 
     if (channel < channels) name(&tile, planes, plane, channel, channels - channel, points);       \
   }
 #define LINE_TRANSFORMS(points) LINE_TRANSFORM(line_read, points) LINE_TRANSFORM(line_write, points)
+LINE_TRANSFORMS(5)
 LINE_TRANSFORMS(6)
 LINE_TRANSFORMS(7)
 LINE_TRANSFORMS(8)
+
+/* The point at infinity sees only a segment's last tap, which the last segment may lack. */
+ONNC_INLINE int32_t line_segments(int32_t segments, int32_t taps, int32_t points, int32_t point) {
+  const bool is_short = taps < (segments - 1) * ONNC_LINE_TILE + points - ONNC_LINE_TILE + 1;
+  return segments - (point == points - 1 && is_short);
+}
 
 /* Some tiles in a row, of one line and group. */
 typedef struct {
@@ -188,13 +196,14 @@ static void line_convolve(const line_block *block) {
   for (int32_t column = 0; column < padded; column += args->block_columns) {
     const int32_t n = onnc_min(padded - column, args->block_columns);
     for (int32_t point = 0; point < args->points; point++) {
-      const int32_t filter = (point * layer->groups + block->group) * padded + column;
+      const int32_t terms = layer->inputs * line_segments(args->segments, layer->geometry.kernel[ONNC_WIDTH], args->points, point);
+      const float *filters = (const float *)layer->weights + point * layer->groups * padded * k + (block->group * padded + column) * terms;
       const onnc_results c = {.epilogue = &none,
                               .data = block->products + point * block->product_plane,
                               .row_stride = args->block_columns};
       onnc_gemm(&(onnc_gemm_args){block->inputs + point * block->input_plane,
-                                  (const float *)layer->weights + filter * k, c, layer->inputs,
-                                  block->tiles, n, k});
+                                  filters, c, layer->inputs,
+                                  block->tiles, n, terms});
     }
     line_write_block(block, column, onnc_min(n, layer->outputs - column));
   }
@@ -252,16 +261,19 @@ ONNC_NOINLINE void line_add_tap(float *to, const float *from, int32_t count, flo
 
 ONNC_INTERNAL void onnc_winograd1d_filters(const onnc_winograd1d_filters_args *args,
                                            const onnc_task *task) {
-  const int32_t run = args->inputs * ONNC_LANES, segments = args->segments;
+  const int32_t run = args->inputs * ONNC_LANES;
   const onnc_range own = onnc_range_of(task, args->points * args->panels);
   for (int32_t index = own.begin; index < own.end; index++) {
-    float *to = args->output + index * segments * run;
-    const float *from = args->filters + index % args->panels * args->taps * run;
+    const int32_t point = index / args->panels, panel = index % args->panels;
+    const int32_t segments = line_segments(args->segments, args->taps, args->points, point);
+    float *to = args->output + (point * args->panels * args->segments + panel * segments) * run;
+    const float *from = args->filters + panel * args->taps * run;
     onnc_clear(to, segments * run);
     for (int32_t tap = 0; tap < args->taps; tap++) {
-      const int32_t segment = onnc_min(tap / ONNC_LINE_TILE, segments - 1);
+      const int32_t segment = onnc_min(tap / ONNC_LINE_TILE, args->segments - 1);
+      if (segment == segments) break;
       line_add_tap(to + segment * run, from + tap * run, run,
-                   line_weight(args->points, index / args->panels, tap - segment * ONNC_LINE_TILE));
+                   line_weight(args->points, point, tap - segment * ONNC_LINE_TILE));
     }
   }
 }

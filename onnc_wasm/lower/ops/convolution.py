@@ -12,7 +12,7 @@ from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.spatial import windows
-from onnc_wasm.lower.spatial.transposed import TransposedWindow, overlap_add, transpose_window
+from onnc_wasm.lower.spatial.transposed import (TransposedWindow, convolve_phases, has_equal_phases, overlap_add, transpose_window)
 from onnc_wasm.lower.spatial.windows import kernel_of, per_channel
 from onnc_wasm.lower.static.known import known_ints, known_sizes
 
@@ -51,6 +51,8 @@ def conv_transpose(
     if group < 1 or channels % group != 0:
         raise Error(complaint)
     trace.require_equal(channels, x.shape[1], complaint)
+    if group == 1 and has_equal_phases(transposed.window):
+        return convolve_phases(x, weights, bias, transposed)
     inputs, pixels = channels // group, batch * sizes.product(places)
     rows = reshape(x.move_axis(1, -1), (pixels, group, inputs))
     filters = reshape(weights.move_axis(1, -1), (group, inputs, taps * outputs))

@@ -9,10 +9,10 @@ from onnc_wasm.ir.dtypes import INT32
 from onnc_wasm.ir.primitives import Window
 from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.lower import trace
-from onnc_wasm.lower.algebra.arrange import reshape, variable
+from onnc_wasm.lower.algebra.arrange import flip, repeat, reshape, variable
 from onnc_wasm.lower.algebra.indexing import scatter
 from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant
-from onnc_wasm.lower.spatial.windows import AUTO_PADS
+from onnc_wasm.lower.spatial.windows import AUTO_PADS, Sliding, convolve, per_channel
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,28 @@ def transpose_window(
 
     before, space = zip(*map(along, range(rank)), strict=True)
     return TransposedWindow(Window(tuple(kernel), tuple(strides), tuple(dilations), before), space)
+
+
+def has_equal_phases(window: Window) -> bool:
+    """Along one axis, with each output under the same number of windows, and that more than 1."""
+    (taps, *others), stride = window.kernel, window.strides[0]
+    return not others and window.dilations == (1,) and taps % stride == 0 and taps > stride
+
+
+def convolve_phases(
+    x: Tensor, weights: Tensor, bias: Tensor | None, transposed: TransposedWindow
+) -> Tensor:
+    """The outputs within one stride are the channels of a plain convolution."""
+    (stride,), (before,), (extent,) = transposed.window.strides, transposed.window.pads, transposed.space
+    (inputs, outputs, _), taps = weights.shape, transposed.window.kernel[0] // stride
+    phases = flip(reshape(weights, (inputs, outputs, taps, stride)), 2).permute((3, 1, 0, 2))
+    places = sizes.ceil_div(before + extent, stride)
+    sliding = Sliding(Window((taps,), (1,), (1,), (taps - 1,)), (places,), (0,))
+    y = convolve(x, reshape(phases, (stride * outputs, inputs, taps)), sliding, 1)
+    if bias is not None:
+        y = y + per_channel(repeat(bias, [stride], each=False), y)
+    pixels = reshape(y.move_axis(1, -1), (x.shape[0], places * stride, outputs))
+    return pixels.narrow(1, before, extent).move_axis(-1, 1)
 
 
 def overlap_add(blocks: Tensor, transposed: TransposedWindow) -> Tensor:
