@@ -56,9 +56,14 @@ class Target:
         return 4, max(CACHE_LINE // 4, 2 * self.lanes)
 
     @property
-    def attention_block(self) -> tuple[int, int, int]:
-        """The queries and keys of a block of scores, and the most rows that count as few."""
-        return 12 * self.lanes, 60, 8
+    def attention_block(self) -> tuple[int, int]:
+        """The queries and keys of a block of scores."""
+        return 12 * self.lanes, 60
+
+    @property
+    def attention_few(self) -> tuple[int, int]:
+        """The same where the queries are few: the most that count as such."""
+        return 8, 256
 
     @property
     def panel_epilogue_bytes(self) -> int:
@@ -91,7 +96,8 @@ class Target:
             "DEPTHWISE_CHANNELS": self.depthwise_tile[1],
             "ATTENTION_QUERIES": self.attention_block[0],
             "ATTENTION_KEYS": self.attention_block[1],
-            "ATTENTION_FEW_ROWS": self.attention_block[2],
+            "ATTENTION_FEW_ROWS": self.attention_few[0],
+            "ATTENTION_FEW_KEYS": self.attention_few[1],
             "PANEL_EPILOGUE_BYTES": self.panel_epilogue_bytes,
         }
         return {f"ONNC_{name}": int(value) for name, value in values.items()}

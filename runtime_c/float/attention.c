@@ -255,7 +255,7 @@ ONNC_NOINLINE void attend_many(const onnc_attention_args *args, const query_inde
   const int32_t vectors = onnc_ceil_div(rows, ONNC_LANES);
   many_load(&block);
   for (onnc_range keys = {0, 0}; keys.end < args->keys;) {
-    keys = block_of_keys(args, keys.end);
+    keys = block_of_keys(args, keys.end, BLOCK_KEYS);
     if (many_can_skip(&block, keys)) continue;
     const int32_t count = keys.end - keys.begin;
     const many_product scores = {block.queries, NULL, args->key.key_stride, args->key_width,

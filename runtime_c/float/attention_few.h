@@ -98,8 +98,8 @@ __attribute__((unused)) static void apply_formula(const onnc_attention_args *arg
   }
 }
 
-ONNC_INLINE onnc_range block_of_keys(const onnc_attention_args *args, int32_t first) {
-  return (onnc_range){first, first + onnc_min(args->keys - first, BLOCK_KEYS)};
+ONNC_INLINE onnc_range block_of_keys(const onnc_attention_args *args, int32_t first, int32_t max) {
+  return (onnc_range){first, first + onnc_min(args->keys - first, max)};
 }
 
 /* Up to FEW_ROWS queries that share their keys and values, in one pass over those. */

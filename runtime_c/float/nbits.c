@@ -316,8 +316,7 @@ ONNC_NOINLINE void nbits_by_rows(const nbits_part *part, int32_t column, int32_t
     ONNC_UNROLLED for (int v = 0; v < NBITS_STREAMS; v++) totals[v] = onnc_splat(0);
     const nbits_splatted *a = (const nbits_splatted *)part->scratch + row * part->blocks;
     part->kernels->row(&args->b, a, args->k, columns, totals);
-    ONNC_UNROLLED for (int v = 0; v < NBITS_STREAMS; v++) {
-      if (v == streams) break;
+    ONNC_ROLLED for (int32_t v = 0; v < streams; v++) {
       const onnc_results c = onnc_results_from(part->c, row, columns[v]);
       onnc_finish_sums(c, totals[v], part->end - column - v * apart);
     }

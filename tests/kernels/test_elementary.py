@@ -38,3 +38,24 @@ def test_saturates_at_exactly_one(operator):
     g = Graph()
     (y,) = g.run(g.node(operator, g.input(value=np.linspace(-20, 20, 100_001, dtype=np.float32))))
     assert (y[0], y[-1], np.abs(y).max()) == (-1, 1, 1)
+
+
+@pytest.mark.parametrize("operator", ["Sin", "Cos"])
+def test_small_angles_give_the_same_bits_beside_a_large_one(operator):
+    g = Graph()
+    zeros = np.arange(-5215, 5216) * np.pi / 2
+    x = np.concatenate([zeros, g.random.uniform(-8192, 8192, 50_000), [-0.0]], dtype=np.float32)
+    inputs = g.input(value=x), g.input(value=np.append(x, np.float32(1e9)))
+    alone, beside = g.run(*(g.node(operator, each) for each in inputs))
+    assert alone.tobytes() == beside[:-1].tobytes()
+    exact, bound = FUNCTIONS[operator]
+    np.testing.assert_allclose(beside, exact(np.append(x, 1e9).astype(np.float64)), rtol=bound)
+    assert np.signbit(alone[-1]) == (operator == "Sin")
+
+
+def test_a_large_angle_inside_a_formula_is_found():
+    g = Graph()
+    x = g.normal(5, 100)
+    scales = np.float32([[1], [1e6], [1], [3], [1e12]])
+    (y,) = g.run(g.Cos(g.Add(g.Sin(g.Mul(g.input(value=x), scales)), np.float32(1))))
+    np.testing.assert_allclose(y, np.cos(np.sin((x * scales).astype(np.float64)) + 1), atol=1e-6)

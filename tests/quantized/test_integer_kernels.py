@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from onnc_wasm.kernels import policy
+from onnc_wasm.kernels import policy, toom_cook
 from tests.support import plain
 from tests.support.graphs import Graph, assert_close
 from tests.support.integers import BYTES, Grid, check_everywhere, saturated, steps
@@ -82,6 +82,46 @@ def test_convolutions(seed):
         constant = index % 5 != 0
         cases |= add_convolution(g, x, w, w_zero=zero, constant=constant, group=groups, **window)
     assert kinds(check_everywhere(g, cases)) >= {"conv", "depthwise", "pack"}
+
+
+def test_winograd_along_one_axis_is_exact_by_every_method(lanes, monkeypatch):
+    g, cases, chosen = Graph(), {}, {}
+    monkeypatch.setattr(policy, "integer_line", lambda conv, _: chosen[conv.weights.shape[2]])
+    random = g.random
+    every = [(taps, method) for taps in (2, 3, 5, 7, 11, 12) for method in toom_cook.methods(taps)]
+    for outputs, index in enumerate(random.permutation(len(every))[:20], 9):
+        taps, chosen[outputs] = every[index]
+        inputs, dilation = 2 * (lanes + int(random.integers(8))), pick(random, 1, 1, 2, 5)
+        height = [3] * (outputs % 4 == 0)
+        width = taps * dilation + pick(random, 0, 7, 40, 500)
+        x = steps(random, pick(random, *BYTES), pick(random, 1, 2), inputs, *height, width)
+        w = steps(random, pick(random, *BYTES), outputs, inputs, *[1] * len(height), taps)
+        window = {
+            "strides": [2] * len(height) + [1],
+            "dilations": [1] * len(height) + [dilation],
+            "pads": random.integers(0, 9, 2 * (1 + len(height))).tolist(),
+        }
+        zeros = {"w_zero": steps(random, w.dtype, outputs)} if outputs % 2 else {}
+        if outputs % 3 == 0:  # The transformed values are greatest with only the ends of the range.
+            x, w = (np.where(each % 2, 255, 0).astype(np.uint8) for each in (x, w))
+            zeros = {"x_zero": np.uint8(0), "w_zero": np.full(outputs, 255, np.uint8)}
+        cases |= add_convolution(g, x, w, group=1, **zeros, **window)
+    labels = check_everywhere(g, cases)
+    assert sum(label.startswith("int8 winograd F") for label in labels) == len(cases)
+
+
+def test_winograd_along_one_axis_leaves_sums_that_it_has_no_bits_for(monkeypatch):
+    method = toom_cook.Method(toom_cook.Level(4, 4), toom_cook.Level(3, 3))
+    monkeypatch.setattr(policy, "integer_line", lambda *_: method)
+    g, cases = Graph(), {}
+    # 11 * 255 * 255 a channel: with 186 the sums are just under 2^27, and with 188 past it.
+    for inputs in (186, 188):
+        x = np.full((1, inputs, 40), 255, np.uint8)
+        w = np.stack([np.full((inputs, 11), value, np.uint8) for value in (0, 255)])
+        window = {"strides": [1], "dilations": [1], "pads": [5, 5], "group": 1}
+        cases |= add_convolution(g, x, w, x_zero=np.uint8(0), w_zero=np.uint8([255, 0]), **window)
+    labels = check_everywhere(g, cases)
+    assert sum(label.startswith("int8 winograd F") for label in labels) == 2
 
 
 @pytest.mark.parametrize("seed", SEEDS)

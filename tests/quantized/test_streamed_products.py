@@ -147,6 +147,17 @@ def test_every_finite_half_keeps_its_value():
     assert_close(g.run(*cases), cases.values(), tolerance=0)
 
 
+def test_a_row_of_any_size_meets_float16_weights():
+    g = Graph()
+    weights = (g.normal(256, 256) / 64).astype(np.float16).astype(np.float32)
+    rows = [g.normal(1, 256) * np.float32(size) for size in (0, 1e-30, 1e5, 1e20, 3e37)]
+    outputs = [g.MatMul(g.input(value=row), weights) for row in rows]
+    assert all("16-bit weights" in label for label in g.labels(*outputs))
+    for row, y in zip(rows, g.run(*outputs), strict=True):
+        expected = row.astype(np.float64) @ weights
+        np.testing.assert_allclose(y, expected, atol=1e-5 * np.abs(expected).max())
+
+
 def test_only_exact_weights_of_few_rows_stay_in_16_bits():
     g = Graph()
     fitting = g.normal(256, 256).astype(np.float16).astype(np.float32)
