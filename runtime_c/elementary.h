@@ -20,7 +20,7 @@ ONNC_INLINE float onnc_within(float x, float low, float high) {
 
 /* Horner's rule, from the highest power down. */
 #define ONNC_POLYNOMIAL(x, ...)                                                                    \
-  onnc_horner(x, (const float[]){__VA_ARGS__}, sizeof(float[]){__VA_ARGS__} / sizeof(float))
+  onnc_horner(x, (const float[]){__VA_ARGS__}, sizeof (float[]){__VA_ARGS__} / sizeof(float))
 ONNC_INLINE float onnc_horner(float x, const float *coefficients, const int count) {
   float sum = K(coefficients[0]);
   ONNC_UNROLLED for (int i = 1; i < count; i++) sum = sum * x + K(coefficients[i]);
@@ -61,16 +61,20 @@ ONNC_INLINE float sigmoid_f32(float x) { return K(1) / (K(1) + exp_f32(-x)); }
 /* x P(x^2) / Q(x^2). Within 5e-7. At the limits it has come to 1, or just beyond. */
 ONNC_INLINE float tanh_f32(float x) {
   const float clamped = onnc_within(x, K(-9), K(9)), z = clamped * clamped;
-  const float p = ONNC_POLYNOMIAL(z, 1.33546925e-8f, 2.06091063e-5f, 0.00349558983f, 0.133810267f, 1);
-  const float q = ONNC_POLYNOMIAL(z, 7.77657135e-7f, 0.000328563736f, 0.0258769877f, 0.467143416f, 1);
+  const float p =
+      ONNC_POLYNOMIAL(z, 1.33546925e-8f, 2.06091063e-5f, 0.00349558983f, 0.133810267f, 1);
+  const float q =
+      ONNC_POLYNOMIAL(z, 7.77657135e-7f, 0.000328563736f, 0.0258769877f, 0.467143416f, 1);
   return onnc_within(clamped * p / q, K(-1), K(1));
 }
 
 /* The same. Within 6e-7. */
 ONNC_INLINE float erf_f32(float x) {
   const float clamped = onnc_within(x, K(-3.92f), K(3.92f)), z = clamped * clamped;
-  const float p = ONNC_POLYNOMIAL(z, 2.05008632e-6f, 0.000284883427f, 0.00376563915f, 0.0527487919f, 0.190406948f, 1.12837911f);
-  const float q = ONNC_POLYNOMIAL(z, 3.80917409e-5f, 0.00116254122f, 0.0149692604f, 0.114109315f, 0.502076507f, 1);
+  const float p = ONNC_POLYNOMIAL(z, 2.05008632e-6f, 0.000284883427f, 0.00376563915f, 0.0527487919f,
+                                  0.190406948f, 1.12837911f);
+  const float q = ONNC_POLYNOMIAL(z, 3.80917409e-5f, 0.00116254122f, 0.0149692604f, 0.114109315f,
+                                  0.502076507f, 1);
   return onnc_within(clamped * p / q, K(-1), K(1));
 }
 
@@ -78,7 +82,8 @@ ONNC_INLINE float erf_f32(float x) {
 
 /* For up to a quarter of a turn. */
 ONNC_INLINE float onnc_sine(float r) {
-  const float ratio = ONNC_POLYNOMIAL(r * r, 2.60528714e-06f, -0.00019809349f, 0.00833306182f, -0.166666597f, 1);
+  const float ratio =
+      ONNC_POLYNOMIAL(r * r, 2.60528714e-06f, -0.00019809349f, 0.00833306182f, -0.166666597f, 1);
   return onnc_within(r * ratio, K(-1), K(1));
 }
 
@@ -90,18 +95,21 @@ ONNC_INLINE float onnc_reduce_small(float x, const bool cosine) {
   const float rounder = K(12582912.0f), half_turns = x * K(0.318309886f);
   const float shifted = (cosine ? half_turns + K(0.5f) : half_turns) + rounder;
   const float n = cosine ? shifted - rounder - K(0.5f) : shifted - rounder;
-  const float r = x - n * K(0x1.92p1f) - n * K(0x1.fb4p-11f) - n * K(0x1.444p-23f) - n * K(0x1.68c234p-38f);
+  const float r =
+      x - n * K(0x1.92p1f) - n * K(0x1.fb4p-11f) - n * K(0x1.444p-23f) - n * K(0x1.68c234p-38f);
   return ONNC_BIT_CAST(float, ONNC_BIT_CAST(uint32_t, r) ^ ONNC_BIT_CAST(uint32_t, shifted) << 31);
 }
 
 ONNC_INLINE double onnc_fraction(double x) { return x - __builtin_rint(x); }
 
-/* The same for any angle. 1 / 2 pi is in pieces of 29 bits, whose products with a float are exact. */
+/* The same for any angle. 1 / 2 pi is in pieces of 29 bits, whose products with a float are exact.
+ */
 ONNC_INLINE float onnc_reduce_large(float x, const bool cosine) {
   const double most = onnc_fraction(x * 0x1.45f306dp-3) + onnc_fraction(x * 0x1.9391054p-32) +
                       onnc_fraction(x * 0x1.4fe13abp-61) + onnc_fraction(x * 0x1.d1f534dp-90) +
                       onnc_fraction(x * 0x1.b81b6c5p-119);
-  const double turns = onnc_fraction(most) + x * 0x1.5993c439041fep-150, size = __builtin_fabs(turns);
+  const double turns = onnc_fraction(most) + x * 0x1.5993c439041fep-150,
+               size = __builtin_fabs(turns);
   const double mirrored = size > 0.25 ? __builtin_copysign(0.5, turns) - turns : turns;
   return (float)((cosine ? 0.25 - size : mirrored) * 6.283185307179586);
 }

@@ -226,7 +226,7 @@ ONNC_INLINE onnc_vf32 onnc_to_f32(onnc_vi32 v) { return __builtin_convertvector(
 
 /* The greatest magnitude among `lines` x `length` floats, or NaN. Their bits order like ints. */
 __attribute__((unused)) static float onnc_magnitude(const float *x, int32_t lines, int32_t stride,
-                                               int32_t length) {
+                                                    int32_t length) {
   onnc_vi32 greatest = {0};
   ONNC_ROLLED for (int32_t line = 0; line < lines; line++) {
     const float *from = x + line * stride;

@@ -115,6 +115,10 @@ def _is_monotonic(score: Formula) -> bool:
 def _scratch_floats(key_width: int, value_width: int, selection: Selection) -> int:
     """A block of many rows. After it lies one of few, or the splatted operand of a tile as high."""
     target = selection.target
-    (queries, keys), (few, few_keys), lanes = target.attention_block, target.attention_few, target.lanes
+    (queries, keys), (few, few_keys), lanes = (
+        target.attention_block,
+        target.attention_few,
+        target.lanes,
+    )
     widths = sum(-(-width // lanes) * lanes for width in (key_width, value_width))
     return (keys + widths) * queries + few * max((keys + widths) * lanes, few_keys + widths)

@@ -32,9 +32,9 @@ def integer_calls(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
         return _depthwise(conv, selection)
     if selection.winograd and _suits_winograd(conv, selection):
         return [_winograd(conv, selection)]
-    if selection.winograd and (method := policy.integer_line(conv, selection.target)):
-        if _largest_sum(conv) < 1 << 31 - method.shift:
-            return [_winograd_line(conv, method, selection)]
+    algorithm = policy.integer_line(conv, selection.target) if selection.winograd else None
+    if algorithm and _largest_sum(conv) < 1 << (31 - algorithm.shift):
+        return [_winograd_line(conv, algorithm, selection)]
     weights, packing = _panels(conv.weights, conv.weight_zeros, selection)
     row_bytes = 4 * sizes.ceil_div(conv.weights.shape[1], 2)
     pixels = sizes.high(sizes.product(conv.output.shape[:4]))
@@ -108,34 +108,40 @@ def _winograd(conv: IntegerConv, selection: Selection) -> KernelCall:
     return _call(conv, "winograd", "winograd F(4,3)", weights, tuning, scratch_bytes)
 
 
-def _winograd_line(conv: IntegerConv, method: toom_cook.Method, selection: Selection) -> KernelCall:
+def _winograd_line(
+    conv: IntegerConv, algorithm: toom_cook.Algorithm, selection: Selection
+) -> KernelCall:
     inputs, taps, target = sizes.high(conv.source.shape[5]), conv.window.kernel[2], selection.target
     operands = conv.weights, conv.weight_zeros
 
     def transformed() -> View:
         filters, _ = _panels(*operands, selection)
         panels = filters.shape[1]
-        result = View.empty(INT16, [panels * method.points * inputs * target.vector_bytes])
+        result = View.empty(INT16, [panels * algorithm.points * inputs * target.vector_bytes])
         arguments: Struct = {
             "filters": filters,
             "shifts": _shifts(*operands, selection),
-            "evaluate": toom_cook.filter_table(method, taps, inputs, target),
+            "evaluate": toom_cook.filter_table(algorithm, taps, inputs, target),
             "taps": taps,
-            "points": method.points,
+            "points": algorithm.points,
             "pairs": inputs // 2,
             "panels": panels,
         }
         routine = Routine("int8_winograd1d_filters", "int8/winograd1d.h")
         call = KernelCall(routine, {"output": result}, arguments, "int8 winograd filters")
-        selection.at_load(replace(call, parallel=True, scratch_bytes=4 * taps * target.vector_bytes))
+        selection.at_load(
+            replace(call, parallel=True, scratch_bytes=4 * taps * target.vector_bytes)
+        )
         return result
 
-    weights = selection.once(("int8 winograd1d", method, *operands), transformed)
-    tiles = min(WINOGRAD_TILES, -(-sizes.high(conv.output.shape[3]) // method.tile))
+    weights = selection.once(("int8 winograd1d", algorithm, *operands), transformed)
+    tiles = min(WINOGRAD_TILES, -(-sizes.high(conv.output.shape[3]) // algorithm.tile))
     tiles = _round_up(max(tiles, 1), target.int8_rows)
-    tuning, scratch_bytes = toom_cook.block_tables(method, tiles, inputs, target)
+    tuning, scratch_bytes = toom_cook.block_tables(algorithm, tiles, inputs, target)
     tuning["store"] = _inner_loop("store_rows", conv)
-    return _call(conv, "winograd1d", f"winograd F({method.tile},{taps})", weights, tuning, scratch_bytes)
+    return _call(
+        conv, "winograd1d", f"winograd F({algorithm.tile},{taps})", weights, tuning, scratch_bytes
+    )
 
 
 def _panels(b: View, zeros: View, selection: Selection) -> tuple[View, list[KernelCall]]:

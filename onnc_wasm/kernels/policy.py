@@ -118,7 +118,7 @@ def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
     return min([None, *(each for each in choices if each[0] > 6 or each[1] == 1)], key=cycles)
 
 
-def integer_line(conv: IntegerConv, target: Target) -> toom_cook.Method | None:
+def integer_line(conv: IntegerConv, target: Target) -> toom_cook.Algorithm | None:
     """The same for 8 bits."""
     *kernel, taps = conv.window.kernel
     groups, _, outputs = map(sizes.high, conv.weights.shape)
@@ -129,20 +129,20 @@ def integer_line(conv: IntegerConv, target: Target) -> toom_cook.Method | None:
         return None
     *others, width = map(sizes.typical, conv.output.shape[:4])
 
-    def cycles(method: toom_cook.Method | None) -> float:
+    def cycles(algorithm: toom_cook.Algorithm | None) -> float:
         def product(m: int, k: int, weight_bytes: int) -> float:
             dots = m * (k / 2 + IDLE_TERMS) * DOT_CYCLES / target.lanes
             return outputs * (dots + weight_bytes * k / WEIGHT_BYTES_PER_CYCLE)
 
-        if method is None:
+        if algorithm is None:
             return product(math.prod(others) * width, taps * inputs, 1)
-        tiles = math.prod(others) * min(dilation, width) * -(-width // (method.tile * dilation))
-        terms = (method.terms[0] * inputs / 2 + method.terms[1] * outputs) / target.lanes
-        transforms = tiles * (method.tile * LINE_TILE_CYCLES + terms * TERM_CYCLES)
-        memory = 2 * method.points * inputs * outputs * CYCLES_PER_EXPANDED_BYTE
-        return method.points * product(tiles, inputs, 2) + transforms + memory
+        tiles = math.prod(others) * min(dilation, width) * -(-width // (algorithm.tile * dilation))
+        terms = (algorithm.terms[0] * inputs / 2 + algorithm.terms[1] * outputs) / target.lanes
+        transforms = tiles * (algorithm.tile * LINE_TILE_CYCLES + terms * TERM_CYCLES)
+        memory = 2 * algorithm.points * inputs * outputs * CYCLES_PER_EXPANDED_BYTE
+        return algorithm.points * product(tiles, inputs, 2) + transforms + memory
 
-    return min([None, *toom_cook.methods(taps)], key=cycles)
+    return min([None, *toom_cook.algorithms(taps)], key=cycles)
 
 
 def _product_cycles(m: int, k: int, n: int, target: Target) -> float:

@@ -66,7 +66,7 @@ class Level:
             pow(each // even, -1, 1 << 32) * ((1 << self.shift) // even)
             for each, even in zip(self._denominators, evens, strict=True)
         ]
-        return self._powers(self.tile).T * np.array(factors, INT64)
+        return np.array(self._powers(self.tile).T * factors, INT64)
 
     @property
     def _denominators(self) -> list[int]:
@@ -78,7 +78,7 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Method:
+class Algorithm:
     """`outer` runs over the tiles of `inner`. F(1, 1) does nothing."""
 
     inner: Level
@@ -115,32 +115,34 @@ class Method:
 
 
 @functools.cache
-def methods(taps: int) -> list[Method]:
+def algorithms(taps: int) -> list[Algorithm]:
     """Every way to take a kernel of this length without overflow."""
     most = len(POINTS)
-    single = (Method(Level(tile, taps), Level(1, 1)) for tile in range(2, most - taps + 2))
+    single = (Algorithm(Level(tile, taps), Level(1, 1)) for tile in range(2, most - taps + 2))
     nested = (
-        Method(Level(tile, tile), Level(outer, segments))
+        Algorithm(Level(tile, tile), Level(outer, segments))
         for tile in range(2, min((most + 1) // 2 + 1, taps))
         for segments in [-(-taps // tile)]
         for outer in range(2, most - segments + 2)
     )
-    return [method for method in (*single, *nested) if method.fits_16_bits]
+    return [algorithm for algorithm in (*single, *nested) if algorithm.fits_16_bits]
 
 
-def filter_table(method: Method, taps: int, inputs: int, target: Target) -> View:
+def filter_table(algorithm: Algorithm, taps: int, inputs: int, target: Target) -> View:
     """From one pair of inputs of each tap, to the same pair of each point's panel."""
     pair = 4 * target.vector_bytes
-    matrix = np.kron(method.outer.filters, method.inner.filters)[:, :taps]
-    places = range(0, method.points * pair * inputs // 2, pair * inputs // 2)
+    matrix = np.kron(algorithm.outer.filters, algorithm.inner.filters)[:, :taps]
+    places = range(0, algorithm.points * pair * inputs // 2, pair * inputs // 2)
     return _table(_rows(places, matrix, range(0, taps * pair, pair)), bits=16)
 
 
-def block_tables(method: Method, tiles: int, inputs: int, target: Target) -> tuple[dict[str, Argument], int]:
+def block_tables(
+    algorithm: Algorithm, tiles: int, inputs: int, target: Target
+) -> tuple[dict[str, Argument], int]:
     """The transforms and planes for blocks of so many tiles, and the scratch that they take."""
-    inner, outer, row = method.inner, method.outer, 2 * inputs
+    inner, outer, row = algorithm.inner, algorithm.outer, 2 * inputs
     reach = (outer.points - 1) * inner.tile + inner.points
-    extra_rows, run = (reach - 1) // method.tile, RUN_VECTORS * target.vector_bytes
+    extra_rows, run = (reach - 1) // algorithm.tile, RUN_VECTORS * target.vector_bytes
     # The gap keeps planes from sharing one set of the cache.
     narrow, wide = (
         size + -size % run + CACHE_LINE
@@ -157,7 +159,7 @@ def block_tables(method: Method, tiles: int, inputs: int, target: Target) -> tup
         """After the last of these planes come the same ones again, a row further on."""
         return np.array([first[i % len(first)] + i // len(first) * row for i in range(count)])
 
-    pixels = continued(planes(narrow, method.tile), reach)
+    pixels = continued(planes(narrow, algorithm.tile), reach)
     halfway = continued(planes(narrow, outer.tile, inner.points), outer.points)
     evaluated = planes(narrow, outer.points, inner.points)
     products = planes(wide, outer.points, inner.points)
@@ -170,10 +172,10 @@ def block_tables(method: Method, tiles: int, inputs: int, target: Target) -> tup
         "evaluate_inner": _table(_each(halfway[: outer.tile], inner.inputs, windows), bits=16),
         "evaluate_outer": _table(_each(evaluated.T, outer.inputs, halfway.T), bits=16),
         "interpolate": _table(interpolation, bits=32),
-        "tile": method.tile,
+        "tile": algorithm.tile,
         "reach": reach,
-        "points": method.points,
-        "shift": method.shift,
+        "points": algorithm.points,
+        "shift": algorithm.shift,
         "block_tiles": tiles,
         "input_plane": narrow,
         "product_plane": wide,

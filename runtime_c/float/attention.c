@@ -204,7 +204,8 @@ static bool many_can_skip(many_block *block, onnc_range keys) {
   const float *key = attention_element(&args->key, &block->at, keys.begin);
   const float *value = attention_element(&args->value, &block->at, keys.begin);
   /* Twice the exact bound leaves room for rounding. */
-  const float bound = 2 * block->query_bound * onnc_magnitude(key, count, args->key.key_stride, width);
+  const float bound =
+      2 * block->query_bound * onnc_magnitude(key, count, args->key.key_stride, width);
   return is_finite(bound) &&
          is_finite(onnc_magnitude(value, count, args->value.key_stride, args->value_width)) &&
          many_vanish(block, keys, bound);

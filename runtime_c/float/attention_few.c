@@ -25,7 +25,8 @@ ONNC_INLINE void few_products(const few_block *block, few_keys of, int32_t row, 
   const int32_t width = block->args->key_width;
   onnc_vf32 sums[2][ONNC_LANES] = {0};
   const float *q[2];
-  ONNC_UNROLLED for (int r = 0; r < mr; r++) q[r] = block->queries + (row + r) * block->query_stride;
+  ONNC_UNROLLED for (int r = 0; r < mr; r++) q[r] =
+      block->queries + (row + r) * block->query_stride;
   const float *k[ONNC_LANES];
   ONNC_UNROLLED for (int j = 0; j < ONNC_LANES; j++) k[j] = of.keys[j];
   ONNC_ROLLED for (int32_t remaining = width / ONNC_LANES; remaining > 0; remaining -= FEW_UNROLL) {
@@ -53,9 +54,11 @@ summed:
   ONNC_ROLLED for (int32_t i = width - width % ONNC_LANES; i < width; i++) {
     onnc_vf32 column;
     ONNC_UNROLLED for (int j = 0; j < ONNC_LANES; j++) column[j] = of.keys[j][i];
-    ONNC_UNROLLED for (int r = 0; r < mr; r++) sums[r][0] += block->queries[(row + r) * block->query_stride + i] * column;
+    ONNC_UNROLLED for (int r = 0; r < mr; r++) sums[r][0] +=
+        block->queries[(row + r) * block->query_stride + i] * column;
   }
-  ONNC_UNROLLED for (int r = 0; r < mr; r++) onnc_store(of.scores + (row + r) * FEW_KEYS, sums[r][0]);
+  ONNC_UNROLLED for (int r = 0; r < mr; r++)
+      onnc_store(of.scores + (row + r) * FEW_KEYS, sums[r][0]);
 }
 
 /* Adds `count` weighted values to `mr` x `vectors` sums. Only a lone vector may lack `lanes`. */
@@ -114,7 +117,8 @@ ONNC_NOINLINE void few_score(const few_block *block, const query_index *at, int3
   const int32_t pace = are_streams(args) ? ONNC_LANES * args->value_width / args->key_width : 0;
   if (!pace) onnc_fetch(key, count, stride, args->key_width);
   ONNC_ROLLED for (int32_t first = 0; first < count; first += ONNC_LANES) {
-    few_keys of = {.scores = block->scores + first, .values = value + first * args->value.key_stride,
+    few_keys of = {.scores = block->scores + first,
+                   .values = value + first * args->value.key_stride,
                    .pace = first + ONNC_LANES <= count ? pace : 0};
     ONNC_UNROLLED for (int j = 0; j < ONNC_LANES; j++) {
       of.keys[j] = key + onnc_min(first + j, count - 1) * stride;
@@ -134,7 +138,8 @@ ONNC_NOINLINE void few_mix(const few_block *block, const query_index *at, int32_
                            onnc_range keys) {
   const float *first = attention_element(&block->args->value, at, keys.begin);
   const int32_t count = keys.end - keys.begin;
-  if (!are_streams(block->args)) onnc_fetch(first, count, block->args->value.key_stride, block->args->value_width);
+  if (!are_streams(block->args))
+    onnc_fetch(first, count, block->args->value.key_stride, block->args->value_width);
   int32_t row = 0;
   ONNC_ROLLED for (; row + 2 <= rows; row += 2) few_tiles(block, row, first, count, 2);
   if (row < rows) few_tiles(block, row, first, count, 1);

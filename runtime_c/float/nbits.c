@@ -3,7 +3,13 @@
 #include "float/nbits.h"
 #include "partition.h"
 
-enum { NBITS_MR = 4, NBITS_MC = 128, NBITS_FEW_ROWS = 2, NBITS_STREAMS = 4, NBITS_TERMS = ONNC_NBITS_BLOCK / 2 };
+enum {
+  NBITS_MR = 4,
+  NBITS_MC = 128,
+  NBITS_FEW_ROWS = 2,
+  NBITS_STREAMS = 4,
+  NBITS_TERMS = ONNC_NBITS_BLOCK / 2
+};
 
 /* Without a dot product of bytes, activations of 8 bits are multiplied as those of 16 are. */
 ONNC_INLINE onnc_nbits_format nbits_arithmetic(onnc_nbits_format format) {
@@ -144,7 +150,8 @@ ONNC_INLINE int nbits_streams(const onnc_nbits_format format) {
 ONNC_INLINE void nbits_row(const onnc_packed_weights *b, const nbits_splatted *a, int32_t k,
                            const int32_t *columns, onnc_vf32 *results,
                            const onnc_nbits_format format) {
-  const int words = nbits_words(format), fields = nbits_fields(format), streams = nbits_streams(format);
+  const int words = nbits_words(format), fields = nbits_fields(format),
+            streams = nbits_streams(format);
   /* The middle nibbles of a half are multiplied where they lie, and their sums are shifted. */
   const int places = format == ONNC_W4A16 ? 3 : 1;
   const onnc_vu16 masks[] = {nbits_mask(format), nbits_constant(0x00f0), nbits_constant(0x0f00)};

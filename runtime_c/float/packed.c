@@ -106,8 +106,9 @@ ONNC_NOINLINE float packed_scale_row(float *to, const float *a, int32_t k, float
 }
 
 /* A stream that has reached the end repeats the first, and is not stored. */
-ONNC_NOINLINE void packed_row(const onnc_packed_matmul_args *args, const onnc_results *c, const float *a, float factor,
-                              int32_t column, int32_t apart, int32_t end) {
+ONNC_NOINLINE void packed_row(const onnc_packed_matmul_args *args, const onnc_results *c,
+                              const float *a, float factor, int32_t column, int32_t apart,
+                              int32_t end) {
   int32_t columns[PACKED_STREAMS];
   onnc_vf32 sums[PACKED_STREAMS];
   ONNC_ROLLED for (int32_t v = 0, own = column; v < PACKED_STREAMS; v++, own += apart) {
@@ -128,7 +129,8 @@ ONNC_INTERNAL void onnc_packed_matmul(const onnc_packed_matmul_args *args, const
   if (args->m == 1) {
     const int32_t apart = onnc_stream_columns(end - begin, PACKED_STREAMS, ONNC_LANES);
     const float *a = args->b.factor ? task->scratch : args->a;
-    const float rest = args->b.factor ? packed_scale_row(task->scratch, args->a, k, args->b.factor) : 1;
+    const float rest =
+        args->b.factor ? packed_scale_row(task->scratch, args->a, k, args->b.factor) : 1;
     for (int32_t column = begin; column < begin + apart; column += ONNC_LANES) {
       packed_row(args, &c, a, rest, column, apart, end);
     }

@@ -196,14 +196,16 @@ static void line_convolve(const line_block *block) {
   for (int32_t column = 0; column < padded; column += args->block_columns) {
     const int32_t n = onnc_min(padded - column, args->block_columns);
     for (int32_t point = 0; point < args->points; point++) {
-      const int32_t terms = layer->inputs * line_segments(args->segments, layer->geometry.kernel[ONNC_WIDTH], args->points, point);
-      const float *filters = (const float *)layer->weights + point * layer->groups * padded * k + (block->group * padded + column) * terms;
+      const int32_t terms =
+          layer->inputs *
+          line_segments(args->segments, layer->geometry.kernel[ONNC_WIDTH], args->points, point);
+      const float *filters = (const float *)layer->weights + point * layer->groups * padded * k +
+                             (block->group * padded + column) * terms;
       const onnc_results c = {.epilogue = &none,
                               .data = block->products + point * block->product_plane,
                               .row_stride = args->block_columns};
-      onnc_gemm(&(onnc_gemm_args){block->inputs + point * block->input_plane,
-                                  filters, c, layer->inputs,
-                                  block->tiles, n, terms});
+      onnc_gemm(&(onnc_gemm_args){block->inputs + point * block->input_plane, filters, c,
+                                  layer->inputs, block->tiles, n, terms});
     }
     line_write_block(block, column, onnc_min(n, layer->outputs - column));
   }

@@ -9,8 +9,8 @@ enum { ONNC_LINE_TILE = 4 };
 struct onnc_line_tile;
 typedef void onnc_line_transform(const struct onnc_line_tile *tile, float *planes, int32_t plane,
                                  int32_t channels);
-ONNC_INTERNAL onnc_line_transform onnc_line_read_5, onnc_line_read_6, onnc_line_read_7, onnc_line_read_8,
-    onnc_line_write_5, onnc_line_write_6, onnc_line_write_7, onnc_line_write_8;
+ONNC_INTERNAL onnc_line_transform onnc_line_read_5, onnc_line_read_6, onnc_line_read_7,
+    onnc_line_read_8, onnc_line_write_5, onnc_line_write_6, onnc_line_write_7, onnc_line_write_8;
 
 /* At stride 1 and any dilation, with a kernel that is one tap deep and high. */
 typedef struct {

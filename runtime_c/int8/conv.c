@@ -69,7 +69,8 @@ static void int8_conv_rows(const onnc_int8_conv_args *args, onnc_int8_gemm_args 
   for (;; onnc_next_panel(epilogue)) {
     args->gemm(&panel, epilogue);
     if (epilogue->columns <= ONNC_INT8_PANEL) return;
-    panel.panel = (const int8_t *)panel.panel + panel.pairs * ONNC_PANEL_PAIR * (args->wide ? 2 : 1);
+    panel.panel =
+        (const int8_t *)panel.panel + panel.pairs * ONNC_PANEL_PAIR * (args->wide ? 2 : 1);
     if (panel.shifts) panel.shifts += ONNC_WIDENED;
   }
 }

@@ -82,10 +82,11 @@ ONNC_INLINE void int8_store_rows(const onnc_panel_epilogue *epilogue, onnc_int8_
     int8_tiles(args, epilogue, wide, kind);                                                        \
   }
 #define INT8_GEMMS(name, kind)                                                                     \
-  INT8_GEMM(onnc_narrow_gemm_to_##name, false, kind) \
-  INT8_GEMM(onnc_wide_gemm_to_##name, true, kind) \
-  ONNC_INTERNAL void onnc_store_rows_to_##name(const onnc_panel_epilogue *epilogue, const onnc_int8_sums *sums) { \
-    int8_store_rows(epilogue, *sums, kind); \
+  INT8_GEMM(onnc_narrow_gemm_to_##name, false, kind)                                               \
+  INT8_GEMM(onnc_wide_gemm_to_##name, true, kind)                                                  \
+  ONNC_INTERNAL void onnc_store_rows_to_##name(const onnc_panel_epilogue *epilogue,                \
+                                               const onnc_int8_sums *sums) {                       \
+    int8_store_rows(epilogue, *sums, kind);                                                        \
   }
 ONNC_FOR_EACH_STORE(INT8_GEMMS)
 
@@ -117,7 +118,8 @@ ONNC_NOINLINE void int8_row(const onnc_int8_gemm_args *args, int32_t first, int3
   }
 }
 
-ONNC_INTERNAL void onnc_narrow_gemv(const onnc_int8_gemm_args *args, int32_t panels, onnc_vi32 *sums) {
+ONNC_INTERNAL void onnc_narrow_gemv(const onnc_int8_gemm_args *args, int32_t panels,
+                                    onnc_vi32 *sums) {
   const int32_t apart = onnc_stream_columns(panels, INT8_STREAMS, 1);
   for (int32_t first = 0; first < apart; first++) int8_row(args, first, apart, panels, sums);
 }

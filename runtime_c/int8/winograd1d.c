@@ -1,5 +1,5 @@
-/* A plane has a row for each tile of a block. Pixel `i` of tile `t` lies in plane `i % tile`, at row
-   `t + i / tile`, so a transform treats all the tiles and channels of a block as one run.
+/* A plane has a row for each tile of a block. Pixel `i` of tile `t` lies in plane `i % tile`, at
+   row `t + i / tile`, so a transform treats all the tiles and channels of a block as one run.
 
    Under a dilation, the outputs that lie a multiple of it apart make a line of their own. */
 #include "int8/winograd1d.h"

@@ -103,7 +103,9 @@ def test_winograd_at_a_stride(tile, side, lanes, monkeypatch):
     assert sum(f"winograd F({tile},{side})" in label for label in labels) == len(cases)
 
 
-@pytest.mark.parametrize(("points", "lengths"), [(5, [2]), (6, [3]), (7, [3, 4, 6, 7, 11]), (8, [5, 9, 12])])
+@pytest.mark.parametrize(
+    ("points", "lengths"), [(5, [2]), (6, [3]), (7, [3, 4, 6, 7, 11]), (8, [5, 9, 12])]
+)
 def test_winograd_along_one_axis(points, lengths, lanes, monkeypatch):
     def choice(conv, _):
         return points, 1 + math.ceil((conv.window.kernel[2] - (points - 3)) / 4)

@@ -62,6 +62,9 @@ def every_kernel(g):
     line, w = g.normal(1, 48, 400), g.normal(48, 48, 7)
     window = {"strides": [1], "dilations": [2], "pads": [3, 3], "group": 1}
     cases[g.Conv(g.input(value=line), w, **window)] = plain.conv(line, w, **window)
+    line, w = steps(g.random, np.uint8, *line.shape), steps(g.random, np.int8, *w.shape)
+    sums = plain.conv(line.astype(np.int32), w.astype(np.int32), **window)
+    cases[g.ConvInteger(g.input(value=line), w, **window)] = sums.astype(np.int32)
     a, codes = np.sign(g.normal(5, 64)), g.random.integers(0, 256, (77, 2, 32), np.uint8)
     sizes = {"K": 64, "N": 77, "bits": 8, "block_size": 32, "domain": "com.microsoft"}
     product = g.MatMulNBits(g.input(value=a), codes, np.ones(154, np.float32), **sizes)

@@ -119,8 +119,13 @@ def test_deformable_convolution(varies):
 def test_transposed_convolutions_of_whole_strides(varies):
     g = Cases(varies=varies)
     x = image(g, 1)
-    for stride, taps, pads, extra in [(1, 3, [1, 0], 0), (2, 4, [1, 1], 1), (3, 9, [0, 0], 2),
-                                      (8, 16, [4, 4], 0), (5, 10, [9, 2], 4)]:
+    for stride, taps, pads, extra in [
+        (1, 3, [1, 0], 0),
+        (2, 4, [1, 1], 1),
+        (3, 9, [0, 0], 2),
+        (8, 16, [4, 4], 0),
+        (5, 10, [9, 2], 4),
+    ]:
         window = {"strides": [stride], "pads": pads, "output_padding": [extra]}
         g.add(g.ConvTranspose(x, g.normal(4, 3, taps), g.normal(3), **window))
     g.add(g.ConvTranspose(x, g.input(4, 5, 4), strides=[2], auto_pad="SAME_UPPER"))

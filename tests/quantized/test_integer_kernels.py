@@ -88,7 +88,9 @@ def test_winograd_along_one_axis_is_exact_by_every_method(lanes, monkeypatch):
     g, cases, chosen = Graph(), {}, {}
     monkeypatch.setattr(policy, "integer_line", lambda conv, _: chosen[conv.weights.shape[2]])
     random = g.random
-    every = [(taps, method) for taps in (2, 3, 5, 7, 11, 12) for method in toom_cook.methods(taps)]
+    every = [
+        (taps, method) for taps in (2, 3, 5, 7, 11, 12) for method in toom_cook.algorithms(taps)
+    ]
     for outputs, index in enumerate(random.permutation(len(every))[:20], 9):
         taps, chosen[outputs] = every[index]
         inputs, dilation = 2 * (lanes + int(random.integers(8))), pick(random, 1, 1, 2, 5)
@@ -111,7 +113,7 @@ def test_winograd_along_one_axis_is_exact_by_every_method(lanes, monkeypatch):
 
 
 def test_winograd_along_one_axis_leaves_sums_that_it_has_no_bits_for(monkeypatch):
-    method = toom_cook.Method(toom_cook.Level(4, 4), toom_cook.Level(3, 3))
+    method = toom_cook.Algorithm(toom_cook.Level(4, 4), toom_cook.Level(3, 3))
     monkeypatch.setattr(policy, "integer_line", lambda *_: method)
     g, cases = Graph(), {}
     # 11 * 255 * 255 a channel: with 186 the sums are just under 2^27, and with 188 past it.

@@ -12,7 +12,13 @@ from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.spatial import windows
-from onnc_wasm.lower.spatial.transposed import (TransposedWindow, convolve_phases, has_equal_phases, overlap_add, transpose_window)
+from onnc_wasm.lower.spatial.transposed import (
+    TransposedWindow,
+    convolve_phases,
+    has_equal_phases,
+    overlap_add,
+    transpose_window,
+)
 from onnc_wasm.lower.spatial.windows import kernel_of, per_channel
 from onnc_wasm.lower.static.known import known_ints, known_sizes
 

@@ -79,7 +79,11 @@ def convolve_phases(
     x: Tensor, weights: Tensor, bias: Tensor | None, transposed: TransposedWindow
 ) -> Tensor:
     """The outputs within one stride are the channels of a plain convolution."""
-    (stride,), (before,), (extent,) = transposed.window.strides, transposed.window.pads, transposed.space
+    (stride,), (before,), (extent,) = (
+        transposed.window.strides,
+        transposed.window.pads,
+        transposed.space,
+    )
     (inputs, outputs, _), taps = weights.shape, transposed.window.kernel[0] // stride
     phases = flip(reshape(weights, (inputs, outputs, taps, stride)), 2).permute((3, 1, 0, 2))
     places = sizes.ceil_div(before + extent, stride)
