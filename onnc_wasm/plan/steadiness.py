@@ -9,7 +9,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
 from onnc_wasm.ir.primitives import Block, If, Loop, Primitive, Require, SetSize, walk
 from onnc_wasm.ir.program import Graph
-from onnc_wasm.ir.sizes import Symbol
+from onnc_wasm.ir.sizes import Size
 
 # The longest way through the branches may have this many times the work of the shortest.
 MAX_SPREAD = 8
@@ -29,13 +29,8 @@ def _is_steady(version: Graph) -> bool:
         return False
     if not any(isinstance(primitive, If) for primitive in primitives):
         return True
-    given = [*version.given_symbols, *version.state_symbols]
-    for size in (1, None, _VAST_SIZE):
-        values = {s: min(max(size or s.nominal, s.low), s.high) for s in given}
-        least, most = _work(version.steps, values)
-        if most > MAX_SPREAD * least + SLIGHT_WORK:
-            return False
-    return True
+    spans = (_work(version.steps, scale) for scale in (1, None, _VAST_SIZE))
+    return all(most <= MAX_SPREAD * least + SLIGHT_WORK for least, most in spans)
 
 
 def _is_unforeseeable(primitive: Primitive) -> bool:
@@ -48,23 +43,29 @@ def _is_unforeseeable(primitive: Primitive) -> bool:
     return isinstance(primitive, SetSize)
 
 
-def _work(block: Block, values: dict[Symbol, int]) -> tuple[float, float]:
+def _work(block: Block, scale: int | None) -> tuple[float, float]:
     """Operations and elements: the least of a run that succeeds, and the most of any."""
     least = most = 0.0
     for step in block:
         match it := step.primitive:
             case KernelCall():
                 terms = [it.flops, *(view.size for view in (*it.reads, *it.writes))]
-                low = high = float(sum(sizes.typical(term, values) for term in terms))
+                low = high = float(sum(_at(term, scale) for term in terms))
             case If():
-                lows, highs = zip(*(_work(side, values) for side in it.blocks), strict=True)
+                lows, highs = zip(*(_work(side, scale) for side in it.blocks), strict=True)
                 low, high = min(lows), max(highs)
             case Loop():
-                count = max(sizes.typical(it.count, values), 1)
-                low, high = (count * work for work in _work(it.body, values))
+                count = max(_at(it.count, scale), 1)
+                low, high = (count * work for work in _work(it.body, scale))
             case Require() if not (it.symbols or it.holds({})):
                 return math.inf, most
             case _:
                 continue
         least, most = least + low, most + high
     return least, most
+
+
+def _at(size: Size, scale: int | None) -> int:
+    """With each size of the inputs and the state as near to `scale` as it may be, or typical."""
+    given = (symbol for symbol in sizes.symbols(size) if symbol.given)
+    return sizes.typical(size, {s: min(max(scale or s.nominal, s.low), s.high) for s in given})
