@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from onnc_wasm import inspection
 from onnc_wasm.cli import options as flags
@@ -34,6 +35,7 @@ def register(commands: flags.Commands) -> None:
     )
     flags.add_at_flag(parser, "count the work and the memory with a size that varies at this value")
     flags.add_binding_flags(parser)
+    flags.add_state_flags(parser)
     flags.add_tuning_flags(parser)
 
 
@@ -43,7 +45,7 @@ def _inspect(options: argparse.Namespace) -> None:
         return
     page = None if options.html is None else _page(options)
     with status_line():
-        report = inspection.inspect(options.model, at=dict(options.at), **flags.compiling(options))
+        report = inspection.inspect(options.model, at=dict(options.at), **_compiling(options))
     text = inspection.as_text(report)
     if page:
         write_file(page, inspection.as_html(report))
@@ -51,12 +53,16 @@ def _inspect(options: argparse.Namespace) -> None:
     print(inspection.as_json(report) if options.json else text)
 
 
+def _compiling(options: argparse.Namespace) -> dict[str, Any]:
+    return flags.compiling(options) | flags.state(options)
+
+
 def _dump(options: argparse.Namespace) -> None:
     if options.json or options.html is not None:
         raise Error("--dump goes with neither --json nor --html")
     if options.at:
         raise Error("--dump shows sizes by name, and takes no --at")
-    for stage, text in dumps(options.model, **flags.compiling(options)).items():
+    for stage, text in dumps(options.model, **_compiling(options)).items():
         if {stage, "all"} & {*options.dump}:
             print(f"== {stage}\n{text}")
 

@@ -9,8 +9,10 @@ from onnc_wasm.cli.options import (
     Commands,
     add_binding_flags,
     add_command,
+    add_state_flags,
     bindings,
     positive_integer,
+    state,
 )
 from onnc_wasm.formats.array_files import check_output_file, write_arrays
 from onnc_wasm.formats.labels import read_labels
@@ -40,6 +42,7 @@ def register(commands: Commands) -> None:
     flag("--threads", type=positive_integer, default=1, metavar="N", help="for a threaded build")
     flag("--seed", type=int, metavar="N", help="fixes the random numbers that the model draws")
     add_binding_flags(parser)
+    add_state_flags(parser)
     add_image_flags(parser, "resize")
 
 
@@ -49,7 +52,7 @@ def _run(options: argparse.Namespace) -> None:
         check_output_file(options.file)
     read = files_read(options.model, options.inputs)
     check_output(options.file, read, [options.labels], options.plugin)
-    steps, given = preprocessing(options), Bindings(**bindings(options))
+    steps, given = preprocessing(options), Bindings(**bindings(options), **state(options))
     notes: list[str] = []
     outputs = run_files(
         options.model, options.inputs, steps, given, options.threads, notes.append, options.seed

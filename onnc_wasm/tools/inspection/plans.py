@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall
 from onnc_wasm.ir.primitives import Origin, walk
-from onnc_wasm.ir.program import Program, region_spans
+from onnc_wasm.ir.program import Graph, Program, calls_in, region_spans
 from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import View
 from onnc_wasm.plan.lifetimes import Timeline
@@ -16,8 +16,8 @@ from onnc_wasm.tools.inspection.records import ArenaBuffer, Call, Node, Plan
 
 
 def describe(program: Program, nodes: Sequence[Node], given: Mapping[str, int]) -> Plan:
-    """`given` has the inputs' sizes. Those that a run finds are at their largest, or typical."""
-    values = {symbol: given[symbol.name] for symbol in program.graph.given_symbols}
+    """`given` has the inputs' and the state's sizes. Others are at their largest, or typical."""
+    values = {symbol: given[symbol.name] for symbol in _given_symbols(program.graph)}
     finder = _NodeFinder(nodes)
     numbers = {buffer: number for number, buffer in enumerate(program.arena)}
 
@@ -48,6 +48,16 @@ def describe(program: Program, nodes: Sequence[Node], given: Mapping[str, int]) 
         memory_bytes=program.memory_at(values),
         is_open=program.graph.is_open,
     )
+
+
+def _given_symbols(graph: Graph) -> set[Symbol]:
+    """Also the state's, as the steps know them: those in `graph.state` belong to no program."""
+    found = set(graph.given_symbols)
+    for _, call in calls_in(graph.steps) if graph.state else ():
+        found.update(sizes.symbols(call.flops))
+        for view in (*call.reads, *call.writes):
+            found.update(view.symbols, sizes.symbols(view.buffer.size))
+    return {symbol for symbol in found if symbol.given}
 
 
 def _peak(program: Program, values: Mapping[Symbol, int]) -> int:

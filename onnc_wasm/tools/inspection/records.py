@@ -92,3 +92,4 @@ class Report:
     problems: tuple[str, ...]  # Why there is no plan.
     plan: Plan | None
     at: dict[str, int] = field(default_factory=dict)  # The sizes that the plan's figures are for.
+    state: dict[str, str] = field(default_factory=dict)  # Each tied output, and the input it feeds.

@@ -1,5 +1,6 @@
 """Takes a model as far through the compiler as it goes, and reports what was found."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from onnc_wasm.compiler import name_of, program_of
 from onnc_wasm.errors import Error
-from onnc_wasm.ir.program import Program
-from onnc_wasm.ir.sizes import LARGEST, Symbol
+from onnc_wasm.ir.program import Graph, Program
+from onnc_wasm.ir.sizes import LARGEST, Size, Symbol
 from onnc_wasm.ir.view import View
 from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.lower.graphs import refuse_unsupported
@@ -35,6 +36,8 @@ def inspect(
     shapes: Mapping[str, Sequence[Extent]] | None = None,
     consts: Mapping[str, ArrayLike] | None = None,
     outputs: Sequence[str] | None = None,
+    state: Mapping[str, str] | None = None,
+    last: Sequence[str] | None = None,
     loop_limit: int = LOOP_LIMIT,
     winograd: bool = True,
     optimize: bool = True,
@@ -46,6 +49,7 @@ def inspect(
     `at` gives values to sizes that vary, for the figures alone.
     """
     bindings, values = Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()), Values()
+    bindings = replace(bindings, state=state or {}, last=last or ())
     options = Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit, weights=weights)
     progress.report("reading the model")
     proto = read_proto(model)
@@ -60,9 +64,11 @@ def inspect(
     inputs = {name: attempt.inputs.get(name) or values.declared(name) for name in graph.inputs}
     listing = Listing(graph, inputs, values)
     chosen = _chosen(attempt.symbols, at or {}) if attempt.symbols or program else {}
-    plan = None if program is None else plans.describe(program, listing.nodes, chosen)
+    every = chosen | (_state_sizes(program.graph, chosen) if program else {})
+    plan = None if program is None else plans.describe(program, listing.nodes, every)
+    cut = {name: of_tensor(name, program.graph.outputs[name]) for name in bindings.last if program}
     checks = program.graph.versions[-1].checks if program else []
-    if failed := next((check for check in checks if not check.holds(chosen)), None):
+    if failed := next((check for check in checks if not check.holds(every)), None):
         node = failed.subject.node if failed.subject else "the model"
         attempt.notes.append(f"a run at the sizes of these figures fails: {node} cannot take them")
     return Report(
@@ -70,7 +76,7 @@ def inspect(
         producer=f"{proto.producer_name} {proto.producer_version}".strip(),
         opsets={domain_of(each.domain) or "ai.onnx": each.version for each in proto.opset_import},
         inputs=tuple(inputs.values()),
-        outputs=listing.outputs,
+        outputs=tuple(cut.get(value.name, value) for value in listing.outputs),
         ranges={symbol.name: (symbol.low, symbol.high) for symbol in attempt.symbols},
         unbound=tuple(symbol.name for symbol in attempt.symbols if symbol.high == LARGEST),
         operators=_operators(listing.nodes),
@@ -81,6 +87,7 @@ def inspect(
         problems=tuple(attempt.problems),
         plan=plan,
         at=chosen,
+        state=attempt.state,
     )
 
 
@@ -102,6 +109,20 @@ def _chosen(symbols: Sequence[Symbol], at: Mapping[str, int]) -> dict[str, int]:
     return chosen
 
 
+def _state_sizes(graph: Graph, chosen: Mapping[str, int]) -> dict[str, int]:
+    """Those that are no choice: one that follows an input's, and room with none to spare."""
+    found = {
+        s.name: chosen[s.like or s.name]
+        for s in graph.state_symbols
+        if (s.like or s.name) in chosen
+    }
+    for pair in graph.state.pairs if graph.state else ():
+        if pair.room:
+            shape = [n if isinstance(n, int) else found[n.name] for n in pair.shape]
+            found[pair.room.name] = math.prod(shape) if pair.axis is None else shape[pair.axis]
+    return found
+
+
 @dataclass
 class _Attempt:
     """What compiling finds out, up to where it stops."""
@@ -111,6 +132,7 @@ class _Attempt:
     symbols: list[Symbol] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    state: dict[str, str] = field(default_factory=dict)
     program: Program | None = None
 
     def make(
@@ -125,9 +147,10 @@ class _Attempt:
             model = bind(proto, graph, bindings)
             views = {name: View.empty(x.dtype, x.shape) for name, x in model.inputs.items()}
             self._describe(views, model.notes)
+            self.state = {output: name for name, output in model.ties.items()}
             if not self.problems:
                 self.program = program_of(translate(model, options, self.observer), options)
-                self._describe(self.program.graph.inputs, self.program.graph.notes)
+                self._describe(_with_state(self.program.graph), self.program.graph.notes)
         except Error as error:
             self.problems.append(str(error))
 
@@ -135,6 +158,17 @@ class _Attempt:
         self.inputs = {name: of_tensor(name, view) for name, view in inputs.items()}
         symbols = (s for view in inputs.values() for s in sorted(view.symbols, key=str))
         self.symbols, self.notes = list(dict.fromkeys(symbols)), list(notes)
+
+
+def _with_state(graph: Graph) -> dict[str, View]:
+    """The inputs, and the state as inputs. A size that follows an input's goes by that name."""
+    fed = {symbol.name: symbol for symbol in graph.given_symbols}
+
+    def size(axis: int | Symbol) -> Size:
+        return axis if isinstance(axis, int) else fed.get(axis.like or "", axis).size
+
+    pairs = graph.state.pairs if graph.state else ()
+    return graph.inputs | {p.input: View.empty(p.past.dtype, map(size, p.shape)) for p in pairs}
 
 
 def _operators(nodes: Sequence[Node]) -> tuple[Operator, ...]:

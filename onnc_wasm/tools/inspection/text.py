@@ -17,9 +17,17 @@ def as_text(report: Report) -> str:
         for each in report.operators
     ]
     problems = [line for problem in report.problems for line in problem.split("\n")]
+    feeders = {name: output for output, name in report.state.items()}
     sections = {
-        "Inputs": table((value.name, value.type_text) for value in report.inputs),
-        "Outputs": table((value.name, value.type_text) for value in report.outputs),
+        "Inputs": table((x.name, x.type_text) for x in report.inputs if x.name not in feeders),
+        "Outputs": table(
+            (y.name, y.type_text) for y in report.outputs if y.name not in report.state
+        ),
+        "State": table(
+            (x.name, x.type_text, f"from {feeders[x.name]}")
+            for x in report.inputs
+            if x.name in feeders
+        ),
         "Sizes": table(size_rows(report)),
         "Operators": table(operators, right=[0]),
         "Cost": table(figures(report), right=[1]),

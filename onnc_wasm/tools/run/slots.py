@@ -13,6 +13,7 @@ from onnc_wasm.limits import LOOP_LIMIT
 from onnc_wasm.reader import Bindings
 from onnc_wasm.reader.bindings import check_names, declared_shape, initialized_inputs
 from onnc_wasm.reader.tensors import dtype_of
+from onnc_wasm.reader.ties import find_ties
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,13 @@ class InputSlot:
 
 
 def graph_slots(graph: onnx.GraphProto, bindings: Bindings) -> list[InputSlot]:
-    """The inputs that have neither an initializer nor a value in `bindings`."""
+    """The inputs that have no initializer, and that `bindings` neither fixes nor makes state."""
     check_names(graph.input, bindings)
     settled = {*initialized_inputs(graph, bindings), *bindings.consts}
+    free = [value.name for value in graph.input if value.name not in settled]
+    settled.update(
+        find_ties(free, bindings.outputs or [y.name for y in graph.output], bindings.state)
+    )
     return [_bound(_slot(value), bindings) for value in graph.input if value.name not in settled]
 
 

@@ -174,7 +174,7 @@ def _thread_count(options: Any) -> int:
 def _load(path: Path, open_sizes: list[str], threads: int) -> host.Model:
     """Builds only the module that wasmtime runs."""
     dims = dict.fromkeys(open_sizes, (0, None))
-    packaging = {"variants": FOR_WASMTIME[:1], "threads": threads > 1}
+    packaging: dict[str, Any] = {"variants": FOR_WASMTIME[:1], "threads": threads > 1}
 
     def make() -> Product:
         return compiler.compile_model(path, Bindings(dims=dims), Options(), **packaging)
