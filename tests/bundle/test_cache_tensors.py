@@ -82,7 +82,8 @@ def check_conversations(bundle, model, start, draw, seeds, tolerance=1e-5, **fla
 
 @pytest.fixture(scope="module")
 def hybrid(tmp_path_factory):
-    return bundled(tmp_path_factory.mktemp("hybrid"), model=onnx.parser.parse_model(HYBRID))
+    model = onnx.parser.parse_model(HYBRID)
+    return bundled(tmp_path_factory.mktemp("hybrid"), says="3 caches as state", model=model)
 
 
 @pytest.mark.parametrize("proxy", [False, True])
@@ -147,7 +148,7 @@ def test_language_models(exporter, tmp_path):
         count = 70 if not past and random.random() < 0.3 else count
         return tokens(model, past, count, batch, seed=random.integers(99)), count
 
-    bundle = bundled(tmp_path, model=model)
+    bundle = bundled(tmp_path, says="4 caches as state", model=model)
     check_conversations(
         bundle, model, lambda n: llama_by_hand(model, n).state, draw, range(3), 1e-4
     )
@@ -169,4 +170,6 @@ def test_a_merged_decoder(tmp_path):
     def start(batch):
         return dict.fromkeys(pasts, np.zeros((batch, 2, 0, 8), np.float32))
 
-    check_conversations(bundled(tmp_path, model=model), model, start, draw, range(4), 1e-4)
+    check_conversations(
+        bundled(tmp_path, says="4 caches as state", model=model), model, start, draw, range(4), 1e-4
+    )

@@ -29,11 +29,12 @@ _PLAY = """
 """
 
 
-def bundled(folder, *flags, **models):
+def bundled(folder, *flags, says="", **models):
     """Saves each model under its name, and bundles them into `folder/ort`."""
     for name, model in models.items():
         onnx.save(model, folder / f"{name}.onnx")
-    succeed("bundle", *(folder / f"{name}.onnx" for name in models), "-o", folder / "ort", *flags)
+    files = (folder / f"{name}.onnx" for name in models)
+    assert says in succeed("bundle", *files, "-o", folder / "ort", *flags)
     return folder / "ort"
 
 
