@@ -1,6 +1,7 @@
 """Which files `onnc-wasm bundle` takes, and what it refuses."""
 
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx.parser
 import pytest
 
 from onnc_wasm.tools.bundle.sources import find
+from tests.support import web
 from tests.support.bundles import play
 from tests.support.commands import fail, succeed
 
@@ -78,6 +80,16 @@ def test_an_input_that_declares_no_shape_is_given_one(tmp_path):
     succeed("bundle", file, "-o", tmp_path / "ort", "--shape", "x=2x1..")
     (result,) = play(tmp_path / "ort", file, [{"x": np.ones((2, 3), np.float32)}])
     assert result["y"].tolist() == [[-1] * 3] * 2
+
+
+@pytest.mark.slow
+def test_a_repository_that_is_not_there(tmp_path, monkeypatch):
+    line = [sys.executable, "-m", "onnc_wasm", "bundle", "owner/name", "-o", tmp_path / "ort"]
+    with web.serve(tmp_path) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        done = subprocess.run(line, capture_output=True, text=True, timeout=100)
+    assert done.returncode == 1 and "404" in done.stderr
+    assert done.stderr.startswith("error: owner/name: no such folder, and the hub")
 
 
 @pytest.mark.slow

@@ -66,7 +66,7 @@ def test_metadata_fetches_and_refusals(scaling):
         const session = await ort.InferenceSession.create(path, { executionProviders: ["webgpu"] });
         const y = new ort.Tensor("float32", [0, 0], [1, 2]);
         const fetched = [];
-        for (const fetches of [["largest"], { largest: null }, { tag: "options" }, { y }])
+        for (const fetches of [["largest", "y"], { largest: null }, { tag: "options" }, { y }])
           fetched.push(Object.keys(await session.run(feeds, fetches)));
         const refusals = [];
         const gone = new ort.Tensor("int64", [1]);
@@ -80,6 +80,7 @@ def test_metadata_fetches_and_refusals(scaling):
           [{ ...feeds, x: y.reshape([2, 1]) }],
           [{ ...feeds, x: y.data }],
           [feeds, ["z"]],
+          [feeds, ["y"], { terminate: true }],
           [feeds, { y: y.reshape([2]) }],
           [feeds, { activeLoraAdapters: [{}] }],
         ]) refusals.push(await refusal(() => session.run(...wrong)));
@@ -95,10 +96,11 @@ def test_metadata_fetches_and_refusals(scaling):
         {"name": "x", "isTensor": True, "type": "float32", "shape": ["batch", 2]},
         {"name": "times", "isTensor": True, "type": "int64", "shape": []},
     ]
-    assert fetched == [["largest"], ["largest"], ["y", "largest"], ["y"]]
+    assert fetched == [["largest", "y"], ["largest"], ["y", "largest"], ["y"]]
     assert answers == [ANSWER] * 2
     causes = ['"times" is missing', 'named "bias"', "int64, not int32", "shape [], not [2]"]
-    causes += ["disposed", "not [2,1]", "not a tensor", 'named "z"', "not float32 [2]", "LoRA"]
+    causes += ["disposed", "not [2,1]", "not a tensor", 'named "z"', "terminate"]
+    causes += ["not float32 [2]", "LoRA"]
     for cause, refusal in zip([*causes, "released"], refusals, strict=True):
         assert cause in refusal
 

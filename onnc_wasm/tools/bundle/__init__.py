@@ -45,8 +45,8 @@ def bundle(
     contents = _Contents(shapes or {}, options)
     for place, path in found.models.items():
         contents.add_model(place, path)
-    for name in contents.shapes.keys() - contents.input_names:
-        raise Error(f"--shape: no model has an input named {name!r}")
+    if strangers := contents.shapes.keys() - contents.input_names:
+        raise Error(f"--shape: no model has an input named {min(strangers)!r}")
     for place, path in found.settings.items():
         contents.files[f"models/{place}"] = path.read_bytes()
     if any(place.name == sources.CONFIG for place in found.settings):
@@ -74,8 +74,8 @@ class _Contents:
             raise Error(f"{path}: not a regular file")
         progress.report("reading %s", place)
         model, data_files = read_into(TensorStore(), path)
-        data = {name.replace("\\", "/"): "" for name in data_files}
-        data = {name: file_digest(path.parent / name) for name in data}
+        names = (name.replace("\\", "/") for name in data_files)
+        data = {name: file_digest(path.parent / name) for name in names}
         self.inputs += [path, *(path.parent / name for name in data)]
         self.input_names.update(value.name for value in model.graph.input)
         digest = file_digest(path)

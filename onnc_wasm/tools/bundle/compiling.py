@@ -4,7 +4,7 @@ import contextlib
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +49,9 @@ def compile_open(
             notes.append(f"each run copies its caches, which cannot be state: {error}")
     if dims:
         with contextlib.suppress(Error):
-            compiled = compile_for_javascript(model, dims=dims, **options)
-            return Compiled(compiled.files, compiled.manifest, (*notes,))
+            return replace(compile_for_javascript(model, dims=dims, **options), notes=(*notes,))
         notes.append("it compiles only with its open leading sizes taken as 1")
-    compiled = compile_for_javascript(model, **options)
-    return Compiled(compiled.files, compiled.manifest, (*notes,))
+    return replace(compile_for_javascript(model, **options), notes=(*notes,))
 
 
 def compile_for_javascript(model: ModelSource, **options: Any) -> Compiled:

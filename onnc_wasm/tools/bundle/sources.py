@@ -44,8 +44,8 @@ def find(sources: Sequence[str], dtypes: Sequence[str]) -> Found:
     for source in (source for source in sources if not _is_file(source)):
         with about(source):
             _add(found, source, dtypes or ["fp32"])
-    for dtype in sorted(set(dtypes) - set(map(_dtype_of, found.models))):
-        raise Error(f"--dtype {dtype}: no source has a model in it")
+    if absent := set(dtypes) - set(map(_dtype_of, found.models)):
+        raise Error(f"--dtype {min(absent)}: no source has a model in it")
     return found
 
 

@@ -100,7 +100,7 @@ export namespace InferenceSession {
     externalData?: readonly unknown[];
     [option: string]: unknown;
   }
-  /** None has an effect. */
+  /** Only `terminate` has an effect: it refuses the run. */
   export interface RunOptions {
     logSeverityLevel?: number;
     logVerbosityLevel?: number;

@@ -73,6 +73,8 @@ export class InferenceSession {
     const fetches = this.#fetches(rest[0]);
     if (rest.some((options) => options?.activeLoraAdapters?.length))
       throw new Error("LoRA adapters are not supported: merge them into the model");
+    if (rest.some((options) => options?.terminate === true))
+      throw new Error("the run was not started, since its options say `terminate`");
     this.#check(feeds);
     const { inputs, outputs, scalars, operator = "" } = this.#entry;
     const pasts = model.state.map(({ input }) => linkOf(feeds[input]) ?? plainOf(feeds[input]));
@@ -90,7 +92,9 @@ export class InferenceSession {
       const run = async (/** @type {Feeds} */ values) => model.run(values);
       return adapters[operator]?.(fed, run) ?? run(fed);
     });
-    const wanted = outputs.filter(({ name }) => fetches?.has(name) ?? true);
+    const wanted = fetches
+      ? [...fetches.keys()].flatMap((name) => outputs.filter((port) => port.name === name))
+      : outputs;
     return Object.fromEntries(
       wanted.map(({ name, type }) => {
         const [result, target] = [results[name], fetches?.get(name)];
