@@ -123,7 +123,7 @@ VARIANTS = {name: target for name, target in TARGETS.items() if target.suffix is
 
 # What each host looks for, best first.
 FOR_WASMTIME = ("cranelift", "simd", "relaxed")
-FOR_JAVASCRIPT = ("relaxed", "simd")
+FOR_JAVASCRIPT = ("relaxed", "simd")  # In V8. The loader asks each engine: see load.mjs.
 
 
 def in_common(targets: Collection[Target]) -> Target:

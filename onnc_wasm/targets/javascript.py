@@ -8,8 +8,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from onnc_wasm.artifact import abi, weight_file
-from onnc_wasm.artifact.manifest import Manifest
-from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, VARIANTS
+from onnc_wasm.artifact.manifest import Source
+from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.errors import Error
 from onnc_wasm.support.chunks import Content, joined
 from onnc_wasm.targets.packaging import Packaging, render
@@ -35,22 +35,23 @@ _ARRAYS = {
     "string": "Int32Array",
 }
 _BYTES = "Uint8Array"  # For uint8, bool and the floats of 8 bits or fewer.
+_RELAXED_DOT = b"\xfd\x92\x02"  # i16x8.relaxed_dot_i8x16_i7x16_s
 _GLOB_SYNTAX = re.compile(r"[][*{}()!#\\\x00-\x1f]|^\s")
 # V8's longest string is just under 512 MiB, and base64 makes four characters of three bytes.
 _MAX_EMBEDDED_BYTES = 380 << 20
 
 
 def package(
-    manifest: Manifest, binaries: Mapping[str, Content], options: Packaging
+    source: Source, binaries: Mapping[str, Content], options: Packaging
 ) -> dict[str, bytes]:
     """`binaries` are the modules and the weights, by file name."""
-    name = manifest.name
+    manifest, name = source.manifest, source.manifest.name
     if options.embed and manifest.weight_bytes > _MAX_EMBEDDED_BYTES:
         raise Error(f"cannot embed more than {_MAX_EMBEDDED_BYTES >> 20} MiB of weights")
     files = {
         f"{variant}{'Threads' if threads else ''}": file
         for threads in (False, True)
-        for variant in FOR_JAVASCRIPT
+        for variant in VARIANTS
         if (file := VARIANTS[variant].file_name(name, threads=threads)) in binaries
     }
     parts = weight_file.names(manifest)
@@ -66,7 +67,10 @@ def package(
     worker = _joined(["worker"])
     if manifest.state:
         worker = f"(port) => ({worker})(port, {_joined(['state'])})"
+    relaxed = joined(binaries[files["relaxed"]]) if "relaxed" in files else b""
     values = {
+        # Only activations rounded to 8 bits use it, and those make a build reproducible.
+        "dots_bytes": source.reproducible and _RELAXED_DOT in relaxed,
         "manifest": manifest,
         "modules": {key: place(file) for key, file in files.items()},
         "parts": [place(file) for file in parts],

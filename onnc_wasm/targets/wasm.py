@@ -27,7 +27,7 @@ def files(source: Source, options: Packaging) -> dict[str, Content]:
 
     result = {} if options.embed else dict(binaries)
     if set(variants) & set(FOR_JAVASCRIPT):
-        result |= javascript.package(source.manifest, binaries, options)
+        result |= javascript.package(source, binaries, options)
     if options.keep_c:
         used = [
             file

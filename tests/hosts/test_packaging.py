@@ -128,6 +128,6 @@ def test_npm_packs_every_file_whatever_the_name(tmp_path, name):
     (tmp_path / "notes.txt").touch()
     line = [npm, "pack", "--dry-run", "--json", "--offline"]
     (report,) = json.loads(subprocess.check_output(line, cwd=tmp_path, stderr=subprocess.DEVNULL))
-    suffixes = ("mjs", "d.mts", "wasm", "relaxed.wasm", "weight")
+    suffixes = ("mjs", "d.mts", "wasm", "relaxed.wasm", "cranelift.wasm", "weight")
     expected = {"package.json", *(f"{name}.{suffix}" for suffix in suffixes)}
     assert {file["path"] for file in report["files"]} == expected

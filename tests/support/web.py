@@ -1,13 +1,16 @@
-"""A web server on loopback, headless Chromium, and the tools of tests/package.json."""
+"""A web server on loopback, headless browsers, and the tools of tests/package.json."""
 
 import contextlib
 import functools
 import http.server
 import json
 import os
+import queue
 import re
 import shutil
+import signal
 import subprocess
+import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -23,12 +26,32 @@ ISOLATION = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Embedder-Policy": "require-corp",
 }
+# So that it asks nothing of any server but the test's.
+_FIREFOX_SETTINGS = {
+    "app.normandy.enabled": False,
+    "app.update.disabledForTesting": True,
+    "browser.region.update.enabled": False,
+    "browser.safebrowsing.malware.enabled": False,
+    "browser.safebrowsing.phishing.enabled": False,
+    "datareporting.healthreport.uploadEnabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "datareporting.usage.uploadEnabled": False,
+    "dom.push.connection.enabled": False,
+    "extensions.update.enabled": False,
+    "media.gmp-manager.updateEnabled": False,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "network.dns.disabled": True,
+    "network.trr.mode": 5,
+    "toolkit.telemetry.enabled": False,
+}
 
 
 @dataclass
 class Site:
     url: str
     requests: list[str] = field(default_factory=list)
+    posts: queue.Queue[bytes] = field(default_factory=queue.Queue)
 
 
 @contextlib.contextmanager
@@ -39,6 +62,11 @@ def serve(folder: Path, headers: Mapping[str, str] | None = None) -> Iterator[Si
             for name, value in (headers or {}).items():
                 self.send_header(name, value)
             super().end_headers()
+
+        def do_POST(self) -> None:
+            site.posts.put(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(204)
+            self.end_headers()
 
         def log_message(self, *_: Any) -> None:
             pass
@@ -100,6 +128,38 @@ def in_chromium(url: str, script: str, width: int = 1280, **values: Any) -> Any:
         script=script,
         values=values,
     )
+
+
+@contextlib.contextmanager
+def started(line: list[Any], **options: Any) -> Iterator[subprocess.Popen[Any]]:
+    """A program that runs until the block ends, and then ends with all its children."""
+    with subprocess.Popen(line, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def in_firefox(site: Site, folder: Path, script: str, seconds: float = 200) -> Any:
+    """The result of an async function's body, on a page that is written to the site's folder."""
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    if not program:
+        pytest.skip("firefox is not on PATH")
+    (folder / "firefox.html").write_text(f"""<meta charset="utf-8"><script type="module">
+        const main = async () => ({{ result: await (async () => {{ {script} }})() }});
+        const reply = await main().catch((error) => ({{ error: `${{error}}\\n${{error.stack}}` }}));
+        fetch("/", {{ method: "POST", body: JSON.stringify(reply) }});
+    </script>""")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        settings = (json.dumps(setting)[1:-1] for setting in _FIREFOX_SETTINGS.items())
+        Path(profile, "user.js").write_text("".join(f"user_pref({each});\n" for each in settings))
+        line = [program, "--headless", "--no-remote", "--profile", profile]
+        environment = os.environ | {"HOME": profile, "MOZ_CRASHREPORTER_DISABLE": "1"}
+        with started([*line, f"{site.url}/firefox.html"], env=environment):
+            reply = json.loads(site.posts.get(timeout=seconds))
+    assert "error" not in reply, reply["error"]
+    return reply.get("result")
 
 
 def in_workerd(folder: Path, name: str, script: str, flags: str = "") -> Any:

@@ -22,6 +22,8 @@ export interface Build {
   /** The SHA-256 in the weight file's header. */
   hash: string;
   files: Record<string, () => api.Source>;
+  /** The relaxed module has more to offer than a fused multiply-add. */
+  dotsBytes?: true;
   weights(): api.Source[];
   arrays: Record<string, Float32ArrayConstructor>;
   messages: string[];

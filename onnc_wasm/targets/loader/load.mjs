@@ -12,7 +12,7 @@ export async function loadBuild(
   build,
   { wasm, weights, onProgress, seed, threads = 1, maxMemory = Infinity, worker, cache = true } = {},
 ) {
-  const { files, threading } = build;
+  const { threading } = build;
   if (typeof maxMemory !== "number" || !(maxMemory >= 1))
     fail("maxMemory must be a positive number of bytes");
   for (const [name, value = false] of Object.entries({ worker, cache }))
@@ -20,12 +20,11 @@ export async function loadBuild(
   if (threading) {
     if (!Number.isInteger(threads) || threads < 1) fail("threads must be a positive integer");
     // Only through shared memory can a worker's run be interrupted.
-    if ((threads > 1 || worker) && threading.canShareMemory()) {
-      wasm ??= pick(files.relaxedThreads, files.simdThreads)();
-    }
+    if ((threads > 1 || worker) && threading.canShareMemory())
+      wasm ??= bestModule(build, "Threads");
     threads = Math.min(threads, threading.maxThreads);
   }
-  wasm ??= pick(files.relaxed, files.simd)();
+  wasm ??= bestModule(build, "");
   const settings = { seed, threads, maxMemory, worker, cache };
   const loaded = await start(build, { ...settings, wasm, weights, onProgress });
   const { module, manifest, local } = loaded;
@@ -109,12 +108,24 @@ function seedModule(host, seed) {
   return host.call("onnc_seed", BigInt(seed));
 }
 
-// Asks the engine about a module of one relaxed SIMD instruction, so that only one is fetched.
-/** @template File @param {File} relaxed @param {File} simd */
-function pick(relaxed, simd) {
-  const probe = [
-    0, 97, 115, 109, 1, 0, 0, 0, 1, 4, 1, 96, 0, 0, 3, 2, 1, 0, 10, 9, 1, 7, 0, 0, 253, 129, 2, 26,
-    11,
-  ];
-  return !simd || (relaxed && WebAssembly.validate(new Uint8Array(probe))) ? relaxed : simd;
+// A module that exports (a, c) => relaxed_madd(a, a, c).
+const MADD = [
+  0, 97, 115, 109, 1, 0, 0, 0, 1, 7, 1, 96, 2, 125, 125, 1, 125, 3, 2, 1, 0, 7, 5, 1, 1, 102, 0, 0,
+  10, 22, 1, 20, 0, 32, 0, 253, 19, 32, 0, 253, 19, 32, 1, 253, 19, 253, 133, 2, 253, 31, 0, 11,
+];
+
+// The build's fastest module for this engine, so that only one is fetched.
+/** @param {Build} build @param {"" | "Threads"} kind */
+function bestModule({ files, dotsBytes }, kind) {
+  let order = ["simd", "cranelift", "relaxed"];
+  try {
+    const { exports } = new WebAssembly.Instance(new WebAssembly.Module(new Uint8Array(MADD)));
+    // The product's last bit survives only if it is not rounded before the sum.
+    const fuses = /** @type {Exports} */ (exports).f(1 + 2 ** -12, -1 - 2 ** -11) !== 0;
+    // JavaScriptCore on x86 does not, and is slow to load a float into all lanes, like Cranelift.
+    order = [fuses || dotsBytes ? "relaxed" : "cranelift", ...order];
+  } catch {} // It has no relaxed SIMD.
+  return order
+    .map((variant) => files[variant + kind])
+    .filter(Boolean)[0]();
 }
