@@ -11,7 +11,7 @@ from onnc_wasm.artifact import abi, weight_file
 from onnc_wasm.artifact.manifest import Source
 from onnc_wasm.artifact.variants import VARIANTS
 from onnc_wasm.errors import Error
-from onnc_wasm.support.chunks import Content, joined
+from onnc_wasm.support.chunks import Content, joined, sha256
 from onnc_wasm.targets.packaging import Packaging, render
 
 _LOADER = Path(__file__).with_name("loader")
@@ -55,6 +55,7 @@ def package(
         if (file := VARIANTS[variant].file_name(name, threads=threads)) in binaries
     }
     parts = weight_file.names(manifest)
+    beside = [*files.values(), *parts]
 
     def place(file: str) -> str:
         if options.embed:
@@ -76,6 +77,9 @@ def package(
         "parts": [place(file) for file in parts],
         "hash": weight_file.digest(binaries[parts[0]]),
         "worker": re.sub(r"\n\s*", " ", worker).strip(),
+        # A module holds the header of its weights.
+        "id": sha256(binaries[beside[0]]).hex()[:32],
+        "globs": [f"./{_GLOB_SYNTAX.sub('?', file)}" for file in beside if _url(file) == file],
         "arrays": arrays,
         "given_sizes": [size for size in manifest.dimensions if size.name in given],
         "max_threads": abi.MAX_THREADS,
@@ -83,13 +87,13 @@ def package(
         "embed": options.embed,
     }
     optional = {"open": manifest.is_open, "pool": options.threads, "base64": options.embed}
-    optional["state"] = bool(manifest.state)
+    optional |= {"state": bool(manifest.state), "vite": not options.embed}
     modules = [*_ALWAYS, *(name for name, needed in optional.items() if needed)]
     declarations = _IMPORT.sub("", (_LOADER / "api.d.mts").read_text("utf-8")).lstrip()
     return {
         f"{name}.mjs": render("loader.mjs", shared_code=_joined(modules), **values).encode(),
         f"{name}.d.mts": render("loader.d.mts", shared_code=declarations, **values).encode(),
-        "package.json": _package_json(name, [] if options.embed else [*files.values(), *parts]),
+        "package.json": _package_json(name, [] if options.embed else beside),
     }
 
 

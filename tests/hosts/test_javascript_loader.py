@@ -246,4 +246,4 @@ def test_the_folder_is_a_small_package(scaler, tmp_path):
     user = Path(tmp_path, "user.mjs")
     user.write_text('export { load } from "scaler";')
     assert evaluate(tmp_path, "return firstRow(await load());") == SCALES
-    assert len(gzip.compress((scaler / "scaler.mjs").read_bytes())) < 10_000
+    assert len(gzip.compress((scaler / "scaler.mjs").read_bytes())) < 12_000

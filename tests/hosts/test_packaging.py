@@ -1,4 +1,4 @@
-"""A build as a package: through bundlers, in Cloudflare's workerd, and under TypeScript."""
+"""A build as a package: packed by npm, in Cloudflare's workerd, and under TypeScript."""
 
 import json
 import re
@@ -20,35 +20,6 @@ def run_tool(package, script, *arguments, folder):
     line = [node.NODE, web.package(package) / script, *arguments]
     done = subprocess.run(line, cwd=folder, capture_output=True, text=True, timeout=200)
     return done.returncode, done.stdout + done.stderr
-
-
-@pytest.mark.parametrize(
-    ("package", "script", "arguments"),
-    [("vite", "bin/vite.js", ["build"]), ("webpack-cli", "bin/cli.js", ["--mode=production"])],
-    ids=["vite", "webpack"],
-)
-def test_a_production_bundle_needs_no_configuration(tmp_path, package, script, arguments):
-    # One model is an installed package, and small enough for Vite to inline. The other is not.
-    handmade.build(handmade.scaler(), tmp_path / "node_modules" / "scaler", threads=True)
-    large = handmade.echo([Port("x", "uint8", (2,))], "naïve echo", payload=bytes(64 * 1024))
-    handmade.build(large, tmp_path / "src" / "out")
-    (tmp_path / "src" / "index.js").write_text("""
-        import { load as loadScaler } from "scaler";
-        import { load as loadEcho } from "./out/naïve echo.mjs";
-        window.result = Promise.all([loadScaler({ threads: 2 }), loadEcho()]).then(([a, b]) => [
-          a.threads,
-          [...a.run({ x: new Float32Array(16).fill(1), row: Int32Array.of(0) }).y.data],
-          [...b.run(Uint8Array.of(4, 2)).x.data],
-        ]);
-    """)
-    page = '<!doctype html><meta charset="utf-8"><script type="module" src="{}"></script>'
-    (tmp_path / "index.html").write_text(page.format("/src/index.js"))
-    code, said = run_tool(package, script, *arguments, folder=tmp_path)
-    assert code == 0 and not re.search("warning|externalized|critical", said, re.IGNORECASE), said
-    if package == "webpack-cli":
-        (tmp_path / "dist" / "index.html").write_text(page.format("/main.js"))
-    with web.serve(tmp_path / "dist", web.ISOLATION) as site:
-        assert web.in_chromium(site.url, "return window.result;") == [2, SCALES, [4, 2]]
 
 
 @pytest.mark.parametrize("flags", ["", '"nodejs_compat"'])

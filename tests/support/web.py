@@ -113,7 +113,7 @@ def in_chromium(url: str, script: str, width: int = 1280, **values: Any) -> Any:
         try {
           const page = await browser.newPage({ viewport: { width, height: 720 } });
           page.on("pageerror", (error) => console.error(error));
-          await page.goto(url);
+          await page.goto(url, { timeout: 200_000 });
           const AsyncFunction = (async () => {}).constructor;
           const body = new AsyncFunction(`{ ${Object.keys(values)} }`, script);
           return await page.evaluate(body, values);

@@ -21,6 +21,8 @@ export interface Build {
   format: number;
   /** The SHA-256 in the weight file's header. */
   hash: string;
+  /** Tells this build from any other. An embedded one has none. */
+  id: string;
   files: Record<string, () => api.Source>;
   /** The relaxed module has more to offer than a fused multiply-add. */
   dotsBytes?: true;
