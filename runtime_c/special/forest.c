@@ -65,7 +65,16 @@ ONNC_INLINE double forest_plain_vote(int32_t leaf) {
   return weight;
 }
 
+ONNC_INLINE void forest_add_row(double *scores, const double *row, int32_t count) {
+  ONNC_ROLLED for (; count > 1; count -= 2, scores += 2, row += 2) {
+    *(onnc_f64x2 *)scores += *(const onnc_f64x2 *)row;
+  }
+  if (count) *scores += *row;
+}
+
 ONNC_INLINE void forest_count_votes(const onnc_forest_args *a, double *scores, int32_t vote) {
+  if (a->aggregate == ONNC_FOREST_ROWS)
+    return forest_add_row(scores, a->vote_weights + vote, a->targets);
   for (int32_t more = 1; more; vote++) {
     double *score = scores + (a->vote_targets[vote] >> 1);
     const double weight = a->vote_weights[vote];
@@ -94,8 +103,10 @@ ONNC_NOINLINE void forest_by_samples(const onnc_forest_args *a, int32_t number, 
         scores += b.targets;
       }
     } else {
-      FOREST_EACH_LANE(lane) {
-        forest_count_votes(&b, scores, nodes[lane]->threshold);
+      int32_t leaves[ONNC_FOREST_LANES];
+      FOREST_EACH_LANE(lane) leaves[lane] = nodes[lane]->threshold;
+      ONNC_ROLLED for (int32_t lane = 0; lane < ONNC_FOREST_LANES; lane++) {
+        forest_count_votes(&b, scores, leaves[lane]);
         scores += b.targets;
       }
     }

@@ -11,6 +11,7 @@ enum { ONNC_FOREST_LANES = 8 };
 
 typedef enum {
   ONNC_FOREST_PLAIN, /* A sum, where each leaf holds the bits of a float for its tree's target. */
+  ONNC_FOREST_ROWS,  /* A sum, where it holds the start of a row with a weight for each target. */
   ONNC_FOREST_SUM,   /* In these three, a leaf holds the number of its first vote. */
   ONNC_FOREST_MIN,
   ONNC_FOREST_MAX

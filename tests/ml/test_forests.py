@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from onnx.numpy_helper import from_array
 
+from onnc_wasm import compiler
 from tests.support.graphs import Graph, reference
 from tests.support.variants import check_every_variant
 
@@ -18,7 +19,7 @@ TESTS = {
     "BRANCH_NEQ": operator.ne,
 }
 COMBINE = {"SUM": sum, "MIN": min, "MAX": max}
-FEATURES, TARGETS = 5, 12
+FEATURES, TARGETS = 5, 13
 # Doubles that floats lie just beside, and those at the ends of a float's range.
 EDGES = [0.0, -0.0, 0.1, -0.1, 1.0, 1e-50, -1e-50, 1e-45, 1e300, -1e300, np.inf, -np.inf, np.nan]
 
@@ -92,6 +93,10 @@ def mostly_zeros(pick, tree):
     return list(enumerate(np.eye(TARGETS)[pick.integers(TARGETS)].tolist()))
 
 
+def most_targets(pick, tree):
+    return [(target, pick.normal()) for target in range(TARGETS) if pick.random() < 0.9]
+
+
 def samples(g, rows, dtype):
     """On the thresholds, and next to them on both sides."""
     if np.dtype(dtype).kind == "i":
@@ -113,10 +118,14 @@ def test_every_test_and_kind_of_leaf_at_every_remainder(dtype, seed, sanitizing)
         (RandomForest(g, 19, 4, boosted), "SUM"),
         (RandomForest(g, 8, 30, boosted), "SUM"),
         (RandomForest(g, 3, 12, mostly_zeros), "SUM"),
+        (RandomForest(g, 9, 5, most_targets), "SUM"),
         *((RandomForest(g, 9, 7, any_few), aggregate) for aggregate in COMBINE),
     ]
     outputs = [forest.node(x, aggregate) for forest, aggregate in cases]
-    with g.compile(*outputs, dims={"rows": (0, None)}) as model:
+    program = g.plan(*outputs, dims={"rows": (0, None)})
+    forms = {call.arguments.get("aggregate") for _, call in program.calls} - {None}
+    assert len(forms) == 5  # All that the kernel has.
+    with compiler.instantiate(program) as model:
         for rows in (*range(10), 16, 23, 803):
             values = samples(g, rows, dtype)
             for got, (forest, how) in zip(model.run({x: values}).values(), cases, strict=True):

@@ -30,8 +30,8 @@ NODE_BYTES, KEY_BYTES = 12, 4
 BLOCK_BYTES, MIN_BLOCK_GROUPS = 1 << 14, 8
 # In a tree up to this deep, some lane nearly always goes all the way.
 SHALLOW_DEPTH = 8
-# A wrongly predicted end of a leaf's votes costs as much as counting this many.
-VOTES_PER_MISS = 8
+# A vote in a list takes as long to count as this many in a whole row.
+CELLS_PER_VOTE = 6
 # Walking one tree for one sample takes some nanoseconds.
 MIN_PARALLEL_WALKS = 1 << 13
 
@@ -76,7 +76,7 @@ class Forest:
         cuts = _as_cuts(self.forks)
         keys = _Keys(cuts, is_double=x.dtype == FLOAT64)
         shapes = _shapes(self.roots, cuts, self.leaves)
-        ballots = _Ballots(self.leaves, shapes, "SUM" if aggregate == "AVERAGE" else aggregate)
+        ballots = _ballots(self.leaves, shapes, targets, aggregate)
         trees = [(shape.steps, shape.targets[1] if shape.has_votes else 0) for shape in shapes]
         rows, group_bytes = sizes.high(x.shape[0]), LANES * KEY_BYTES * (len(keys.columns) + 1)
         groups = min(max(BLOCK_BYTES // group_bytes, MIN_BLOCK_GROUPS), rows // LANES + 1)
@@ -200,41 +200,59 @@ def _shapes(roots: list[int], cuts: list[_Cut], leaves: list[Votes]) -> list[_Tr
     return [found[root] for root in roots]
 
 
-class _Ballots:
+class _Ballots(NamedTuple):
     """What each leaf holds, and the table of votes that this may point into."""
 
-    def __init__(self, leaves: list[Votes], trees: list[_TreeShape], aggregate: str) -> None:
-        self.aggregate = aggregate
-        self.targets: list[int] = []
-        self.weights: list[float] = []
-        has_one_target = all(tree.targets[0] >= tree.targets[1] for tree in trees)
-        if aggregate == "SUM" and has_one_target and all(len(votes) < 2 for votes in leaves):
-            weights = np.array([votes[0][1] if votes else 0 for votes in leaves], FLOAT64)
-            with np.errstate(over="ignore", under="ignore"):
-                narrow = weights.astype(FLOAT32)
-            if np.array_equal(narrow, weights):
-                self.aggregate, self.leaves = "PLAIN", narrow.view(INT32)
-                return
-        if aggregate == "SUM":
-            leaves = _without_zeros(leaves)
-        abstention = [(0, 0.0 if aggregate == "SUM" else math.nan)]
-        starts: dict[tuple[tuple[int, float], ...], int] = {}  # Pure leaves share their votes.
-        held = []
-        for votes in (tuple(each or abstention) for each in leaves):
-            if votes not in starts:
-                starts[votes] = len(self.targets)
-                self.targets += (2 * target + 1 for target, _ in votes)
-                self.targets[-1] -= 1
-                self.weights += (weight for _, weight in votes)
-            held.append(starts[votes])
-        self.leaves = np.array(held, INT32)
+    aggregate: str  # As the kernel names it.
+    leaves: Array
+    targets: Sequence[int] = ()
+    weights: Array | Sequence[float] = ()
 
 
-def _without_zeros(leaves: list[Votes]) -> list[Votes]:
-    """Unless leaves would then differ in their number of votes for too little gain."""
-    fewer = [[vote for vote in votes if vote[1]] for votes in leaves]
-    saved = sum(map(len, leaves)) - sum(map(len, fewer))
-    return fewer if saved >= VOTES_PER_MISS * sum(len(votes) > 1 for votes in fewer) else leaves
+def _ballots(leaves: list[Votes], trees: list[_TreeShape], targets: int, how: str) -> _Ballots:
+    """In the quickest form that holds them exactly."""
+    if how in ("MIN", "MAX"):
+        return _as_lists(how, [votes or [(0, math.nan)] for votes in leaves])
+    has_one_target = all(tree.targets[0] >= tree.targets[1] for tree in trees)
+    if has_one_target and all(len(votes) < 2 for votes in leaves):
+        weights = np.array([votes[0][1] if votes else 0 for votes in leaves], FLOAT64)
+        with np.errstate(over="ignore", under="ignore"):
+            narrow = weights.astype(FLOAT32)
+        if np.array_equal(narrow, weights):
+            return _Ballots("PLAIN", narrow.view(INT32))
+    counted = [[vote for vote in votes if vote[1]] or [(0, 0.0)] for votes in leaves]
+    cells = targets * len(leaves)
+    is_no_larger = 2 * cells <= 3 * sum(map(len, leaves))  # Than the file's lists.
+    is_quicker = cells <= CELLS_PER_VOTE * sum(map(len, counted))
+    if is_no_larger and is_quicker and all(len(dict(votes)) == len(votes) for votes in counted):
+        return _as_rows(counted, targets)
+    return _as_lists("SUM", counted)
+
+
+def _distinct(leaves: list[Votes]) -> tuple[list[tuple[tuple[int, float], ...]], Array]:
+    """Pure leaves have the same votes, and share them. Also which of these each leaf has."""
+    numbers: dict[tuple[tuple[int, float], ...], int] = {}
+    which = [numbers.setdefault(tuple(votes), len(numbers)) for votes in leaves]
+    return list(numbers), np.array(which, INT64)
+
+
+def _as_rows(leaves: list[Votes], targets: int) -> _Ballots:
+    distinct, which = _distinct(leaves)
+    rows = np.zeros((len(distinct), targets), FLOAT64)
+    for row, votes in zip(rows, distinct, strict=True):
+        for target, weight in votes:
+            row[target] = weight
+    return _Ballots("ROWS", which * targets, weights=rows)
+
+
+def _as_lists(aggregate: str, leaves: list[Votes]) -> _Ballots:
+    distinct, which = _distinct(leaves)
+    starts = np.cumsum([0, *map(len, distinct)])
+    targets = [2 * target + 1 for votes in distinct for target, _ in votes]
+    for end in starts[1:]:
+        targets[end - 1] -= 1
+    weights = [weight for votes in distinct for _, weight in votes]
+    return _Ballots(aggregate, starts[which], targets, weights)
 
 
 def _nodes(roots: list[int], cuts: list[_Cut], keys: _Keys, leaves: Array) -> Array:
