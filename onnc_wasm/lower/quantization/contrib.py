@@ -19,7 +19,7 @@ from onnc_wasm.ir.dtypes import FLOAT32, FLOATS, INT32, INT64, SMALL_FLOATS, UIN
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import arrange, indexing
 from onnc_wasm.lower.algebra.products import check_gemm, matmul
-from onnc_wasm.lower.algebra.tensor import Tensor, constant, stretch
+from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch
 from onnc_wasm.lower.nodes import registry, schema
 from onnc_wasm.lower.quantization import operators, products, rules, values
 from onnc_wasm.lower.quantization.operators import matrix, operand, output
@@ -287,31 +287,38 @@ def gather_block_quantized(
     node: OnnxNode,
 ) -> Tensor:
     """As for Gather, an index out of range is a fault. onnxruntime gives zeros for it."""
+
+    def picked(table: Tensor | QuantizedTensor) -> Tensor:
+        return as_tensor(_standard(node, "Gather", table, indices, axis=gather_axis))
+
+    def unpacked(packed: Tensor) -> Tensor:
+        if packed.dtype != UINT8 or packed.rank == 0:
+            raise Error(f"{packed.dtype.name}{list(packed.shape)} holds no packed numbers")
+        shifts = constant(np.arange(0, 8, bits), UINT8)
+        fields = apply("shift_right", packed.unsqueeze([packed.rank]), shifts) & (1 << bits) - 1
+        return arrange.reshape(fields, (*packed.shape[:-1], packed.shape[-1] * 8 // bits))
+
+    axis = data.axis(quantize_axis)
+    # Packed rows are picked first, so that the table stays as the file has it.
+    parts = (part for part in (scales, zeros) if part is not None)
+    by_rows = data.dtype == UINT8 and data.axis(gather_axis) < axis == data.rank - 1
+    by_rows &= all(part.shape[:-1] == data.shape[:-1] for part in parts)
+    if by_rows:
+        data, scales, zeros = picked(data), picked(scales), None if zeros is None else picked(zeros)
+        axis += indices.rank - 1
     if data.dtype == UINT8:
         if bits not in (2, 4, 8):
             raise Error(f"attribute 'bits' cannot be {bits}")
-        dtype = np.dtype(f"uint{bits}")
-
-        def unpacked(tensor: Tensor) -> Tensor:
-            if tensor.dtype != UINT8 or tensor.rank == 0 or tensor.size == 0:
-                raise Error(f"{tensor.dtype.name}{list(tensor.shape)} holds no packed numbers")
-            array = known_array(tensor)
-            fields = _fields(array.reshape(-1, array.shape[-1]), bits)
-            return Tensor.of(fields.reshape(*array.shape[:-1], -1).view(dtype))
-
         data = unpacked(data)
         if zeros is None:
-            zeros = constant(1 << bits - 1, dtype)
+            zeros = constant(1 << bits - 1, UINT8)
         elif (zeros := unpacked(zeros)).rank == scales.rank:
             zeros = zeros.narrow(-1, 0, sizes.minimum(zeros.shape[-1], scales.shape[-1]))
     if data.dtype in SMALL_FLOATS and scales.rank == data.rank:
-        axis = data.axis(quantize_axis)
         block_size = block_size or sizes.high(data.shape[axis])
         scales = stretch(scales, arrange.with_extent(data.shape, axis, scales.shape[axis]))
-    table = operators.dequantize_linear(
-        data, scales, zeros, axis=quantize_axis, block_size=block_size
-    )
-    return as_tensor(_standard(node, "Gather", table, indices, axis=gather_axis))
+    table = operators.dequantize_linear(data, scales, zeros, axis=axis, block_size=block_size)
+    return as_tensor(table) if by_rows else picked(table)
 
 
 def _operands(triples: Sequence[Tensor | None]) -> list[QuantizedTensor]:
