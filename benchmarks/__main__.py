@@ -11,6 +11,8 @@ from benchmarks import compiling, machine, race, report
 from benchmarks.cases import (
     CASES,
     CLASSIC,
+    CONVOLUTIONAL,
+    PRODUCT_BOUND,
     FOREST_ROWS,
     FORESTS,
     LANGUAGE,
@@ -29,6 +31,8 @@ _PAGE = machine.CHECKOUT / "docs" / "performance.md"
 _BRIEF = ("node", "twin", "size")
 _GROUPS = {
     "classic": CLASSIC,
+    "convolutional": CONVOLUTIONAL,
+    "products": PRODUCT_BOUND,
     "mobile": MOBILE,
     "int8": QUANTISED,
     "open": OPEN,

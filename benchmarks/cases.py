@@ -124,6 +124,7 @@ _FOREST_ROWS = [_forest(kind, 1, "-row") for kind in _FOREST_KINDS]
 
 FORESTS, FOREST_ROWS = ([case.name for case in cases] for cases in (_FORESTS, _FOREST_ROWS))
 LANGUAGE, SPEECH = ([case.name for case in cases] for cases in (_LANGUAGE, _SPEECH))
+CONVOLUTIONAL, PRODUCT_BOUND = tuple(catalogue.CONVOLUTIONAL), (*catalogue.PRODUCT_BOUND, "minilm")
 OPEN = ("minilm-open", "resnet50-open")
 CLASSIC = (*models.ZOO, "resnet18")
 QUANTISED = ("resnet18-int8", "squeezenet-int8", "minilm-int8")
@@ -133,6 +134,7 @@ CASES = {
     case.name: case
     for case in (
         *map(_built, CLASSIC),
+        *map(_published, catalogue.CONVOLUTIONAL | catalogue.PRODUCT_BOUND),
         *map(_shared, MOBILE),
         _shared("mnist-8"),
         _shared("silero-vad", options=_ONE_CHUNK, feeds=_audio_chunk),

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from benchmarks import quantities as q
-from benchmarks.cases import CLASSIC, FORESTS, LANGUAGE, MOBILE, OPEN, QUANTISED, SPEECH
+from benchmarks.cases import (
+    CONVOLUTIONAL,
+    PRODUCT_BOUND,
+    CLASSIC,
+    FORESTS,
+    LANGUAGE,
+    MOBILE,
+    OPEN,
+    QUANTISED,
+    SPEECH,
+)
 from benchmarks.quantities import Quantity, speed_up
 from benchmarks.results import Results
 
@@ -58,6 +68,10 @@ TARGETS = (
     _mean_over("SIMD128 module in Node", speed_up("simd128"), CLASSIC, 1.6),
     _mean_over("wasmtime", speed_up("wasmtime"), CLASSIC, 1.6),
     _mean_over("Two threads against the peer's two", speed_up("node-2", "peer-2"), CLASSIC, 2),
+    _mean_over("Today's convolutional nets", _NODE, CONVOLUTIONAL, 3.2),
+    _each_over("Today's convolutional nets, worst", _NODE, CONVOLUTIONAL, 2.6),
+    _mean_over("Product-bound nets", _NODE, PRODUCT_BOUND, 2.3),
+    _each_over("Product-bound nets, worst", _NODE, PRODUCT_BOUND, 2.1),
     *(_each_over(name, _NODE, [name], 1.8) for name in MOBILE),
     _each_over("MiniLM, 128 tokens", _NODE, ["minilm"], 1.6),
     _each_under("MiniLM, time with run-time sizes over fixed", _OVER_TWIN, ["minilm"], 1.1),

@@ -55,6 +55,14 @@ def exported(name: str, tiny: bool = False) -> bytes:
     return content
 
 
+def _deployed(name: str, shape: tuple[int, ...]) -> Published:
+    def make() -> bytes:
+        content: bytes = importlib.import_module("models.published.exports").deployed(name, shape)
+        return content
+
+    return Published(make, lambda random, *sizes: {"input": _normal(random, *sizes)}, (shape,))
+
+
 def at_extended_level(source: bytes | Path) -> bytes:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
@@ -186,7 +194,19 @@ _STEPS = (1, 0, 19), (1, 19, 1), (2, 5, 1)
 _CLIPS = (1,), (2,), (1,)
 _TABLES = (1,), (50,), (7,)
 
+CONVOLUTIONAL = {
+    **dict.fromkeys(("mobilenetv2", "mobilenetv3-large", "efficientnet-b0"), (1, 3, 224, 224)),
+    **dict.fromkeys(("mobilevit-xs", "unet"), (1, 3, 256, 256)),
+    "yolov8n": (1, 3, 640, 640),
+}
+PRODUCT_BOUND = {
+    **dict.fromkeys(("convnext-t", "swin-t", "dinov2-s"), (1, 3, 224, 224)),
+    "segformer-b0": (1, 3, 512, 512),
+    "wav2vec2-base": (1, 48000),
+}
+
 PUBLISHED = {
+    **{name: _deployed(name, shape) for name, shape in (CONVOLUTIONAL | PRODUCT_BOUND).items()},
     "minilm": Published(lambda: models.path("minilm").read_bytes(), _tokens, _TEXTS),
     "minilm-optimized": Published(optimized_minilm, _tokens, _TEXTS),
     "mobilenetv3": Published(partial(exported, "mobilenet_v3"), _images, _PHOTOS),

@@ -19,6 +19,8 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
 
+from models.published import convnets
+from models.published.convnets import calibrated, layer
 from onnc_wasm.support.atomic import write_file
 
 _IMAGE = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
@@ -43,7 +45,7 @@ def _export(
         results = network(*values)
         return [results[name] for name in outputs] if isinstance(results, Mapping) else results
 
-    file = io.BytesIO()
+    file, rows = io.BytesIO(), {name: {0: f"{name}_rows"} for name in outputs}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             _Call(network, call).eval(),
@@ -51,7 +53,7 @@ def _export(
             file,
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_axes={**inputs, **{name: {0: f"{name}_rows"} for name in outputs}},
+            dynamic_axes={**inputs, **rows} if any(inputs.values()) else None,
             opset_version=17,
             dynamo=False,
         )
@@ -127,42 +129,6 @@ def _renamed(name: str) -> str:
     return re.sub(r"(conv|bn)(\d)", lambda m: f"layer.{int(m[2]) - 1}.{parts[m[1] == 'bn']}", name)
 
 
-def _layer(
-    inputs: int, outputs: int, kernel: int, stride: int, activation: Any, groups: int = 1
-) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm2d(outputs, momentum=1), activation())
-
-
-def _calibrated(network: nn.Module) -> nn.Module:
-    """One pass in training mode sets the statistics, so that seeded values do not fade."""
-    with torch.no_grad():
-        network.train()(torch.randn(4, 3, 128, 128))
-    return network
-
-
-class _InvertedResidual(nn.Module):
-    def __init__(
-        self, inputs: int, kernel: int, wide: int, outputs: int, gated: int, hard: int, stride: int
-    ) -> None:
-        super().__init__()
-        activation = nn.Hardswish if hard else nn.ReLU
-        self.expand = nn.Sequential(
-            _layer(inputs, wide, 1, 1, activation),
-            _layer(wide, wide, kernel, stride, activation, wide),
-        )
-        squeeze = nn.AdaptiveAvgPool2d(1), nn.Conv2d(wide, wide // 4, 1), nn.ReLU()
-        excite = nn.Conv2d(wide // 4, wide, 1), nn.Hardsigmoid()
-        self.gate = nn.Sequential(*squeeze, *excite) if gated else None
-        self.project = _layer(wide, outputs, 1, 1, nn.Identity)
-        self.adds = stride == 1 and inputs == outputs
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        y = self.expand(x)
-        y = self.project(y if self.gate is None else y * self.gate(y))
-        return x + y if self.adds else y
-
-
 def mobilenet_v3(tiny: bool = False) -> bytes:
     """MobileNetV3-Small, with seeded weights."""
     torch.manual_seed(0)
@@ -170,13 +136,13 @@ def mobilenet_v3(tiny: bool = False) -> bytes:
     blocks += [(5, 96, 40, 1, 1, 2), *[(5, 240, 40, 1, 1, 1)] * 2, (5, 120, 48, 1, 1, 1)]
     blocks += [(5, 144, 48, 1, 1, 1), (5, 288, 96, 1, 1, 2), *[(5, 576, 96, 1, 1, 1)] * 2]
     wide, hidden, classes = (32, 16, 10) if tiny else (576, 1024, 1000)
-    layers, channels = [_layer(3, 16, 3, 2, nn.Hardswish)], 16
+    layers, channels = [layer(3, 16, 3, 2, nn.Hardswish)], 16
     for block in [blocks[0], (3, 24, 16, 0, 0, 1), (5, 32, 16, 1, 1, 1)] if tiny else blocks:
-        layers.append(_InvertedResidual(channels, *block))
+        layers.append(convnets.mobilenet_v3_block(channels, *block))
         channels = block[2]
-    layers += [_layer(channels, wide, 1, 1, nn.Hardswish), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    layers += [layer(channels, wide, 1, 1, nn.Hardswish), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     layers += [nn.Linear(wide, hidden), nn.Hardswish(), nn.Linear(hidden, classes)]
-    network = _calibrated(nn.Sequential(*layers))
+    network = calibrated(nn.Sequential(*layers))
     return _export(network, (torch.randn(2, 3, 96, 128),), _IMAGE, ["logits"])
 
 
@@ -197,10 +163,10 @@ class _Detector(nn.Module):
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
-        stem = (_layer(inputs, width, 3, 2, nn.SiLU) for inputs in (3, width, width))
-        self.stem, self.down = nn.Sequential(*stem), _layer(width, width, 3, 2, nn.SiLU)
+        stem = (layer(inputs, width, 3, 2, nn.SiLU) for inputs in (3, width, width))
+        self.stem, self.down = nn.Sequential(*stem), layer(width, width, 3, 2, nn.SiLU)
         self.heads = nn.ModuleList(
-            _layer(inputs, 4 + classes, 3, 1, nn.Identity) for inputs in (2 * width, width)
+            layer(inputs, 4 + classes, 3, 1, nn.Identity) for inputs in (2 * width, width)
         )
 
     def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -223,7 +189,7 @@ class _Detector(nn.Module):
 
 def detector(tiny: bool = False) -> bytes:
     torch.manual_seed(0)
-    network = _calibrated(_Detector(8, 3) if tiny else _Detector(64, 20))
+    network = calibrated(_Detector(8, 3) if tiny else _Detector(64, 20))
     outputs = ["images", "labels", "boxes", "scores"]
     return _export(network, (torch.randn(2, 3, 96, 128),), _IMAGE, outputs)
 
@@ -244,6 +210,40 @@ def vits(tiny: bool = True) -> bytes:
     network = transformers.VitsModel(transformers.VitsConfig(noise_scale=0.0, **narrow))
     ids = torch.randint(38, (1, 12))
     return _export(network, (ids,), {"input_ids": {1: "phonemes"}}, ["waveform"])
+
+
+def deployed(name: str, shape: tuple[int, ...]) -> bytes:
+    """A network of the benchmark, at a fixed size and with seeded weights."""
+    torch.manual_seed(0)
+    if name in convnets.NETWORKS:
+        network, output = calibrated(convnets.NETWORKS[name]()), "output"
+    else:
+        kind, config, output = _TRANSFORMERS[name]
+        network = kind(kind.config_class(**config))
+        if name == "mobilevit-xs":
+            calibrated(network)
+    return _export(network, (torch.randn(shape),), {"input": {}}, [output])
+
+
+_CLASSES = {"num_labels": 1000}
+_MOBILEVIT_XS = {"hidden_sizes": [96, 120, 144], "neck_hidden_sizes": [16, 32, 48, 64, 80, 96, 384]}
+_DINOV2_S = {"hidden_size": 384, "num_attention_heads": 6, "patch_size": 14}
+_TRANSFORMERS: dict[str, tuple[Any, dict[str, Any], str]] = {
+    "mobilevit-xs": (
+        transformers.MobileViTForImageClassification,
+        _MOBILEVIT_XS | _CLASSES,
+        "logits",
+    ),
+    "convnext-t": (
+        transformers.ConvNextForImageClassification,
+        {"layer_scale_init_value": 0.5} | _CLASSES,
+        "logits",
+    ),
+    "swin-t": (transformers.SwinForImageClassification, _CLASSES, "logits"),
+    "segformer-b0": (transformers.SegformerForSemanticSegmentation, {"num_labels": 150}, "logits"),
+    "dinov2-s": (transformers.Dinov2Model, _DINOV2_S, "last_hidden_state"),
+    "wav2vec2-base": (transformers.Wav2Vec2ForCTC, {}, "logits"),
+}
 
 
 def _with_short_names(content: bytes) -> bytes:
