@@ -12,12 +12,12 @@ from benchmarks.cases import (
     CASES,
     CLASSIC,
     CONVOLUTIONAL,
-    PRODUCT_BOUND,
     FOREST_ROWS,
     FORESTS,
     LANGUAGE,
     MOBILE,
     OPEN,
+    PRODUCT_BOUND,
     QUANTISED,
     SPEECH,
 )

@@ -6,13 +6,13 @@ from statistics import geometric_mean
 
 from benchmarks import quantities as q
 from benchmarks.cases import (
-    CONVOLUTIONAL,
-    PRODUCT_BOUND,
     CLASSIC,
+    CONVOLUTIONAL,
     FORESTS,
     LANGUAGE,
     MOBILE,
     OPEN,
+    PRODUCT_BOUND,
     QUANTISED,
     SPEECH,
 )

@@ -105,11 +105,6 @@ typedef enum {
   X(int32, ONNC_TO_INT32)                                                                          \
   X(float32, ONNC_TO_FLOAT32) X(bytes, ONNC_TO_BYTES) X(bytes_via_floats, ONNC_TO_BYTES_VIA_FLOATS)
 
-/* The last place of a float from 2^23 up is worth 1. So adding this rounds to the nearest integer,
-   ties to even, and leaves that integer in the low bits. */
-#define ONNC_ROUNDER 0x1.8p23f
-#define ONNC_ROUNDER_BITS 0x4b400000
-
 /* The epilogue of one panel, as vectors. Kernels start their sums from `offset`. */
 typedef struct {
   uint8_t *data;

@@ -3,7 +3,6 @@
 #ifndef ONNC_SCALAR_H
 #define ONNC_SCALAR_H
 
-#include "elementary.h"
 #include "vector.h"
 
 /* NaN wins, and -0 is below 0. clang has had these as single operations since version 20. */

@@ -75,17 +75,23 @@ ONNC_INLINE bool onnc_never(int32_t nonzero) {
 
 /* ---- Floats ---- */
 
-/* V8 takes three instructions to make a vector that it knows, in every iteration of a loop. One
-   that it does not know is made ahead of the loop. */
-ONNC_INLINE float onnc_constant(float x) {
-  ONNC_OPAQUE(x);
-  return x;
-}
+/* The last place of a float from 2^23 up is worth 1. So adding this rounds to the nearest integer,
+   ties to even, and leaves that integer in the low bits. */
+#define ONNC_ROUNDER 0x1.8p23f
+#define ONNC_ROUNDER_BITS 0x4b400000
 
 /* Adding 0 would lose the sign of -0. */
 ONNC_INLINE onnc_vf32 onnc_splat(float x) { return x - (onnc_vf32){0}; }
 ONNC_INLINE onnc_vf32 onnc_load(const float *from) { return *(const onnc_vf32 *)from; }
 ONNC_INLINE void onnc_store(float *to, onnc_vf32 v) { *(onnc_vf32 *)to = v; }
+
+/* V8 takes three instructions to make a vector that it knows, in every iteration of a loop. One
+   that it does not know is made ahead of the loop. */
+ONNC_INLINE onnc_vf32 onnc_constant(float x) {
+  onnc_vf32 constant = onnc_splat(x);
+  ONNC_OPAQUE(constant);
+  return constant;
+}
 
 /* These touch only the first `count` floats, of which there is at least one. */
 ONNC_INLINE onnc_vf32 onnc_load_partial(const float *from, int32_t count) {
@@ -129,6 +135,21 @@ ONNC_INLINE onnc_vf32 onnc_madd(onnc_vf32 a, onnc_vf32 b, onnc_vf32 c) {
 #endif
 }
 
+/* Horner's rule, from the highest power down. */
+#define ONNC_POLYNOMIAL(x, ...)                                                                    \
+  onnc_horner(x, (const float[]){__VA_ARGS__}, sizeof (float[]){__VA_ARGS__} / sizeof(float))
+ONNC_INLINE onnc_vf32 onnc_horner(onnc_vf32 x, const float *coefficients, const int count) {
+  onnc_vf32 sum = onnc_constant(coefficients[0]);
+  ONNC_UNROLLED for (int i = 1; i < count; i++) sum =
+      onnc_madd(sum, x, onnc_constant(coefficients[i]));
+  return sum;
+}
+
+/* Each lane of `mask` is all ones or all zeros, as a comparison gives it. */
+ONNC_INLINE onnc_vf32 onnc_select(onnc_vi32 mask, onnc_vf32 a, onnc_vf32 b) {
+  return (onnc_vf32)((mask & (onnc_vi32)a) | (~mask & (onnc_vi32)b));
+}
+
 /* A NaN in `x` passes through both bounds. */
 #ifdef ONNC_ISA_AT_LEAST
 ONNC_INLINE onnc_vf32 onnc_at_least(onnc_vf32 x, onnc_vf32 low) {
@@ -139,8 +160,7 @@ ONNC_INLINE onnc_vf32 onnc_at_most(onnc_vf32 x, onnc_vf32 high) {
 }
 #else
 ONNC_INLINE onnc_vf32 onnc_at_least(onnc_vf32 x, onnc_vf32 low) {
-  const onnc_vi32 below = x < low;
-  return (onnc_vf32)((below & (onnc_vi32)low) | (~below & (onnc_vi32)x));
+  return onnc_select(x < low, low, x);
 }
 ONNC_INLINE onnc_vf32 onnc_at_most(onnc_vf32 x, onnc_vf32 high) {
   return -onnc_at_least(-x, -high);

@@ -48,10 +48,9 @@ def emit(program: Program, name: str) -> Source:
         region_count=1 + max([len(program.input_regions) - 1, 0, *(p.region or 0 for p in places)]),
         weight_header=weights[0],
     )
-    formulas = [
-        each.formula for kind in (names.nests, names.activations, names.formulas) for each in kind
-    ]
-    needs_libm = any(map(expressions.needs_libm, formulas)) or any(r.needs_libm for r in routines)
+    needs_libm = any(map(expressions.needs_libm, names.formulas_named)) or any(
+        r.needs_libm for r in routines
+    )
     room = program.memory_bytes, program.scratch_bytes
     manifest, reproducible = describe(program, name), program.graph.reproducible
     return Source(manifest, code, needs_libm, weights, *room, reproducible)
@@ -166,6 +165,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {
         "c_type": expressions.c_type,
         "c_text": expressions.text,
+        "has_elementary": expressions.has_elementary,
         "comment": _comment,
         "origins": _describe,
         "kind": lambda value: type(value).__name__,

@@ -1,8 +1,9 @@
 """Types, numbers, sizes and formulas as C spells them."""
 
+import itertools
 import math
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,7 +34,7 @@ _WITHOUT_LIBM = {
     *("cast", "bitcast"),
 }
 _PLAIN = frozenset(string.ascii_letters + string.digits + " _.,:'-/()[]%")
-_OWN_FLOAT32 = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos"}
+_ELEMENTARY = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos"}
 
 
 def c_type(dtype: DType) -> str:
@@ -90,41 +91,78 @@ def text(value: str) -> str:
 def needs_libm(formula: Formula) -> bool:
     return any(
         part.operation not in _WITHOUT_LIBM
-        and (
-            part.dtype == FLOAT64 or (part.dtype == FLOAT32 and part.operation not in _OWN_FLOAT32)
-        )
+        and (part.dtype == FLOAT64 or (part.dtype == FLOAT32 and part.operation not in _ELEMENTARY))
         for part in walk(formula)
         if isinstance(part, Apply)
     )
 
 
-def takes_angle(formula: Apply) -> bool:
-    return formula.operation in ("sin", "cos") and formula.dtype == FLOAT32
+def is_elementary(formula: Formula) -> bool:
+    """Whether it ends in a function of the runtime's float/elementary.h."""
+    return (
+        isinstance(formula, Apply) and formula.dtype == FLOAT32 and formula.operation in _ELEMENTARY
+    )
+
+
+def has_elementary(formulas: Iterable[Formula]) -> bool:
+    return any(is_elementary(part) for formula in formulas for part in walk(formula))
 
 
 @dataclass
-class Statements:
-    """Spells formulas out as declarations, one for each distinct part."""
+class Pass:
+    """The body of one loop over a block, and what is then done to the array that it fills."""
 
-    operands: Sequence[str]
-    small_angles: bool = False  # No sine or cosine gets one that elementary.h calls large.
     lines: list[str] = field(default_factory=list)
-    _names: dict[Formula, str] = field(default_factory=dict)
+    call: tuple[str, str] | None = None
+    names: dict[Formula, str] = field(default_factory=dict)
 
-    def value(self, formula: Formula) -> str:
+
+class Statements:
+    """Spells a formula out as declarations, one for each distinct part.
+
+    An elementary function takes a whole block, so it ends a pass. What later passes need waits in
+    arrays, at the index `j`.
+    """
+
+    def __init__(self, formula: Formula, operands: Sequence[str]) -> None:
+        self._operands, self._count = operands, itertools.count()
+        self.arrays: dict[Formula, str] = {}
+        self.passes = [Pass()]
+        for part in dict.fromkeys(filter(is_elementary, walk(formula))):
+            assert isinstance(part, Apply)
+            self._keep(part, self._value(part.arguments[0]), self.passes[-1])
+            self.passes[-1].call = f"onnc_{part.operation}", self.arrays[part]
+            self.passes.append(Pass())
+        self.result = self._value(formula)
+
+    def end_with(self, line: str) -> "Statements":
+        self.passes[-1].lines.append(line)
+        return self
+
+    def _keep(self, formula: Formula, value: str, source: Pass) -> None:
+        self.arrays[formula] = array = f"block{len(self.arrays)}"
+        source.lines.append(f"{array}[j] = {value};")
+
+    def _value(self, formula: Formula) -> str:
         if isinstance(formula, Literal):
             return number(formula.value.item(), formula.dtype)
-        if formula not in self._names:
-            if isinstance(formula, Operand):
-                text = self.operands[formula.index]
-            else:
-                assert isinstance(formula, Apply)
-                text = applied(formula, [self.value(part) for part in formula.arguments])
-                if self.small_angles and takes_angle(formula):
-                    text = f"small_{text}"
-            self._names[formula] = name = f"v{len(self._names)}"
-            self.lines.append(f"const {c_type(formula.dtype)} {name} = {text};")
-        return self._names[formula]
+        own = self.passes[-1]
+        if formula not in own.names:
+            text = self._spelled(formula)
+            own.names[formula] = name = f"v{next(self._count)}"
+            own.lines.append(f"const {c_type(formula.dtype)} {name} = {text};")
+        return own.names[formula]
+
+    def _spelled(self, formula: Formula) -> str:
+        if isinstance(formula, Operand):
+            return self._operands[formula.index]
+        assert isinstance(formula, Apply)
+        earlier = next((each for each in self.passes if formula in each.names), None)
+        if earlier and formula not in self.arrays:
+            self._keep(formula, earlier.names[formula], earlier)
+        if formula in self.arrays:
+            return f"{self.arrays[formula]}[j]"
+        return applied(formula, [self._value(part) for part in formula.arguments])
 
 
 def applied(formula: Apply, arguments: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from onnc_wasm.codegen import expressions
 from onnc_wasm.ir.call import Activation, Argument, BlockFormula, InScratch, Nest, Routine, Slices
+from onnc_wasm.ir.formula import Formula
 from onnc_wasm.ir.primitives import Require, SetSize
 from onnc_wasm.ir.program import Program, calls_in
 from onnc_wasm.ir.sizes import Atom, Irreducible, Size, Symbol, Varying
@@ -41,6 +42,13 @@ class Names:
         for version in program.graph.versions:
             for index, pair in enumerate(version.state.pairs if version.state else ()):
                 self.buffers |= {pair.past: f"state_{index}", pair.next: f"next_state_{index}"}
+
+    @property
+    def formulas_named(self) -> list[Formula]:
+        """Those of all the generated functions that have a name so far."""
+        return [
+            each.formula for kind in (self.nests, self.activations, self.formulas) for each in kind
+        ]
 
     def number(self, symbol: Symbol) -> int:
         """The versions of a model share the sizes that are given."""

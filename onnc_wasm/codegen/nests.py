@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from onnc_wasm.codegen.expressions import Statements, applied, c_type, takes_angle
+from onnc_wasm.codegen.expressions import Statements, applied, c_type
 from onnc_wasm.ir.call import Access, Activation, BlockFormula, Nest
-from onnc_wasm.ir.formula import Apply, Formula, Operand, walk
+from onnc_wasm.ir.formula import Apply, Formula, Operand
 
 
 @dataclass(frozen=True)
@@ -13,10 +13,9 @@ class NestText:
     fields: list[tuple[str, str]]  # Types and names.
     extents: list[str]
     rows: list[str]  # Declares where each array's innermost loop starts.
-    body: list[str]
+    lookups: list[str]  # Those that the innermost loop makes.
+    body: Statements
     accumulates: bool  # The innermost loop combines into `total`.
-    # With sines or cosines: a body that finds any large angle, and a faster one for rows with none.
-    small_angles: tuple[list[str], list[str]] | None
 
 
 def nest_text(nest: Nest) -> NestText:
@@ -43,52 +42,38 @@ def nest_text(nest: Nest) -> NestText:
         offsets["y" if nest.scatters else "x0"].append(f"index{i} * a.stride{i}")
 
     target, *sources = (f"{name}[{_sum(offsets[name])}]" for name in arrays)
-    statements = Statements(sources)
-    value = statements.value(nest.formula)
+    statements = Statements(nest.formula, sources)
+    value = statements.result
     accumulates = nest.combine is not None and not offsets["y"]
     if accumulates:
         target = "total"
     if nest.combine:
         held = Operand(nest.output.dtype, 0)
         value = applied(Apply(held.dtype, nest.combine, (held, held)), [target, value])
-    is_plain = nest.vectorize and not (nest.combine or nest.lookups)
     return NestText(
         nest,
         fields=[(pointer[name], name) for name in arrays] + [("int32_t ", n) for n in sizes],
         extents=[f"a.n{loop}" if n is None else str(n) for loop, n in enumerate(nest.extents)],
         rows=[f"{pointer[name]}{name} = {_sum(starts[name])};" for name in arrays] + lookups[False],
-        body=[*lookups[True], *statements.lines, f"{target} = {value};"],
+        lookups=lookups[True],
+        body=statements.end_with(f"{target} = {value};"),
         accumulates=accumulates,
-        small_angles=_small_angles(nest.formula, sources, target) if is_plain else None,
     )
 
 
-def _small_angles(
-    formula: Formula, sources: list[str], target: str
-) -> tuple[list[str], list[str]] | None:
-    applications = (part for part in walk(formula) if isinstance(part, Apply))
-    angles = dict.fromkeys(part.arguments[0] for part in applications if takes_angle(part))
-    if not angles:
-        return None
-    statements = Statements(sources, small_angles=True)
-    tests = [f"large |= is_large_angle({statements.value(angle)});" for angle in angles]
-    probe = [*statements.lines, *tests]
-    value = statements.value(formula)
-    return probe, [*statements.lines, f"{target} = {value};"]
+def activation_body(activation: Activation) -> Statements:
+    return _in_place(activation.formula, [])
 
 
-def activation_body(activation: Activation) -> list[str]:
-    statements = Statements(["y[i]"])
-    value = statements.value(activation.formula)
-    return [*statements.lines, f"y[i] = {value};"]
-
-
-def formula_body(block: BlockFormula) -> list[str]:
+def formula_body(block: BlockFormula) -> Statements:
     steps = ({0: "0", 1: "i", None: "i * stride{0}"}[each.strides[1]] for each in block.operands)
     operands = (f"x{{0}}[{step}]".format(number) for number, step in enumerate(steps))
-    statements = Statements(["y[i]", *operands])
-    value = statements.value(block.formula)
-    return [*statements.lines, f"y[i] = {value};"]
+    return _in_place(block.formula, list(operands))
+
+
+def _in_place(formula: Formula, operands: list[str]) -> Statements:
+    statements = Statements(formula, ["y[i]", *operands])
+    return statements.end_with(f"y[i] = {statements.result};")
 
 
 def _terms(name: str, access: Access, loops: range | list[int]) -> list[str]:

@@ -63,4 +63,5 @@ def _inner_loop(conv: Conv) -> str:
     taps, stride, dilation = conv.window.kernel[2], conv.window.strides[2], conv.window.dilations[2]
     if not conv.is_depthwise:
         return f"grouped_by_{stride}"
-    return f"{taps}_by_{stride}" if taps in (3, 5) and stride <= 2 and dilation == 1 else "any"
+    is_common = (taps, stride) in ((3, 1), (3, 2), (5, 1), (5, 2), (7, 1)) and dilation == 1
+    return f"{taps}_by_{stride}" if is_common else "any"

@@ -5,8 +5,6 @@
    values are read where they lie, and a query's result depends on no other query. */
 #pragma once
 
-#include "elementary.h"
-#include "epilogue.h"
 #include "float/attention.h"
 
 enum {
@@ -43,15 +41,12 @@ ONNC_INLINE int32_t whole_vectors(int32_t floats) {
 /* e^x = 2^n 2^r for x <= 0, with |r| <= 1/2. Beyond the rounding of x log2(e), which is as large
    as that of x itself, the error is within 2e-7. */
 ONNC_INLINE onnc_vf32 exp_of_negative(onnc_vf32 x) {
-  static const float coefficients[] = {0.009671513f, 0.055507336f, 0.24022242f, 0.693147f, 1};
-  x = onnc_at_least(x * onnc_constant(1.44269504f), onnc_splat(onnc_constant(-127)));
-  /* Adding this rounds to n, and leaves the exponent field of 2^n in the low bits. */
-  const float rounder = onnc_constant(ONNC_ROUNDER + 127);
+  x = onnc_at_least(x * onnc_constant(1.44269504f), onnc_constant(-127));
+  /* This leaves the exponent field of 2^n in the low bits. */
+  const onnc_vf32 rounder = onnc_constant(ONNC_ROUNDER + 127);
   const onnc_vf32 shifted = x + rounder, r = x - (shifted - rounder);
-  onnc_vf32 series = onnc_splat(onnc_constant(0.0013264727f));
-  ONNC_UNROLLED for (size_t i = 0; i < sizeof coefficients / sizeof *coefficients; i++) {
-    series = onnc_madd(series, r, onnc_splat(onnc_constant(coefficients[i])));
-  }
+  const onnc_vf32 series =
+      ONNC_POLYNOMIAL(r, 0.0013264727f, 0.009671513f, 0.055507336f, 0.24022242f, 0.693147f, 1);
   return series * (onnc_vf32)((onnc_vu32)shifted << 23);
 }
 
@@ -72,8 +67,10 @@ ONNC_INLINE bool is_finite(float x) { return __builtin_fabsf(x) < __builtin_inff
 ONNC_INLINE float normalizer(const onnc_attention_args *args, const query_index *at, float peak,
                              float total) {
   if (total == 0) return __builtin_nanf("");
-  if (args->sinks.data) total += exp_f32(*(float *)attention_element(&args->sinks, at, 0) - peak);
-  return 1 / total;
+  if (!args->sinks.data) return 1 / total;
+  const float excess = *(float *)attention_element(&args->sinks, at, 0) - peak;
+  const float lesser = exp_of_negative(onnc_splat(-__builtin_fabsf(excess)))[0];
+  return excess > 0 ? lesser / (total * lesser + 1) : 1 / (total + lesser);
 }
 
 ONNC_INLINE bool is_muted(const onnc_attention_args *args, const query_index *at) {

@@ -124,7 +124,12 @@ ONNC_INLINE void depthwise_compute(const depthwise_row *row, const int taps, con
         ONNC_UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
           ONNC_OPAQUE(inputs[v]);
           ONNC_OPAQUE(weights[v]);
-          if (taps) depthwise_adjacent(sums[v], inputs[v], weights[v], taps, stride);
+          /* A longer row of taps would not stay in registers. */
+          const int some = taps > MAX_ADJACENT_TAPS ? taps / 2 : 0;
+          if (some) depthwise_adjacent(sums[v], inputs[v], weights[v], some, stride);
+          if (taps)
+            depthwise_adjacent(sums[v], inputs[v] + some * BAND_CHANNELS,
+                               weights[v] + some * ONNC_LANES, taps - some, stride);
         }
         if (!taps) depthwise_tap(sums, inputs, weights, across, group);
         x = taps || x + 1 == wide ? 0 : x + 1;
@@ -156,6 +161,9 @@ ONNC_INTERNAL void onnc_depthwise_5_by_1(const depthwise_row *row) {
 }
 ONNC_INTERNAL void onnc_depthwise_5_by_2(const depthwise_row *row) {
   depthwise_compute(row, 5, 2, 1);
+}
+ONNC_INTERNAL void onnc_depthwise_7_by_1(const depthwise_row *row) {
+  depthwise_compute(row, 7, 1, 1);
 }
 
 /* Where a band's channels lie within a pixel of the source. */
@@ -254,7 +262,6 @@ static void depthwise_band(const onnc_depthwise_args *args, float *band, int32_t
         .channels = channels.count,
     };
     args->compute(&row);
-    onnc_activate(row.results, width, channels.count);
   }
 }
 
@@ -262,11 +269,22 @@ ONNC_INTERNAL void onnc_depthwise(const onnc_depthwise_args *args, const onnc_ta
   const onnc_geometry *g = &args->layer.geometry;
   const int32_t height = g->output[ONNC_HEIGHT];
   const int32_t bands = onnc_ceil_div(height, args->band_rows);
-  const int32_t slices = onnc_ceil_div(args->layer.groups * args->layer.inputs, BAND_CHANNELS);
-  const onnc_range range = onnc_range_of(task, g->batch * bands * slices);
-  for (int32_t unit = range.begin; unit < range.end; unit++) {
-    const int32_t band = unit / slices % bands;
+  const onnc_layer *layer = &args->layer;
+  const int32_t channels = layer->groups * layer->inputs, width = g->output[ONNC_WIDTH];
+  const int32_t slices = onnc_ceil_div(channels, BAND_CHANNELS);
+  const onnc_range own = onnc_range_of(task, g->batch * bands * slices);
+  for (int32_t unit = own.begin, count; unit < own.end; unit += count) {
+    const int32_t band = unit / slices % bands, image = unit / slices / bands;
     const onnc_range rows = {band * height / bands, (band + 1) * height / bands};
-    depthwise_band(args, task->scratch, unit / slices / bands, rows, unit % slices * BAND_CHANNELS);
+    count = onnc_min(own.end - unit, slices - unit % slices);
+    const int32_t first = unit % slices * BAND_CHANNELS;
+    const int32_t end = onnc_min(first + count * BAND_CHANNELS, channels);
+    for (int32_t channel = first; channel < end; channel += BAND_CHANNELS) {
+      depthwise_band(args, task->scratch, image, rows, channel);
+    }
+    /* An activation is faster along whole pixels than along those of one slice. */
+    const onnc_index corner = {0, first / layer->inputs, (image * height + rows.begin) * width, 0};
+    onnc_activate(onnc_results_at(&args->output, &layer->epilogue, corner),
+                  (rows.end - rows.begin) * width, end - first);
   }
 }
