@@ -56,7 +56,7 @@ def test_first_layers_and_deep_patches():
     check_every_variant(g, cases, winograd=False)
 
 
-@pytest.mark.parametrize("side", [3, 5, None])
+@pytest.mark.parametrize("side", [3, 5, 7, None])
 def test_depthwise(side):
     g = Graph(seed=side or 0)
     cases = dict(

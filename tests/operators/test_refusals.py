@@ -73,7 +73,7 @@ MISTAKES = [
     ("LpPool", [IMAGE], {"kernel_shape": [2, 2], "p": 0}, "'p'"),
     ("LRN", [IMAGE], {"size": 0}, "'size'"),
     ("LpNormalization", [IMAGE], {"p": 3}, "'p'"),
-    ("GroupNormalization", [IMAGE, (4,), (4,)], {"num_groups": 3}, "cannot become"),
+    ("GroupNormalization", [IMAGE, (4,), (4,)], {"num_groups": 3}, "do not divide"),
     ("Resize", [IMAGE], {}, "'scales' or 'sizes'"),
     ("Resize", [IMAGE, None, floats(1, 1, 0, 2)], {}, "'scales'"),
     ("Resize", [IMAGE, None, floats(1, 1, 2, 2)], {"mode": "area"}, "'mode'"),

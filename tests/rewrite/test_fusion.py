@@ -171,3 +171,19 @@ def test_rows_that_depend_on_each_other_are_not_taken_apart(g):
 def test_constants_fold_away(g):
     weights = g.Transpose(g.Mul(g.Reshape(g.normal(12), ints(4, 3)), g.Sqrt(np.float32(2))))
     assert kernels(g, g.MatMul(g.input(5, 3), weights)) == ["matmul"]
+
+
+def test_group_norm_between_reshapes_keeps_channels_last():
+    g = Graph()
+    image = g.Conv(g.input(2, 5, 9, 11), g.normal(12, 5, 3, 3))
+    outputs = []
+    for groups in (1, 3, 12, 7):  # Seven groups cut through the channels.
+        rows = g.Reshape(image, np.array([0, groups, -1]))
+        normalised = g.InstanceNormalization(rows, g.normal(groups), g.normal(groups))
+        back = g.Reshape(normalised, g.Shape(image))
+        outputs.append(g.Conv(g.Mul(back, g.normal(12, 1, 1)), g.normal(4, 12, 3, 3)))
+    g.check(*outputs, normalised)
+    plain = g.labels(g.Conv(image, g.normal(4, 12, 3, 3)))
+    assert not any("slices" in label for label in g.labels(outputs[1]))
+    mixed = [call for _, call in g.plan(outputs[1]).calls if call.label == "copy"]
+    assert sum(call.writes[0].size > 24 for call in mixed) == plain.count("copy")

@@ -48,11 +48,19 @@ def reshape(tensor: Tensor, shape: Sequence[Size]) -> Tensor:
     view = tensor.try_reshape(shape)
     if view is None and tensor.size == sizes.product(shape):
         view = copy(tensor, _order_for_reshape(tensor, shape)).try_reshape(shape)
+        if view is not None and not (view.is_known or tensor.buffer.mutable):
+            trace.builder_of(view).once((unreshaped, view), lambda: tensor)
     if view is None:
         # The sizes are equal only by the check above, which polynomials do not show.
         dense = contiguous(tensor)
         view = replace(Tensor.empty(dense.dtype, shape), buffer=dense.buffer, offset=dense.offset)
     return view
+
+
+def unreshaped(tensor: Tensor) -> Tensor:
+    """What a reshape had to copy to make this tensor, or else the tensor itself."""
+    source: Tensor | None = trace.builder_of(tensor).recall((unreshaped, tensor))
+    return tensor if source is None else source
 
 
 def fitted(name: str, tensor: Tensor, shape: Shape) -> Tensor:

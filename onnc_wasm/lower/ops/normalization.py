@@ -4,7 +4,10 @@ import functools
 from collections.abc import Sequence
 
 from onnc_wasm.errors import Error
-from onnc_wasm.lower.algebra.arrange import pad, reshape
+from onnc_wasm.ir import sizes
+from onnc_wasm.ir.sizes import Size
+from onnc_wasm.lower import trace
+from onnc_wasm.lower.algebra.arrange import pad, reshape, unreshaped
 from onnc_wasm.lower.algebra.reductions import mean, reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, constant, stretch, where
 from onnc_wasm.lower.nodes.registry import operator
@@ -77,7 +80,13 @@ def layer_normalization(
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    centre, factor = _statistics(x, range(x.axis(1) + 1, x.rank), epsilon)
+    groups, image = x.shape[x.axis(1)], unreshaped(x)
+    # PyTorch spells GroupNorm as this between two Reshapes, which would undo channels last.
+    if image is not x and _falls_into(groups, image) and image.shape[0] == x.shape[0]:
+        scale, bias = (stretch(each, [groups]) for each in (scale, bias))
+        how = {"num_groups": sizes.high(groups), "opset": 18}
+        return reshape(group_normalization(image, scale, bias, epsilon=epsilon, **how), x.shape)
+    centre, factor = _statistics(x, range(2, x.rank), epsilon)
     return (x - centre) * (factor * per_channel(scale, x)) + per_channel(bias, x)
 
 
@@ -96,12 +105,24 @@ def group_normalization(
     if num_groups < 1:
         raise Error(f"attribute 'num_groups' must be positive, not {num_groups}")
     members = x.shape[x.axis(1)] // num_groups
-    grouped = reshape(x, (x.shape[0], num_groups, members, *x.shape[2:]))
-    centre, factor = _statistics(grouped, range(2, grouped.rank), epsilon)
+    trace.require_equal(members * num_groups, x.shape[1], f"{num_groups} groups do not divide the channels of {list(x.shape)}")
+
+    def group_mean(values: Tensor) -> Tensor:
+        """For each channel, so that the loops over the image run along all of them."""
+        own = mean(values, range(2, x.rank))
+        grouped = reshape(own, (x.shape[0], num_groups, members))
+        return reshape(mean(grouped, [2]).expand(grouped.shape), own.shape)
+
     # Before opset 21 there is a scale and a bias for each group.
-    layout = (num_groups, members if opset >= 21 else 1, *[1] * (x.rank - 2))
-    y = (grouped - centre) * (factor * reshape(scale, layout)) + reshape(bias, layout)
-    return reshape(y, x.shape)
+    layout = num_groups, members if opset >= 21 else 1
+    scale, bias = (
+        per_channel(reshape(reshape(each, layout).expand((num_groups, members)), x.shape[1:2]), x)
+        for each in (scale, bias)
+    )
+    centre = group_mean(x)
+    deviation = x - centre
+    factor = scale / apply("sqrt", group_mean(deviation * deviation) + epsilon)
+    return (x - centre) * factor + bias
 
 
 @operator("MeanVarianceNormalization", since=9)
@@ -119,6 +140,11 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
         raise Error(f"attribute 'p' must be 1 or 2, not {p}")
     norm = power(reduce("add", power(apply("abs", x), p), [axis]), 1 / p)
     return x / where(norm.equal(0), 1, norm)
+
+
+def _falls_into(groups: Size, image: Tensor) -> bool:
+    channels = image.shape[1] if image.rank > 1 else None
+    return isinstance(groups, int) and isinstance(channels, int) and groups > 0 and channels % groups == 0
 
 
 def _statistics(x: Tensor, axes: range, epsilon: float) -> tuple[Tensor, Tensor]:

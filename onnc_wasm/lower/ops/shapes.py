@@ -58,7 +58,8 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
         if others == 0:
             raise Error(complaint)
         wanted[wanted.index(-1)] = x.size // others
-    return arrange.reshape(x, wanted)
+    source = arrange.unreshaped(x)
+    return source if source.shape == tuple(wanted) else arrange.reshape(x, wanted)
 
 
 def _unless_zero(size: Size, own: Size, has_rest: bool) -> Size:
