@@ -109,7 +109,7 @@ def has_elementary(formulas: Iterable[Formula]) -> bool:
 
 
 @dataclass
-class Pass:
+class LoopBody:
     """The body of one loop over a block, and what is then done to the array that it fills."""
 
     lines: list[str] = field(default_factory=list)
@@ -127,19 +127,19 @@ class Statements:
     def __init__(self, formula: Formula, operands: Sequence[str]) -> None:
         self._operands, self._count = operands, itertools.count()
         self.arrays: dict[Formula, str] = {}
-        self.passes = [Pass()]
+        self.passes = [LoopBody()]
         for part in dict.fromkeys(filter(is_elementary, walk(formula))):
             assert isinstance(part, Apply)
             self._keep(part, self._value(part.arguments[0]), self.passes[-1])
             self.passes[-1].call = f"onnc_{part.operation}", self.arrays[part]
-            self.passes.append(Pass())
+            self.passes.append(LoopBody())
         self.result = self._value(formula)
 
     def end_with(self, line: str) -> "Statements":
         self.passes[-1].lines.append(line)
         return self
 
-    def _keep(self, formula: Formula, value: str, source: Pass) -> None:
+    def _keep(self, formula: Formula, value: str, source: LoopBody) -> None:
         self.arrays[formula] = array = f"block{len(self.arrays)}"
         source.lines.append(f"{array}[j] = {value};")
 

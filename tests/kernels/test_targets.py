@@ -65,6 +65,7 @@ def every_kernel(g):
     line, w = steps(g.random, np.uint8, *line.shape), steps(g.random, np.int8, *w.shape)
     sums = plain.conv(line.astype(np.int32), w.astype(np.int32), **window)
     cases[g.ConvInteger(g.input(value=line), w, **window)] = sums.astype(np.int32)
+    cases[g.Tanh(image)] = np.tanh(x)
     a, codes = np.sign(g.normal(5, 64)), g.random.integers(0, 256, (77, 2, 32), np.uint8)
     sizes = {"K": 64, "N": 77, "bits": 8, "block_size": 32, "domain": "com.microsoft"}
     product = g.MatMulNBits(g.input(value=a), codes, np.ones(154, np.float32), **sizes)

@@ -83,7 +83,7 @@ def instance_normalization(
     groups, image = x.shape[x.axis(1)], unreshaped(x)
     # PyTorch spells GroupNorm as this between two Reshapes, which would undo channels last.
     if image is not x and _falls_into(groups, image) and image.shape[0] == x.shape[0]:
-        scale, bias = (stretch(each, [groups]) for each in (scale, bias))
+        scale, bias = (stretch(each, (groups,)) for each in (scale, bias))
         how = {"num_groups": sizes.high(groups), "opset": 18}
         return reshape(group_normalization(image, scale, bias, epsilon=epsilon, **how), x.shape)
     centre, factor = _statistics(x, range(2, x.rank), epsilon)
@@ -105,7 +105,11 @@ def group_normalization(
     if num_groups < 1:
         raise Error(f"attribute 'num_groups' must be positive, not {num_groups}")
     members = x.shape[x.axis(1)] // num_groups
-    trace.require_equal(members * num_groups, x.shape[1], f"{num_groups} groups do not divide the channels of {list(x.shape)}")
+    trace.require_equal(
+        members * num_groups,
+        x.shape[1],
+        f"{num_groups} groups do not divide the channels of {list(x.shape)}",
+    )
 
     def group_mean(values: Tensor) -> Tensor:
         """For each channel, so that the loops over the image run along all of them."""
@@ -144,7 +148,12 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 def _falls_into(groups: Size, image: Tensor) -> bool:
     channels = image.shape[1] if image.rank > 1 else None
-    return isinstance(groups, int) and isinstance(channels, int) and groups > 0 and channels % groups == 0
+    return (
+        isinstance(groups, int)
+        and isinstance(channels, int)
+        and groups > 0
+        and channels % groups == 0
+    )
 
 
 def _statistics(x: Tensor, axes: range, epsilon: float) -> tuple[Tensor, Tensor]:
