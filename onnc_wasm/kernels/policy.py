@@ -97,8 +97,9 @@ def winograd_tile(conv: Conv, target: Target) -> int | None:
 def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
     """The points and the segments for a layer that slides along one axis, if that is cheaper."""
     _, outputs, *kernel, inputs = map(sizes.high, conv.weights.shape)
-    taps, dilation = kernel.pop(), conv.window.dilations[2]
-    if kernel != [1, 1] or taps < 2 or conv.window.strides[2] != 1 or not conv.weights.is_constant:
+    length, stride, dilation = kernel.pop(), conv.window.strides[2], conv.window.dilations[2]
+    taps = -(-length // stride)  # The pixels within one step count as the channels of one.
+    if kernel != [1, 1] or taps < 2 or min(stride, dilation) > 1 or not conv.weights.is_constant:
         return None
     *others, width = map(sizes.typical, conv.output.shape[:4])
     lines = math.prod(others)
@@ -106,10 +107,10 @@ def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
 
     def cycles(choice: tuple[int, int] | None) -> float:
         if choice is None:
-            return _direct_cycles(lines * width, taps * inputs, outputs, target)
-        points, k = choice[0], choice[1] * inputs
-        vectors = points * (inputs + outputs) / target.lanes
-        transforms = tiles * (LINE_TILE_CYCLES + vectors * TRANSFORM_CYCLES)
+            return _direct_cycles(lines * width, length * inputs, outputs, target)
+        points, k = choice[0], choice[1] * stride * inputs
+        vectors = points * (stride * inputs + outputs) / target.lanes
+        transforms = tiles * (stride * LINE_TILE_CYCLES + vectors * TRANSFORM_CYCLES)
         memory = 4 * points * k * outputs * CYCLES_PER_EXPANDED_BYTE
         return points * _product_cycles(tiles, k, outputs, target) + transforms + memory
 

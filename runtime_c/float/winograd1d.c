@@ -5,7 +5,8 @@
    once, and the rows of a point's matrix product simply overlap. Eleven taps take 20
    multiplications for 4 outputs, where the direct way takes 44.
 
-   Under a dilation, the outputs that lie a multiple of it apart make a line of their own. */
+   Under a dilation, the outputs that lie a multiple of it apart make a line of their own. At a
+   stride, the pixels within one step count as the channels of one. */
 #include "float/winograd1d.h"
 #include "float/gemm.h"
 
@@ -111,10 +112,12 @@ LINE_TRANSFORMS(6)
 LINE_TRANSFORMS(7)
 LINE_TRANSFORMS(8)
 
-/* The point at infinity sees only a segment's last tap, which the last segment may lack. */
-ONNC_INLINE int32_t line_segments(int32_t segments, int32_t taps, int32_t points, int32_t point) {
-  const bool is_short = taps < (segments - 1) * ONNC_LINE_TILE + points - ONNC_LINE_TILE + 1;
-  return segments - (point == points - 1 && is_short);
+/* How many pixels' channels a point's product sums over. The point at infinity sees only the last
+   tap of each segment, which the kernel may not reach. */
+ONNC_INLINE int32_t line_depth(onnc_line_cut cut, int32_t point) {
+  if (point < cut.points - 1) return cut.segments * cut.stride;
+  const int32_t last = (cut.segments - 1) * ONNC_LINE_TILE + cut.points - ONNC_LINE_TILE;
+  return (cut.segments - 1) * cut.stride + onnc_max(cut.taps - last * cut.stride, 0);
 }
 
 /* Some tiles in a row, of one line and group. */
@@ -133,17 +136,22 @@ ONNC_NOINLINE void line_read_block(const line_block *block) {
   const onnc_line line = onnc_line_at(g, block->line);
   const bool exists = onnc_is_inside(line.depth, 0) && onnc_is_inside(line.height, 0);
   const int32_t offset = block->group * layer->source.group_stride + line.offset;
-  ONNC_ROLLED for (int32_t slot = 0; slot < block->tiles + args->segments - 1; slot++) {
-    line_tile tile;
-    ONNC_ROLLED for (int32_t i = 0; i < args->points; i++) {
-      const int32_t column =
-          block->first + (slot * ONNC_LINE_TILE + i) * g->dilation[ONNC_WIDTH] - g->pad[ONNC_WIDTH];
-      const bool is_inside = exists && column >= 0 && column < g->input[ONNC_WIDTH];
-      tile.inputs[i] = is_inside ? (const float *)layer->source.data + offset +
-                                       column * g->input_stride[ONNC_WIDTH]
-                                 : block->zeros;
+  const int32_t stride = args->cut.stride, apart = stride * g->dilation[ONNC_WIDTH];
+  float *to = block->inputs;
+  ONNC_ROLLED for (int32_t slot = 0; slot < block->tiles + args->cut.segments - 1; slot++) {
+    const int32_t first =
+        block->first * stride + slot * ONNC_LINE_TILE * apart - g->pad[ONNC_WIDTH];
+    ONNC_ROLLED for (int32_t step = 0; step < stride; step++, to += layer->inputs) {
+      line_tile tile;
+      ONNC_ROLLED for (int32_t i = 0; i < args->cut.points; i++) {
+        const int32_t column = first + step + i * apart;
+        const bool is_inside = exists && column >= 0 && column < g->input[ONNC_WIDTH];
+        tile.inputs[i] = is_inside ? (const float *)layer->source.data + offset +
+                                         column * g->input_stride[ONNC_WIDTH]
+                                   : block->zeros;
+      }
+      args->read(&tile, to, block->input_plane, layer->inputs);
     }
-    args->read(&tile, block->inputs + slot * layer->inputs, block->input_plane, layer->inputs);
   }
 }
 
@@ -181,31 +189,29 @@ ONNC_NOINLINE void line_fetch(const line_block *block, int32_t count) {
   if (!onnc_is_inside(line.depth, 0) || !onnc_is_inside(line.height, 0)) return;
   const float *source =
       (const float *)layer->source.data + block->group * layer->source.group_stride;
-  count = onnc_min(count, g->input[ONNC_WIDTH] - block->first);
-  if (count > 0)
-    onnc_fetch(source + line.offset + block->first * stride, count, stride, layer->inputs);
+  const int32_t first = block->first * args->cut.stride;
+  count = onnc_min(count * args->cut.stride, g->input[ONNC_WIDTH] - first);
+  if (count > 0) onnc_fetch(source + line.offset + first * stride, count, stride, layer->inputs);
 }
 
 static void line_convolve(const line_block *block) {
   static const onnc_epilogue none = {.low = -__builtin_inff(), .high = __builtin_inff()};
   const onnc_winograd1d_args *args = block->args;
   const onnc_layer *layer = &args->layer;
-  const int32_t k = args->segments * layer->inputs;
+  const int32_t row = args->cut.stride * layer->inputs, k = args->cut.segments * row;
   const int32_t padded = onnc_ceil_div(layer->outputs, ONNC_LANES) * ONNC_LANES;
   line_read_block(block);
   for (int32_t column = 0; column < padded; column += args->block_columns) {
     const int32_t n = onnc_min(padded - column, args->block_columns);
-    for (int32_t point = 0; point < args->points; point++) {
-      const int32_t terms =
-          layer->inputs *
-          line_segments(args->segments, layer->geometry.kernel[ONNC_WIDTH], args->points, point);
+    for (int32_t point = 0; point < args->cut.points; point++) {
+      const int32_t terms = layer->inputs * line_depth(args->cut, point);
       const float *filters = (const float *)layer->weights + point * layer->groups * padded * k +
                              (block->group * padded + column) * terms;
       const onnc_results c = {.epilogue = &none,
                               .data = block->products + point * block->product_plane,
                               .row_stride = args->block_columns};
-      onnc_gemm(&(onnc_gemm_args){block->inputs + point * block->input_plane, filters, c,
-                                  layer->inputs, block->tiles, n, terms});
+      onnc_gemm(&(onnc_gemm_args){block->inputs + point * block->input_plane, filters, c, row,
+                                  block->tiles, n, terms});
     }
     line_write_block(block, column, onnc_min(n, layer->outputs - column));
   }
@@ -219,11 +225,13 @@ ONNC_INTERNAL void onnc_winograd1d(const onnc_winograd1d_args *args, const onnc_
   line_block block = {
       .args = args,
       .inputs = task->scratch,
-      .input_plane = (args->block_tiles + args->segments - 1) * layer->inputs + LINE_GAP,
+      .input_plane =
+          (args->block_tiles + args->cut.segments - 1) * args->cut.stride * layer->inputs +
+          LINE_GAP,
       .product_plane = args->block_tiles * args->block_columns + LINE_GAP,
   };
-  block.products = block.inputs + args->points * block.input_plane;
-  block.zeros = block.products + args->points * block.product_plane;
+  block.products = block.inputs + args->cut.points * block.input_plane;
+  block.zeros = block.products + args->cut.points * block.product_plane;
   onnc_clear(block.zeros, layer->inputs);
 
   /* A span holds a tile of each phase. */
@@ -263,19 +271,21 @@ ONNC_NOINLINE void line_add_tap(float *to, const float *from, int32_t count, flo
 
 ONNC_INTERNAL void onnc_winograd1d_filters(const onnc_winograd1d_filters_args *args,
                                            const onnc_task *task) {
+  const onnc_line_cut cut = args->cut;
   const int32_t run = args->inputs * ONNC_LANES;
-  const onnc_range own = onnc_range_of(task, args->points * args->panels);
+  const onnc_range own = onnc_range_of(task, cut.points * args->panels);
   for (int32_t index = own.begin; index < own.end; index++) {
     const int32_t point = index / args->panels, panel = index % args->panels;
-    const int32_t segments = line_segments(args->segments, args->taps, args->points, point);
-    float *to = args->output + (point * args->panels * args->segments + panel * segments) * run;
-    const float *from = args->filters + panel * args->taps * run;
-    onnc_clear(to, segments * run);
-    for (int32_t tap = 0; tap < args->taps; tap++) {
-      const int32_t segment = onnc_min(tap / ONNC_LINE_TILE, args->segments - 1);
-      if (segment == segments) break;
-      line_add_tap(to + segment * run, from + tap * run, run,
-                   line_weight(args->points, point, tap - segment * ONNC_LINE_TILE));
+    const int32_t depth = line_depth(cut, point);
+    float *to = args->output + (point * args->panels * line_depth(cut, 0) + panel * depth) * run;
+    const float *from = args->filters + panel * cut.taps * run;
+    onnc_clear(to, depth * run);
+    for (int32_t tap = 0; tap < cut.taps; tap++) {
+      const int32_t segment = onnc_min(tap / cut.stride / ONNC_LINE_TILE, cut.segments - 1);
+      const int32_t place = segment * cut.stride + tap % cut.stride;
+      if (place >= depth) continue;
+      line_add_tap(to + place * run, from + tap * run, run,
+                   line_weight(cut.points, point, tap / cut.stride - segment * ONNC_LINE_TILE));
     }
   }
 }

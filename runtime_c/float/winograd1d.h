@@ -12,12 +12,18 @@ typedef void onnc_line_transform(const struct onnc_line_tile *tile, float *plane
 ONNC_INTERNAL onnc_line_transform onnc_line_read_5, onnc_line_read_6, onnc_line_read_7,
     onnc_line_read_8, onnc_line_write_5, onnc_line_write_6, onnc_line_write_7, onnc_line_write_8;
 
-/* At stride 1 and any dilation, with a kernel that is one tap deep and high. */
+/* How a kernel is cut up. */
+typedef struct {
+  int32_t taps, stride, points, segments;
+} onnc_line_cut;
+
+/* At a stride or a dilation but not both, with a kernel that is one tap deep and high. */
 typedef struct {
   onnc_matrices output;
   onnc_layer layer;
   onnc_line_transform *read, *write;
-  int32_t points, segments, block_tiles, block_columns;
+  onnc_line_cut cut;
+  int32_t block_tiles, block_columns;
 } onnc_winograd1d_args;
 ONNC_INTERNAL void onnc_winograd1d(const onnc_winograd1d_args *args, const onnc_task *task);
 
@@ -25,7 +31,8 @@ ONNC_INTERNAL void onnc_winograd1d(const onnc_winograd1d_args *args, const onnc_
 typedef struct {
   float *output;
   const float *filters;
-  int32_t taps, points, segments, panels, inputs;
+  onnc_line_cut cut;
+  int32_t panels, inputs;
 } onnc_winograd1d_filters_args;
 ONNC_INTERNAL void onnc_winograd1d_filters(const onnc_winograd1d_filters_args *args,
                                            const onnc_task *task);

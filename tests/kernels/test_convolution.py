@@ -108,7 +108,8 @@ def test_winograd_at_a_stride(tile, side, lanes, monkeypatch):
 )
 def test_winograd_along_one_axis(points, lengths, lanes, monkeypatch):
     def choice(conv, _):
-        return points, 1 + math.ceil((conv.window.kernel[2] - (points - 3)) / 4)
+        taps = math.ceil(conv.window.kernel[2] / conv.window.strides[2])
+        return points, 1 + math.ceil((taps - (points - 3)) / 4)
 
     monkeypatch.setattr(policy, "winograd_line", choice)
     g, cases = Graph(seed=points), {}
@@ -116,6 +117,9 @@ def test_winograd_along_one_axis(points, lengths, lanes, monkeypatch):
         kernel = [1] * (index % 4 == 3) + [lengths[index % len(lengths)]]
         shape = draw(g, 1, 2), draw(g, 5, 19), 141 if index == 5 else draw(g, 9, 22)
         window = kernel, [2, 1][-len(kernel) :], draw(g, 1, 5, len(kernel))
+        if index % 3 == 1:
+            stride = draw(g, 2, 4)
+            window = [kernel[-1] * stride - draw(g, 0, stride - 1)], [stride], [1]
         cases.update([case(g, *shape, *window, slack=900 if index < 3 else 30)])
     labels = check_every_variant(g, cases, tolerance=3e-5)
     assert sum(f"winograd F(4,{points - 3})" in label for label in labels) == len(cases)
