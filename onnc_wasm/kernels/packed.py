@@ -25,6 +25,7 @@ from onnc_wasm.kernels.nests import map_call
 from onnc_wasm.kernels.selection import Selection, calls_for
 
 UNPACKED_FLOATS = 1 << 15
+CACHED_ROWS = 240
 # In an `onnc_activation_block`. Scratch has twice as many vectors for each block of K.
 BLOCK_WORDS = 2 + ACTIVATION_BLOCK // 2
 
@@ -98,6 +99,7 @@ def _in_floats(
     # The float product goes two or three panels at a time.
     unit = 6 * selection.target.lanes
     nc = max(UNPACKED_FLOATS // k // unit, 1) * unit
+    wide_nc = nc if sizes.high(m) <= CACHED_ROWS else 4 * nc
     arguments: Struct = {
         "a": product.left,
         "b": b,
@@ -106,9 +108,11 @@ def _in_floats(
         "a_stride": product.left.strides[-2],
         "k": k,
         "nc": nc,
+        "wide_nc": wide_nc,
+        "cached_rows": CACHED_ROWS,
     }
     routine = Routine("packed_matmul", "float/packed.h")
-    return _call(product, routine, arguments, bits, 4 * k * (1 if m == 1 else nc))
+    return _call(product, routine, arguments, bits, 4 * k * (1 if m == 1 else wide_nc))
 
 
 def _in_integers(product: PackedMatMul, b: Struct, selection: Selection) -> list[KernelCall]:

@@ -3,7 +3,7 @@
 #include "float/packed.h"
 #include "float/gemm.h"
 
-enum { PACKED_STREAMS = 4, PACKED_MC = 240 };
+enum { PACKED_STREAMS = 4, PACKED_MC = 960 };
 
 ONNC_INLINE int packed_bits(const onnc_code_type type) {
   return type >= ONNC_FLOAT16_CODES ? 16 : type == ONNC_UINT8_CODES ? 8 : 4;
@@ -140,8 +140,9 @@ ONNC_INTERNAL void onnc_packed_matmul(const onnc_packed_matmul_args *args, const
   float *unpacked = task->scratch;
   for (int32_t row = part.rows.begin, m; row < part.rows.end; row += m) {
     m = onnc_even_block(part.rows.end - row, PACKED_MC);
-    for (int32_t first = begin; first < end; first += args->nc) {
-      const int32_t n = onnc_min(args->nc, end - first);
+    const int32_t nc = m > args->cached_rows ? args->wide_nc : args->nc;
+    for (int32_t first = begin; first < end; first += nc) {
+      const int32_t n = onnc_min(nc, end - first);
       for (int32_t column = first; column < first + n; column += ONNC_LANES) {
         args->unpack(&args->b, NULL, k, &column, (onnc_vf32 *)(unpacked + (column - first) * k));
       }

@@ -23,13 +23,14 @@ typedef void onnc_packed_loop(const onnc_packed_weights *b, const float *a, int3
   ONNC_INTERNAL onnc_packed_loop onnc_row_by_##name, onnc_unpack_##name;
 ONNC_FOR_EACH_CODE(ONNC_DECLARE_LOOPS)
 
-/* output = epilogue(a @ b), `nc` columns at a time. */
+/* output = epilogue(a @ b), `nc` columns at a time. With more than `cached_rows`, `wide_nc` saves
+   passes over `a`. */
 typedef struct {
   onnc_matrices output;
   const float *a;
   onnc_packed_weights b;
   onnc_packed_loop *row, *unpack;
-  int32_t a_stride, m, n, k, nc;
+  int32_t a_stride, m, n, k, nc, wide_nc, cached_rows;
   onnc_epilogue epilogue;
 } onnc_packed_matmul_args;
 ONNC_INTERNAL void onnc_packed_matmul(const onnc_packed_matmul_args *args, const onnc_task *task);
