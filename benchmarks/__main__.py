@@ -14,6 +14,7 @@ from benchmarks.cases import (
     CONVOLUTIONAL,
     FOREST_ROWS,
     FORESTS,
+    IN_INT16,
     LANGUAGE,
     MOBILE,
     OPEN,
@@ -29,10 +30,11 @@ from onnc_wasm.support.atomic import write_file
 _PAGE = machine.CHECKOUT / "docs" / "performance.md"
 # What the large models get unless more is asked for.
 _BRIEF = ("node", "twin", "size")
+_LARGE = {*LANGUAGE, *SPEECH, *CONVOLUTIONAL, *PRODUCT_BOUND, *IN_INT16} - {"minilm"}
 _GROUPS = {
     "classic": CLASSIC,
     "convolutional": CONVOLUTIONAL,
-    "products": PRODUCT_BOUND,
+    "products": (*PRODUCT_BOUND, *IN_INT16),
     "mobile": MOBILE,
     "int8": QUANTISED,
     "open": OPEN,
@@ -99,7 +101,7 @@ def _tasks(options: argparse.Namespace) -> Iterator[tuple[str, Callable[[Path], 
     names = [name for choice in options.models or CASES for name in _GROUPS.get(choice, [choice])]
     if set(measures) & set(MEASURES):
         for name in dict.fromkeys(names):
-            is_brief = name in (*LANGUAGE, *SPEECH) and not options.measures
+            is_brief = name in _LARGE and not options.measures
             chosen = _BRIEF if is_brief else measures
             yield name, partial(measure, CASES[name], chosen, rounds=options.rounds)
     if "growth" in measures:

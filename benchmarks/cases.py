@@ -14,6 +14,7 @@ from models import forests
 from models.published import catalogue, language, speech
 from onnc_wasm import Error
 from onnc_wasm.ir.dtypes import Array
+from onnc_wasm.tools.verify.compare import compare
 
 Arrays = dict[str, Array]
 
@@ -51,8 +52,8 @@ def _shared(name: str, **fields: Any) -> Case:
 
 
 def _published(file: str, suffix: str = "", **fields: Any) -> Case:
-    judge = catalogue.PUBLISHED[file].judge
-    return Case(file + suffix, partial(catalogue.path, file), judge=judge, **fields)
+    fields.setdefault("judge", catalogue.PUBLISHED[file].judge)
+    return Case(file + suffix, partial(catalogue.path, file), **fields)
 
 
 def _seeded(draw: Callable[..., Arrays], *sizes: int, **how: bool) -> Callable[[], Arrays]:
@@ -94,7 +95,9 @@ def _forest(kind: str, rows: int, suffix: str = "") -> Case:
     return replace(case, name=case.name + suffix)
 
 
-_RANGED = {"dims": {"batch_size": (1, 4), "sequence_length": (1, 256)}}
+_INT16: dict[str, Any] = {"products": "int16"}
+_AS_HALVES = partial(compare, tolerance=2e-3)
+_RANGED: dict[str, Any] = {"dims": {"batch_size": (1, 4), "sequence_length": (1, 256)}}
 _FIXED = {"dims": {"batch_size": 1, "sequence_length": 128}}
 _ONE_CHUNK = {"shapes": {"input": (1, 576), "state": (2, 1, 128)}, "consts": {"sr": 16000}}
 STATE: dict[str, Any] = {"state": {"present.*": "past_key_values.*"}, "last": ["logits"]}
@@ -125,6 +128,7 @@ _FOREST_ROWS = [_forest(kind, 1, "-row") for kind in _FOREST_KINDS]
 FORESTS, FOREST_ROWS = ([case.name for case in cases] for cases in (_FORESTS, _FOREST_ROWS))
 LANGUAGE, SPEECH = ([case.name for case in cases] for cases in (_LANGUAGE, _SPEECH))
 CONVOLUTIONAL, PRODUCT_BOUND = tuple(catalogue.CONVOLUTIONAL), (*catalogue.PRODUCT_BOUND, "minilm")
+IN_INT16 = tuple(f"{name}-int16" for name in PRODUCT_BOUND)
 OPEN = ("minilm-open", "resnet50-open")
 CLASSIC = (*models.ZOO, "resnet18")
 QUANTISED = ("resnet18-int8", "squeezenet-int8", "minilm-int8")
@@ -135,6 +139,11 @@ CASES = {
     for case in (
         *map(_built, CLASSIC),
         *map(_published, catalogue.CONVOLUTIONAL | catalogue.PRODUCT_BOUND),
+        *(
+            _published(name, "-int16", options=_INT16, judge=_AS_HALVES)
+            for name in catalogue.PRODUCT_BOUND
+        ),
+        replace(_MINILM, name="minilm-int16", options=_RANGED | _INT16, judge=_AS_HALVES),
         *map(_shared, MOBILE),
         _shared("mnist-8"),
         _shared("silero-vad", options=_ONE_CHUNK, feeds=_audio_chunk),

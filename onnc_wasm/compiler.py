@@ -59,7 +59,7 @@ def program_of(
         rewrite.optimize(version)
     after("rewrite", graph)
     progress.report("choosing kernels and packing the weights")
-    setup = kernels.select(graph, options.winograd, options.weights != "int8")
+    setup = kernels.select(graph, options.winograd, options.weights != "int8", options.products)
     setup = store_weights(graph, setup, options.weights)
     after("select", graph)
     progress.report("planning memory")

@@ -183,6 +183,16 @@ ONNC_INLINE void onnc_add_and_clamp(const onnc_panel_epilogue *panel, int32_t ro
   }
 }
 
+/* Of 32-bit values. */
+ONNC_INLINE void onnc_store_row(const onnc_panel_epilogue *panel, uint8_t *to, const onnc_vf32 *x) {
+  if (panel->columns >= ONNC_INT8_PANEL) {
+    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++)((onnc_vf32 *)to)[v] = x[v];
+  } else {
+    const onnc_vf32 short_row[ONNC_WIDENED] = {x[0], x[1], x[2], x[3]};
+    onnc_copy_short_row(to, short_row, panel->columns);
+  }
+}
+
 /* Every stage but the activation, for a `row` of a panel, whose address is `to`. Each stage
    rounds, and none is fused with the next, so every engine gives the same bits. */
 ONNC_INLINE void onnc_store_sums(const onnc_panel_epilogue *panel, uint8_t *to, int32_t row,
@@ -199,11 +209,7 @@ ONNC_INLINE void onnc_store_sums(const onnc_panel_epilogue *panel, uint8_t *to, 
   }
   if (kind >= ONNC_TO_BYTES) {
     onnc_store_u8(to, onnc_round_to_bytes(panel, x), panel->columns);
-  } else if (panel->columns >= ONNC_INT8_PANEL) {
-    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++)
-        onnc_store((float *)to + v * ONNC_LANES, x[v]);
   } else {
-    const onnc_vf32 short_row[ONNC_WIDENED] = {x[0], x[1], x[2], x[3]};
-    onnc_copy_short_row(to, short_row, panel->columns);
+    onnc_store_row(panel, to, x);
   }
 }

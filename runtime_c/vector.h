@@ -326,6 +326,18 @@ ONNC_INLINE onnc_vi16 onnc_byte_dot(onnc_vu8 a, onnc_vu8 b) {
 }
 #endif
 
+/* Integers that fit 16 bits. */
+ONNC_INLINE onnc_vi16 onnc_narrow_i32(onnc_vi32 low, onnc_vi32 high) {
+#if defined(ONNC_ISA_NARROW_I32) && ONNC_VECTOR_BYTES == 16
+  return ONNC_ISA_NARROW_I32(low, high);
+#else
+  onnc_vi16 both;
+  ONNC_UNROLLED for (int i = 0; i < ONNC_LANES; i++) both[i] = low[i],
+                                                     both[i + ONNC_LANES] = high[i];
+  return both;
+#endif
+}
+
 /* Integers, none negative, as bytes that saturate at 255. */
 ONNC_INLINE onnc_vu8 onnc_narrow(const onnc_vi32 v[ONNC_WIDENED]) {
 #ifdef ONNC_ISA_NARROW_I32

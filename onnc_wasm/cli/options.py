@@ -142,11 +142,24 @@ def add_tuning_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--no-optimize", dest="optimize", action="store_false", help="fuse nothing, to find a fault"
     )
+    add_products_flag(group)
+
+
+def add_products_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--products",
+        choices=("int16",),
+        help="compute large matrix products in 16 bits: faster, and about as exact as float16",
+    )
 
 
 def tuning(options: argparse.Namespace) -> dict[str, Any]:
     """Keyword arguments for `build`."""
-    return {"winograd": options.winograd, "optimize": options.optimize}
+    return {
+        "winograd": options.winograd,
+        "optimize": options.optimize,
+        "products": options.products,
+    }
 
 
 def compiling(options: argparse.Namespace) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from onnc_wasm.cli.image_flags import add_image_flags, preprocessing
 from onnc_wasm.cli.options import (
     Commands,
     add_binding_flags,
+    add_products_flag,
     bindings,
     fraction,
     positive_integer,
@@ -41,6 +42,7 @@ def register(commands: Commands) -> None:
     flag("--runs", type=positive_integer, default=3, metavar="N", help="seeded runs (default 3)")
     flag("--seed", type=int, default=0, metavar="N", help="for the seeded inputs (default 0)")
     flag("--target", choices=TARGETS, default="wasm", help="what to build (default wasm)")
+    add_products_flag(parser)
     add_binding_flags(parser)
     add_image_flags(parser, "resize")
     parser.set_defaults(handler=_verify)
@@ -55,6 +57,7 @@ def _verify(options: argparse.Namespace) -> int:
         seed=options.seed,
         tolerance=options.tolerance,
         target=options.target,
+        products=options.products,
         **bindings(options),
     )
     print(verdict)

@@ -8,7 +8,7 @@ from onnc_wasm.ir.dtypes import FLOAT32, Array
 from onnc_wasm.ir.primitives import Map, MatMul
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import View
-from onnc_wasm.kernels import policy
+from onnc_wasm.kernels import matmul16, policy
 from onnc_wasm.kernels.arguments import (
     Struct,
     epilogue,
@@ -26,6 +26,8 @@ HEADER = "float/matmul.h"
 
 @calls_for.register
 def matmul_calls(product: MatMul, selection: Selection) -> list[KernelCall]:
+    if selection.products == "int16" and (rounded := matmul16.calls(product, selection)):
+        return rounded
     if narrow := halves_calls(product, selection):
         return narrow
     left, right, m = product.left, product.right, product.output.shape[2]

@@ -77,12 +77,19 @@ def halves_calls(product: MatMul, selection: Selection) -> list[KernelCall] | No
 
     codes = selection.once(("halves", right), words)
     b: Struct = {"codes": codes, "words": codes.shape[1], "block": len(weights)}
-    b["factor"], staging = 2.0 ** (112 - shift) if dtype == FLOAT16 else 0.0, []
-    if product.prologue or not left.is_contiguous_along(3):
-        formula = product.prologue.applied_to(left) if product.prologue else left
-        product = replace(product, left=View.empty(FLOAT32, left.shape), prologue=None)
-        staging = [map_call(Map(product.left, formula), selection.target)]
+    b["factor"] = 2.0 ** (112 - shift) if dtype == FLOAT16 else 0.0
+    product, staging = with_plain_rows(product, selection)
     return [*staging, _in_floats(product, b, dtype.name, 16, selection)]
+
+
+def with_plain_rows(product: MatMul, selection: Selection) -> tuple[MatMul, list[KernelCall]]:
+    """With dense rows on the left and no prologue, and the call that this may take."""
+    left = product.left
+    if not product.prologue and left.is_contiguous_along(3):
+        return product, []
+    formula = product.prologue.applied_to(left) if product.prologue else left
+    product = replace(product, left=View.empty(FLOAT32, left.shape), prologue=None)
+    return product, [map_call(Map(product.left, formula), selection.target)]
 
 
 def _fits(weights: Array, dtype: DType) -> bool:
@@ -112,7 +119,9 @@ def _in_floats(
         "cached_rows": CACHED_ROWS,
     }
     routine = Routine("packed_matmul", "float/packed.h")
-    return _call(product, routine, arguments, bits, 4 * k * (1 if m == 1 else wide_nc))
+    return product_call(
+        product, routine, arguments, f"with {bits}-bit weights", 4 * k * (1 if m == 1 else wide_nc)
+    )
 
 
 def _in_integers(product: PackedMatMul, b: Struct, selection: Selection) -> list[KernelCall]:
@@ -131,11 +140,12 @@ def _in_integers(product: PackedMatMul, b: Struct, selection: Selection) -> list
     arguments: Struct = {"a": rounded, "b": b, "k": blocks * ACTIVATION_BLOCK, **form}
     scratch_bytes = blocks * 2 * BLOCK_WORDS * selection.target.vector_bytes
     routine = Routine("nbits_matmul", header)
-    return [rounding, _call(product, routine, arguments, product.bits, scratch_bytes)]
+    how = f"with {product.bits}-bit weights"
+    return [rounding, product_call(product, routine, arguments, how, scratch_bytes)]
 
 
-def _call(
-    product: PackedMatMul | MatMul, routine: Routine, own: Struct, bits: int, scratch_bytes: int
+def product_call(
+    product: PackedMatMul | MatMul, routine: Routine, own: Struct, how: str, scratch_bytes: int
 ) -> KernelCall:
     output, stages = product.output, product.epilogue
     (m, n), k = output.shape[-2:], product.left.shape[-1]
@@ -144,7 +154,7 @@ def _call(
         routine,
         {"output": matrices(output)},
         {**own, "m": m, "n": n, "epilogue": epilogue(stages, output)},
-        f"matmul {gemm_label(1, m, k, n)} with {bits}-bit weights",
+        f"matmul {gemm_label(1, m, k, n)} {how}",
         flops,
         policy.is_parallel_product(flops, k * n),
         scratch_bytes,

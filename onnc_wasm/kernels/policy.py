@@ -19,6 +19,8 @@ FEW_ROWS = 8
 MAX_UNPACKED_ROWS = 2
 # Fewer weights than this take only a few microseconds to read.
 MIN_STREAMED_WEIGHTS = 1 << 16
+# The least K and N for a product in 16-bit integers.
+MIN_INT16_SIDE = 64
 
 # For each side of a kernel, the output tiles that the runtime has transforms for.
 WINOGRAD_TILES = {3: (2, 4), 4: (3,), 5: (2,)}
@@ -55,6 +57,11 @@ def is_parallel_product(flops: Size, weights: Size) -> bool:
 def streams_weights(rows: Size, weights: Size) -> bool:
     """Whether a product may, in some run, be bound by the memory's speed."""
     return sizes.low(rows) <= FEW_ROWS and sizes.high(weights) >= MIN_STREAMED_WEIGHTS
+
+
+def gains_from_int16(m: Size, k: Size, n: Size) -> bool:
+    """Whether a product is large enough to pay for rounding its rows and scaling its sums."""
+    return sizes.typical(m) > FEW_ROWS and min(sizes.high(k), sizes.high(n)) >= MIN_INT16_SIDE
 
 
 def is_parallel_loop(elements: Size) -> bool:

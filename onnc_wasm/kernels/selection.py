@@ -33,6 +33,7 @@ class Selection:
     target: Target
     winograd: bool
     keeps_halves: bool = True  # False where float32 weights are to be rounded further.
+    products: str | None = None  # The type to which large products may be rounded.
     origins: tuple[Origin, ...] = ()  # Of the step at hand.
     setup: Block = field(default_factory=list)
     panels: list[Panels] = field(default_factory=list)
@@ -68,9 +69,9 @@ def calls_for(_primitive: Primitive, _selection: Selection) -> list[KernelCall] 
     return None
 
 
-def select(graph: Graph, winograd: bool, keeps_halves: bool) -> Block:
+def select(graph: Graph, winograd: bool, keeps_halves: bool, products: str | None) -> Block:
     """Rewrites the graph's steps, and returns those that prepare weights at load."""
-    selection = Selection(graph.target, winograd, keeps_halves)
+    selection = Selection(graph.target, winograd, keeps_halves, products)
     _share_constants(graph)
     steps = list(walk([step for version in graph.versions for step in version.steps]))
     calls: dict[Step, list[KernelCall]] = {}

@@ -40,6 +40,14 @@ ONNC_FOR_EACH_STORE(ONNC_DECLARE_GEMMS)
 typedef void onnc_int8_gemv(const onnc_int8_gemm_args *args, int32_t panels, onnc_vi32 *sums);
 ONNC_INTERNAL onnc_int8_gemv onnc_narrow_gemv;
 
+/* An epilogue that leaves a panel's sums as they are, in rows that lie `row_stride` apart. */
+ONNC_INLINE void onnc_prepare_plain_panel(onnc_panel_epilogue *panel, void *sums,
+                                          int32_t row_stride) {
+  static const onnc_epilogue none = {.type = ONNC_INT32};
+  const onnc_matrices rows = {sums, .row_stride = row_stride};
+  onnc_prepare_panel(panel, &rows, &none, &(onnc_index){0}, ONNC_INT8_PANEL);
+}
+
 /* The next block of at most `max` rows. It and all blocks but the last are whole register tiles. */
 ONNC_INLINE int32_t onnc_int8_block(int32_t remaining, int32_t max) {
   const int32_t tiles = onnc_even_block(onnc_ceil_div(remaining, ONNC_INT8_MR), max / ONNC_INT8_MR);

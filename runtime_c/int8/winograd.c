@@ -133,11 +133,8 @@ ONNC_FOR_EACH_STORE(EXACT_STORE)
 static void exact_panel(const exact_job *job, onnc_range tiles, int32_t column) {
   const onnc_layer *layer = &job->args->layer;
   const int16_t *weights = (const int16_t *)layer->weights + column * EXACT_POINTS * layer->inputs;
-  static const onnc_epilogue none = {.type = ONNC_INT32};
-  const onnc_matrices planes = {.data = job->products,
-                                .row_stride = EXACT_POINTS * ONNC_INT8_PANEL};
   onnc_panel_epilogue epilogue;
-  onnc_prepare_panel(&epilogue, &planes, &none, &(onnc_index){0}, ONNC_INT8_PANEL);
+  onnc_prepare_plain_panel(&epilogue, job->products, EXACT_POINTS * ONNC_INT8_PANEL);
   for (int32_t point = 0; point < EXACT_POINTS; point++) {
     const onnc_int8_gemm_args gemm = {
         .a = job->inputs + point * job->input_plane,

@@ -74,12 +74,10 @@ ONNC_NOINLINE void exact_read_block(const exact_block *block) {
 
 /* The weights lie by panel, and then by point. */
 ONNC_NOINLINE void exact_multiply(const exact_block *block, int32_t column) {
-  static const onnc_epilogue none = {.type = ONNC_INT32};
   const onnc_int8_winograd1d_args *args = block->args;
   const int32_t channels = args->layer.inputs;
-  const onnc_matrices products = {block->scratch + args->products, .row_stride = ONNC_INT8_PANEL};
   onnc_panel_epilogue epilogue;
-  onnc_prepare_panel(&epilogue, &products, &none, &(onnc_index){0}, ONNC_INT8_PANEL);
+  onnc_prepare_plain_panel(&epilogue, block->scratch + args->products, ONNC_INT8_PANEL);
   const int16_t *weights = (const int16_t *)args->layer.weights + column * args->points * channels;
   for (int32_t point = 0; point < args->points; point++, epilogue.data += args->product_plane) {
     const onnc_int8_gemm_args gemm = {

@@ -82,7 +82,9 @@ def test_a_row_with_256_bits_runs_every_kernel(monkeypatch, tmp_path):
     program = compiler.plan(g.model(*cases), target=WIDE)
     source = emit(program, "model")
     kernels = {file for file in handmade.kernel_files(".c") if not file.startswith("special/")}
-    assert set(sources.linked_with(source.code)) == kernels
+    assert set(sources.linked_with(source.code)) == kernels - {
+        "float/matmul16.c"
+    }  # That is opt-in.
     for name, content in targets.files(source, target="native").items():
         write_file(tmp_path / name, content)
     with onnc_wasm.load(tmp_path / "libmodel.so") as model:

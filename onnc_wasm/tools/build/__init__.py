@@ -57,6 +57,7 @@ def build(
     part_size: int | None = None,
     loop_limit: int = LOOP_LIMIT,
     weights: str | None = None,
+    products: str | None = None,
     winograd: bool = True,
     optimize: bool = True,
 ) -> Build:
@@ -77,6 +78,7 @@ def build(
         "winograd": winograd,
         "loop_limit": loop_limit,
         "weights": weights,
+        "products": products,
     }
     packaging = {"target": target, "threads": threads, "embed": embed, "keep_c": keep_c}
 

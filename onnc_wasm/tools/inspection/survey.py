@@ -42,6 +42,7 @@ def inspect(
     winograd: bool = True,
     optimize: bool = True,
     weights: str | None = None,
+    products: str | None = None,
     at: Mapping[str, int] | None = None,
 ) -> Report:
     """Takes `build`'s options. A model that cannot be built has `problems` and no `plan`.
@@ -50,7 +51,13 @@ def inspect(
     """
     bindings, values = Bindings(dims or {}, shapes or {}, consts or {}, outputs or ()), Values()
     bindings = replace(bindings, state=state or {}, last=last or ())
-    options = Options(optimize=optimize, winograd=winograd, loop_limit=loop_limit, weights=weights)
+    options = Options(
+        optimize=optimize,
+        winograd=winograd,
+        loop_limit=loop_limit,
+        weights=weights,
+        products=products,
+    )
     progress.report("reading the model")
     proto = read_proto(model)
     with naming(model):

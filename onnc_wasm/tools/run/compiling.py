@@ -27,10 +27,10 @@ _MAX_SETTING_SIZE = 64
 
 @contextlib.contextmanager
 def temporary_build(
-    model: onnx.ModelProto, bindings: Bindings, target: str = "wasm"
+    model: onnx.ModelProto, bindings: Bindings, target: str = "wasm", products: str | None = None
 ) -> Iterator[Build]:
     with tempfile.TemporaryDirectory(prefix="onnc-wasm-") as folder:
-        yield build(model, folder, target=target, **vars(bindings))
+        yield build(model, folder, target=target, products=products, **vars(bindings))
 
 
 def compile_and_load(model: onnx.ModelProto, bindings: Bindings, seed: int | None = None) -> Model:

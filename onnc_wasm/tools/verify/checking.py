@@ -25,6 +25,7 @@ from onnc_wasm.tools.run.inputs import read_inputs
 from onnc_wasm.tools.run.sizing import candidates, first_accepted
 from onnc_wasm.tools.run.slots import graph_slots
 from onnc_wasm.tools.verify import zoo
+from onnc_wasm.tools.verify.compare import tolerance_of
 from onnc_wasm.tools.verify.locating import locate
 from onnc_wasm.tools.verify.stand_ins import random_nodes, with_stand_ins
 from onnc_wasm.tools.verify.trial import Candidate, Expected, Trial
@@ -41,16 +42,20 @@ def verify(
     seed: int = 0,
     tolerance: float | None = None,
     target: str = "wasm",
+    products: str | None = None,
     **bindings: Any,
 ) -> Verdict:
     """Checks a folder or an archive against its test data, and any other model against onnxruntime.
 
     The verdict is true only if every output agrees. `inputs` are files, as `onnc-wasm run` takes
     them, to use in place of seeded values; `bindings` are build's dims, shapes, consts and outputs.
+    With build's `products`, the tolerance is that of float16 unless one is given.
     """
+    if products and tolerance is None:
+        tolerance = tolerance_of("float16")
     given = Bindings(**bindings)
     with _opened(source, given.outputs) as (model, data_sets):
-        subject = Candidate(model, given, target, tolerance)
+        subject = Candidate(model, given, target, tolerance, products)
         steady = replace(subject, model=with_stand_ins(model))
         if data_sets and not inputs and not given.outputs:
             verdict = _judge("its test data", _stored_trials(subject, data_sets), given)

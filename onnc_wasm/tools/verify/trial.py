@@ -27,6 +27,7 @@ class Candidate:
     bindings: Bindings
     target: str
     tolerance: float | None
+    products: str | None = None
 
     @property
     def outputs(self) -> list[str]:
@@ -39,7 +40,7 @@ class Candidate:
         If `capped`, a run is refused whose data makes a size far larger than is typical.
         """
         with (
-            temporary_build(self.model, self.bindings, self.target) as built,
+            temporary_build(self.model, self.bindings, self.target, self.products) as built,
             contextlib.ExitStack() as stack,
         ):
             files = sorted(
