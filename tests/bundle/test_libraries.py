@@ -191,10 +191,10 @@ def _run(*command, cwd):
 
 def check_fetches(first, second):
     names = [Path(request).name for request in first]
-    weights = [name for name in names if name.endswith(".weight")]
+    weights = [name for name in names if ".weight" in name]
     assert weights and len(weights) == len(set(weights))
     assert not [name for name in names if name.startswith("ort-wasm")]
-    assert not [request for request in second if request.endswith(".weight")]
+    assert not [request for request in second if ".weight" in request]
 
 
 def test_transformers_js(tmp_path):
@@ -242,7 +242,7 @@ def test_kokoro_js(tmp_path):
     trial = Trial(tmp_path, {"kokoro-js": "1.2.1"}, KOKORO_JS)
     trial.download(KOKORO, "onnx/model.onnx")
     shutil.copy(trial.project / "node_modules/kokoro-js/voices/af_heart.bin", trial.site)
-    trial.bundle(KOKORO)
+    trial.bundle(KOKORO, "--part-size=50MB")  # A private window caches no file of 300 MB.
 
     expected, _ = trial.in_chromium(ours=False)
     in_page, fetches = trial.in_chromium(ours=True)
