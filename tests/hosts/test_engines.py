@@ -31,13 +31,15 @@ export async function check(cases, meet) {
   }
   WebAssembly.compile = compile;
 
-  // It is left open, as is the last of those below: neither may keep a process alive.
+  // It is left open, and must not keep a process alive.
   const meeting = await (await import("./meeting/meeting.mjs")).load({ threads: 2 });
   report.stacks = [...meeting.run(Uint8Array.of(meet)).stacks.data];
   const spinner = await (await import("./spinner/spinner.mjs")).load({ worker: true });
   const endless = spinner.run(Uint8Array.of(0), { signal: AbortSignal.timeout(50) });
   report.aborts.push(await endless.catch(({ name }) => name));
   report.aborts.push((await spinner.run(Uint8Array.of(7))).x.data[0]);
+  setTimeout(() => spinner.close(), 50);
+  report.aborts.push(await spinner.run(Uint8Array.of(0)).catch(({ message }) => message));
   return report;
 }
 """
@@ -138,7 +140,8 @@ def test_an_engine_takes_its_module_and_agrees_with_onnxruntime(site, engine):
         assert threads == options.get("threads", 1)
         assert_close(map(np.float32, outputs), expected[name])
     caller, worker = report["stacks"]
-    assert worker > caller and report["aborts"] == ["TimeoutError", 7]
+    assert worker > caller
+    assert report["aborts"] == ["TimeoutError", 7, "the model is closed"]
 
     relaxed = "" if engine == "Node 20" else ".relaxed"
     best = ".cranelift" if (engine, platform.machine()) == ("Bun", "x86_64") else relaxed

@@ -209,6 +209,7 @@ export function createWorkerModel(build, { manifest, local, remote, milliseconds
 
     close() {
       isClosed = true;
+      if (local) clearTimeout(interrupt()); // Bun ends a worker only once its run is over.
       remote?.stop();
       local?.pool?.stop();
       local = remote = undefined;
