@@ -166,12 +166,25 @@ def _around(
 ) -> Tensor:
     """Box and Muller's transform, in float32. The radius reaches 6.7."""
     tail = (_bits(31, shape, seed, builder).cast(FLOAT32) + 0.5) * 2.0**-31
-    radius = apply("sqrt", apply("log", tail) * -2)
+    radius = apply("sqrt", _logarithm(tail) * -2)
     # Half a turn gives each sine as often as a whole one, and Taylor's series is within 6e-8 there.
     angle = (_unit(FLOAT32, shape, seed, builder) - (0.5 - 2.0**-25)) * math.pi
     series = _polynomial([(-1) ** k / math.factorial(2 * k + 1) for k in range(6)], angle * angle)
     normal = radius * angle * series
     return (normal.cast(FLOAT64 if dtype == FLOAT64 else FLOAT32) * scale + mean).cast(dtype)
+
+
+def _logarithm(x: Tensor) -> Tensor:
+    """Of a positive, normal float32. The usual one would round differently with FMA.
+
+    x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)).
+    """
+    bits = x.bitcast(INT32)
+    n = apply("shift_right", bits - int(np.float32(0.5**0.5).view(INT32)), 23)
+    m = (bits - n * 2**23).bitcast(FLOAT32)
+    s = (m - 1) / (m + 1)
+    series = _polynomial([2 / (2 * k + 1) for k in range(5)], s * s)
+    return n.cast(FLOAT32) * math.log(2) + s * series
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
