@@ -10,7 +10,7 @@ import onnx
 from onnc_wasm import host, kernels, rewrite, targets
 from onnc_wasm.artifact import weight_file
 from onnc_wasm.artifact.manifest import Product
-from onnc_wasm.artifact.variants import TARGETS, WASM, Target
+from onnc_wasm.artifact.variants import WASM, Target
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.ir.program import Graph, Program
 from onnc_wasm.lower.options import Options
@@ -35,7 +35,9 @@ def compile_model(
     original = read(model, bindings)
     graph, data_files = translate(original, options), original.data_files
     del original  # So that each weight is freed once it is folded or packed.
-    program = program_of(graph, options, target=TARGETS.get(packaging.get("target", "wasm"), WASM))
+    program = program_of(
+        graph, options, target=targets.planned_for(packaging.get("target", "wasm"))
+    )
     progress.report("writing C")
     source = emit(program, name_of(model))
     source = replace(source, manifest=weight_file.in_parts(source.manifest, part_size))

@@ -14,6 +14,13 @@
 
 /* `assume_safety` lets an output lie exactly over an input, and a sum be taken lane by lane. */
 #define ONNC_VECTOR_LOOP _Pragma("clang loop vectorize(assume_safety) interleave_count(2)")
+/* The lanes decide how a sum is rounded. Without FMA, AVX2 must give the same bits as SSE2. */
+#if ONNC_VECTOR_BYTES == 32 && !ONNC_FMA
+#define ONNC_SUM_LOOP                                                                              \
+  _Pragma("clang loop vectorize(assume_safety) vectorize_width(4) interleave_count(2)")
+#else
+#define ONNC_SUM_LOOP ONNC_VECTOR_LOOP
+#endif
 #define ONNC_SCALAR_LOOP _Pragma("clang loop vectorize(disable)")
 
 #define SIZE(number) ((int64_t)sizes[number])

@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A native library is one translation unit with this set to `static`, so that two models can
-   link into one program. */
+/* Marks what one file of the runtime gives to the others. So that two models can link into one
+   program, a native library renames these, or as one translation unit makes them `static`. */
 #ifndef ONNC_INTERNAL
 #define ONNC_INTERNAL
 #endif

@@ -55,6 +55,54 @@ typedef ONNC_VECTOR_OF(int32_t, 16) onnc_i32x4;
 /* For scalar.h: a float to an integer, saturating. */
 #define ONNC_ISA_TRUNCATE(to, from) __builtin_wasm_trunc_saturate_##to##_##from
 
+#elif defined(__SSE2__) && ONNC_VECTOR_BYTES == 32
+/* These use the builtins that clang and gcc share: immintrin.h takes longer than a model's C. */
+typedef ONNC_VECTOR_OF(int16_t, 16) onnc_i16x8;
+typedef ONNC_VECTOR_OF(char, 32) onnc_x86_bytes;
+#define ONNC_HALF(T, v, i) (T) ONNC_SHUFFLE((onnc_vi32)(v), (onnc_vi32)(v), ONNC_FOUR_FROM(4 * i))
+#define ONNC_FOUR_FROM(i) i, i + 1, i + 2, i + 3
+#ifdef __AVX2__
+#define ONNC_X86(name, Half, a, b) __builtin_ia32_##name##256(a, b)
+#define ONNC_ISA_DOT __builtin_ia32_pmaddwd256
+#define ONNC_ISA_BYTE_DOT(a, b) __builtin_ia32_pmaddubsw256((onnc_x86_bytes)b, (onnc_x86_bytes)a)
+#define ONNC_ISA_LOAD_MASKED(from, mask) __builtin_ia32_maskloadps256((const void *)(from), mask)
+/* Packing stays within each half of a register, so the quarters are put in order afterwards. */
+#define ONNC_X86_PACK(name, Half, a, b) onnc_x86_order((onnc_vi32)ONNC_X86(name, Half, a, b))
+ONNC_INLINE onnc_vi32 onnc_x86_order(onnc_vi32 v) {
+  return ONNC_SHUFFLE(v, v, 0, 1, 4, 5, 2, 3, 6, 7);
+}
+#else
+/* Without AVX2 a vector is a pair of registers. No function that takes one leaves its file. */
+#pragma GCC diagnostic ignored "-Wpsabi"
+#define ONNC_JOIN(low, high)                                                                       \
+  ONNC_SHUFFLE((onnc_i32x4)(low), (onnc_i32x4)(high), ONNC_FOUR_FROM(0), ONNC_FOUR_FROM(4))
+#define ONNC_X86(name, Half, a, b)                                                                 \
+  ONNC_JOIN(__builtin_ia32_##name(ONNC_HALF(Half, a, 0), ONNC_HALF(Half, b, 0)),                   \
+            __builtin_ia32_##name(ONNC_HALF(Half, a, 1), ONNC_HALF(Half, b, 1)))
+#define ONNC_ISA_DOT(a, b) ONNC_X86(pmaddwd128, onnc_i16x8, a, b)
+#define ONNC_X86_PACK(name, Half, a, b)                                                            \
+  ONNC_JOIN(__builtin_ia32_##name##128(ONNC_HALF(Half, a, 0), ONNC_HALF(Half, a, 1)),              \
+            __builtin_ia32_##name##128(ONNC_HALF(Half, b, 0), ONNC_HALF(Half, b, 1)))
+#endif
+#define ONNC_ISA_NARROW_I32(a, b) (onnc_vi16) ONNC_X86_PACK(packssdw, onnc_i32x4, a, b)
+#define ONNC_ISA_NARROW_I16(a, b) ONNC_X86_PACK(packuswb, onnc_i16x8, a, b)
+/* Where either is NaN, these give their second operand. */
+#define ONNC_ISA_AT_LEAST(x, low) (onnc_vf32) ONNC_X86(maxps, onnc_f32x4, low, x)
+#define ONNC_ISA_AT_MOST(x, high) (onnc_vf32) ONNC_X86(minps, onnc_f32x4, high, x)
+#if defined(__FMA__) && __has_builtin(__builtin_elementwise_fma)
+#define ONNC_ISA_MADD __builtin_elementwise_fma
+#elif defined(__FMA__)
+#define ONNC_ISA_MADD __builtin_ia32_vfmaddps256
+#endif
+
+#elif defined(__aarch64__) && ONNC_VECTOR_BYTES == 16
+#include <arm_neon.h>
+#define ONNC_ISA_MADD(a, b, c) vfmaq_f32(c, a, b)
+#define ONNC_ISA_DOT(a, b)                                                                         \
+  vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b))
+#define ONNC_ISA_NARROW_I32(a, b) vqmovn_high_s32(vqmovn_s32(a), b)
+#define ONNC_ISA_NARROW_I16(a, b) vqmovun_high_s16(vqmovun_s16(a), b)
+
 #elif defined(__SSE2__) && ONNC_VECTOR_BYTES == 16
 #define ONNC_ISA_DOT __builtin_ia32_pmaddwd128
 #define ONNC_ISA_NARROW_I32 __builtin_ia32_packssdw128
@@ -98,6 +146,8 @@ ONNC_INLINE onnc_vf32 onnc_load_partial(const float *from, int32_t count) {
   if (count >= ONNC_LANES) return onnc_load(from);
 #if ONNC_VECTOR_BYTES == 16
   return (onnc_vf32){from[0], from[count >> 1], from[count - 1], 0};
+#elif defined(ONNC_ISA_LOAD_MASKED)
+  return ONNC_ISA_LOAD_MASKED(from, ((onnc_vi32){0, 1, 2, 3, 4, 5, 6, 7} < count));
 #else
   onnc_vf32 v = {0};
   for (int32_t i = 0; i < count; i++) v[i] = from[i];
@@ -184,6 +234,22 @@ ONNC_INLINE void onnc_transpose(onnc_vf32 v[ONNC_LANES]) {
   ONNC_UNROLLED for (int i = 0; i < 4; i += 2) {
     v[i] = __builtin_shufflevector(pairs[i], pairs[i + 1], 0, 4, 1, 5);
     v[i + 1] = __builtin_shufflevector(pairs[i], pairs[i + 1], 2, 6, 3, 7);
+  }
+#elif ONNC_VECTOR_BYTES == 32
+  /* As above within each half, and then the two quarters off the diagonal change places. */
+  onnc_vf32 pairs[8], fours[8];
+  ONNC_UNROLLED for (int i = 0; i < 8; i += 2) {
+    pairs[i] = ONNC_SHUFFLE(v[i], v[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+    pairs[i + 1] = ONNC_SHUFFLE(v[i], v[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+  }
+  ONNC_UNROLLED for (int i = 0; i < 8; i += 2) {
+    const onnc_vf32 *from = pairs + i / 4 * 4 + i / 2 % 2;
+    fours[i] = ONNC_SHUFFLE(from[0], from[2], 0, 1, 8, 9, 4, 5, 12, 13);
+    fours[i + 1] = ONNC_SHUFFLE(from[0], from[2], 2, 3, 10, 11, 6, 7, 14, 15);
+  }
+  ONNC_UNROLLED for (int i = 0; i < 4; i++) {
+    v[i] = ONNC_SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
+    v[i + 4] = ONNC_SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
   }
 #else
   ONNC_UNROLLED for (int i = 0; i < ONNC_LANES; i++) {
@@ -328,7 +394,7 @@ ONNC_INLINE onnc_vi16 onnc_byte_dot(onnc_vu8 a, onnc_vu8 b) {
 
 /* Integers that fit 16 bits. */
 ONNC_INLINE onnc_vi16 onnc_narrow_i32(onnc_vi32 low, onnc_vi32 high) {
-#if defined(ONNC_ISA_NARROW_I32) && ONNC_VECTOR_BYTES == 16
+#ifdef ONNC_ISA_NARROW_I32
   return ONNC_ISA_NARROW_I32(low, high);
 #else
   onnc_vi16 both;

@@ -38,7 +38,7 @@ class Target:
     @property
     def gemm_tile(self) -> tuple[int, int]:
         """MR x NR sums, beside a row of B, a value of A and, without FMA, their product."""
-        vectors = 2 if self.fma else 3
+        vectors = 1 if self.registers < 12 else 2 if self.fma else 3
         spare = self.registers - vectors - 1 - (not self.fma)
         return min(spare // vectors, 8), vectors * self.lanes
 
@@ -48,7 +48,7 @@ class Target:
 
         Taller tiles that spill ran no faster in V8, and slower in Cranelift.
         """
-        return (self.registers - 6) // 4
+        return max((self.registers - 6) // 4, 1)
 
     @property
     def depthwise_tile(self) -> tuple[int, int]:
@@ -117,7 +117,11 @@ TARGETS = {
     # Cranelift puts a register move around each fused multiply-add, so two operations are faster.
     "cranelift": Target(engine="cranelift", suffix=".cranelift"),
     "wasi": Target(engine="cranelift"),
-    "native": Target(engine="native"),
+    "avx2": Target(256, 16, fma=True, engine="native", features=("-mavx2", "-mfma")),
+    # It must read the weights of avx2, so each of its vectors is a pair of registers.
+    "sse2": Target(256, 8, engine="native"),
+    "neon": Target(128, 32, fma=True, engine="native"),
+    "native": Target(engine="native"),  # Any other processor, in portable C.
 }
 VARIANTS = {name: target for name, target in TARGETS.items() if target.suffix is not None}
 

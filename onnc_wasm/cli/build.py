@@ -16,7 +16,7 @@ def register(commands: flags.Commands) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL.onnx")
     parser.add_argument("-o", dest="folder", type=Path, required=True, metavar="DIR")
     parser.add_argument("--target", choices=list(TARGETS), default="wasm")
-    parser.add_argument("--threads", action="store_true", help="also build modules with threads")
+    parser.add_argument("--threads", action="store_true", help="also build code that uses threads")
     parser.add_argument("--embed", action="store_true", help="make one self-contained file")
     parser.add_argument("--keep-c", action="store_true", help="keep the C in the folder")
     flags.add_part_size_flag(parser)

@@ -100,7 +100,7 @@ class _BuildFiles:
     def start(self, snapshot: Snapshot | None = None, seed: int | None = None) -> Model:
         instance: Instance
         if (path := Path(self.code.name)).suffix in _LIBRARY_SUFFIXES:
-            instance = NativeInstance(self.code.read(), path)
+            instance = NativeInstance(self.code.read(), path, self.threads)
         else:
             instance = WasmInstance(self.code.read(), self.code.name, self.threads)
         try:

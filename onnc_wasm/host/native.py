@@ -16,8 +16,7 @@ from onnc_wasm.host.instance import bytes_at
 
 
 class NativeInstance:
-    def __init__(self, binary: bytes, path: Path) -> None:
-        self.threads = 1
+    def __init__(self, binary: bytes, path: Path, threads: int) -> None:
         self._prefix = abi.c_prefix(path.stem.removeprefix("lib"))
         # A library's memory is static, and the system loads a file only once: a private copy
         # keeps two models apart, and lets a new build of the same name be loaded.
@@ -29,6 +28,10 @@ class NativeInstance:
             except (OSError, AttributeError) as error:
                 raise Error(f"{path}: cannot be loaded as a model's library: {error}") from error
         self.description = abi.Description.from_json(manifest, str(path))
+        self.threads = self._use_threads(min(threads, abi.MAX_THREADS))
+
+    def _use_threads(self, count: int) -> int:
+        return self.status("use_threads", count) if self.has("use_threads") else 1
 
     def _call(self, function: str, result: type | None, *arguments: object) -> Any:
         entry = self._library[f"{self._prefix}_{function}"]
@@ -72,9 +75,10 @@ class NativeInstance:
             self.view("interrupt", (), 4).view(np.int32)[0] = abi.INTERRUPTED
 
     def drop_workers(self) -> None:
-        """It has none."""
+        self._use_threads(1)
 
     def close(self) -> None:
+        self._use_threads(1)
         if self.has("release"):
             self._call("release", None)
         _ctypes.dlclose(self._library._handle)

@@ -2,14 +2,22 @@
 
 from collections.abc import Sequence
 
+from onnc_wasm.artifact import variants as table
 from onnc_wasm.artifact.manifest import Source
-from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS
+from onnc_wasm.artifact.variants import FOR_WASMTIME, VARIANTS, WASM, Target
 from onnc_wasm.errors import Error
 from onnc_wasm.support.chunks import Content
 from onnc_wasm.targets import native, wasm
 from onnc_wasm.targets.packaging import Packaging
 
 TARGETS = {"wasm": wasm.files, "wasi": wasm.command_files, "native": native.files}
+
+
+def planned_for(target: str) -> Target:
+    """What kernel selection is to see of a build's machines."""
+    if target == "native":
+        return table.TARGETS[native.instruction_sets()[0]]
+    return table.TARGETS["wasi"] if target == "wasi" else WASM
 
 
 def files(
@@ -28,8 +36,8 @@ def files(
     """
     if target not in TARGETS:
         raise Error(f"unknown target {target!r}: choose from {', '.join(TARGETS)}")
-    if threads and target != "wasm":
-        raise Error(f"threads need the wasm target: {target} runs on one thread")
+    if threads and target == "wasi":
+        raise Error("threads need the wasm target or the native one: wasi runs on one thread")
     chosen = tuple(VARIANTS if variants is None else variants)
     if not chosen or not set(chosen) <= set(VARIANTS):
         raise Error(f"variants must be some of {', '.join(VARIANTS)}")

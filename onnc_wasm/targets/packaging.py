@@ -43,9 +43,9 @@ def runtime_files(source: Source, *, threads: bool = False) -> list[str]:
     return [*kernels, "host/abi.c", "host/faults.c", "host/weights.c", memory, threading]
 
 
-def command_description(source: Source, *, embed: bool) -> str:
-    held = static_bytes(source, embed=embed)
-    return render("command.c", manifest=source.manifest, embed=embed, static_bytes=held)
+def command_description(source: Source, *, embed: bool, threads: bool = False) -> str:
+    values = {"embed": embed, "threads": threads, "static_bytes": static_bytes(source, embed=embed)}
+    return render("command.c", manifest=source.manifest, **values)
 
 
 def static_bytes(source: Source, *, embed: bool) -> int:

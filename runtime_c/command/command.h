@@ -18,6 +18,8 @@ extern const uint64_t command_static_bytes;
 /* These do nothing in a fixed build. */
 int32_t command_prepare(void);
 void command_limit_memory(size_t bytes);
+/* NULL in a build without threads. */
+extern int32_t (*const command_use_threads)(int32_t count);
 
 /* Returns the exit code. */
 int command_main(int argument_count, char **arguments);

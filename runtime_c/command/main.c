@@ -1,4 +1,5 @@
-/* NAME IN.tensor NAME.weight [-o OUT] [--dim NAME=N]... [--max-memory BYTES] [--seed N] */
+/* NAME IN.tensor NAME.weight [-o OUT] [--dim NAME=N]... [--max-memory BYTES] [--seed N]
+   [--threads N] */
 #include "files.h"
 #include "system.h"
 
@@ -8,9 +9,9 @@ typedef struct {
 
 static _Noreturn void usage(int exit_code) {
   const onnc_model *model = ONNC_PUBLIC(layout)();
-  command_say("usage: %s IN.tensor%s [-o OUT] [--dim NAME=N]... [--max-memory BYTES]%s",
+  command_say("usage: %s IN.tensor%s [-o OUT] [--dim NAME=N]... [--max-memory BYTES]%s%s",
               command_name, command_holds_weights ? "" : " NAME.weight",
-              model->generator ? " [--seed N]" : "");
+              model->generator ? " [--seed N]" : "", command_use_threads ? " [--threads N]" : "");
   command_say("Writes the bytes of the outputs to OUT, by default result.numpy. The inputs are:");
   for (int32_t i = 0; i < model->input_count; i++) command_say("  %s", command_input_names[i]);
   system_exit(exit_code);
@@ -72,6 +73,12 @@ static void limit_memory(int64_t cap) {
   command_limit_memory(cap > UINT32_MAX ? SIZE_MAX : (size_t)cap);
 }
 
+static void state_threads(const char *text) {
+  const int64_t count = number_in(text);
+  if (count < 1) command_refuse("--threads %s: not a positive integer", text);
+  command_use_threads(count < INT32_MAX ? (int32_t)count : INT32_MAX);
+}
+
 static command_paths parse(const onnc_model *model, int count, char **arguments) {
   const char *positional[2] = {NULL, NULL}, *result = "result.numpy";
   int found = 0;
@@ -90,6 +97,8 @@ static command_paths parse(const onnc_model *model, int count, char **arguments)
       state_seed(arguments[++i]);
     else if (equal(arguments[i], "--max-memory") && i + 1 < count)
       limit_memory(number_in(arguments[++i]));
+    else if (equal(arguments[i], "--threads") && i + 1 < count && command_use_threads)
+      state_threads(arguments[++i]);
     else if (arguments[i][0] != '-' && found < 2)
       positional[found++] = arguments[i];
     else

@@ -33,6 +33,8 @@ ONNC_EXPORT(void *, random_state)(void);
 ONNC_EXPORT(int32_t, prepare)(void);
 ONNC_EXPORT(void **, addresses)(void);
 ONNC_EXPORT(void, set_max_memory)(size_t bytes);
+/* Only in a native library with threads. */
+ONNC_EXPORT(int32_t, use_threads)(int32_t count);
 
 /* For a command, which is linked against a library but is no part of it. */
 const onnc_model *ONNC_PUBLIC(layout)(void);

@@ -1,6 +1,7 @@
 """The compiler's own C and kernels, through each target and on any number of threads."""
 
 import dataclasses
+import subprocess
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import onnc_wasm
-from onnc_wasm.targets.toolchain import sources
+from onnc_wasm.targets.toolchain import sources, tools
 from tests.support import handmade, node
 from tests.support.graphs import assert_close
 
@@ -92,10 +93,14 @@ def test_a_models_memory_costs_the_build_nothing_and_may_pass_two_gibibytes(tmp_
 
 
 def test_all_kernels_fit_in_one_translation_unit(tmp_path):
-    """A native library is one, so no two kernels may share the name of a static or a macro."""
+    """A native build's kept C is one, so no two kernels may share a static's or a macro's name."""
     headers = sources.including(*handmade.kernel_files(".h"))
-    source = dataclasses.replace(handmade.scaler(), code=headers + handmade.scaler().code)
+    scaler = handmade.scaler("model")  # Under this name, other tests' kernels are in the cache.
+    source = dataclasses.replace(scaler, code=headers + scaler.code)
     assert set(sources.linked_with(source.code)) == set(handmade.kernel_files(".c"))
     inputs, expected = handmade.scaler_case()
-    handmade.build(source, tmp_path, target="native")
+    handmade.build(source, tmp_path, target="native", keep_c=True)
+    line = [*tools.native_compiler().command, "-I.", "-shared", "library.c", "-o", "../libmodel.so"]
+    line += ["-O0", "-fno-sanitize=undefined"]
+    subprocess.run(line, cwd=tmp_path / "c", check=True, env=tools.environment(tmp_path))
     handmade.assert_same(onnc_wasm.load(tmp_path).run(inputs), expected)

@@ -20,7 +20,7 @@ from tests.support.handmade import assert_same, repeater_case
 
 # Rows, times and the offsets' rows: growing in `prepare`, growing in `run`, shrinking, and empty.
 SIZES = [(3, 2, 1), (9000, 1, 9000), (700, 90, 1), (700, 2, 1), (0, 4, 0), (5, 0, 5), (1, 1, 1)]
-HOSTS = [("wasm", 1), ("wasm", 3), ("wasi", 1), ("native", 1)]
+HOSTS = [("wasm", 1), ("wasm", 3), ("wasi", 1), ("native", 1), ("native", 3)]
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def builds(tmp_path_factory):
         target: handmade.build(
             handmade.repeater(), tmp_path_factory.mktemp(target), target=target, threads=threads
         )
-        for target, threads in (("wasm", True), ("wasi", False), ("native", False))
+        for target, threads in (("wasm", True), ("wasi", False), ("native", True))
     }
 
 

@@ -77,7 +77,7 @@ def builds(tmp_path_factory):
     """Each has in DIR/bin a model that runs for as many turns as its first input says."""
     root = tmp_path_factory.mktemp("builds")
     for target in ("wasm", "wasi", "native"):
-        onnc_wasm.build(MODEL, root / target / "bin", target=target, threads=target == "wasm")
+        onnc_wasm.build(MODEL, root / target / "bin", target=target, threads=target != "wasi")
     old = {"released wasm": RELEASE / "threads", "released wasi": RELEASE / "wasi"}
     return {folder.name: folder for folder in root.iterdir()} | old
 
@@ -86,7 +86,7 @@ def slow(*cases):
     return [pytest.param(*case, marks=pytest.mark.slow) for case in cases]
 
 
-KINDS = [("wasm", 2), *slow(("wasm", 1), ("wasi", 1), ("native", 1))]
+KINDS = [("wasm", 2), *slow(("wasm", 1), ("wasi", 1), ("native", 1), ("native", 2))]
 RELEASED_KINDS = [("released wasm", 1), *slow(("released wasm", 2), ("released wasi", 1))]
 
 

@@ -124,6 +124,6 @@ def test_without_shared_memory_or_a_threaded_build_there_is_one_thread(scaler, t
         assert result == [1, handmade.scales().tolist()]
 
 
-def test_only_the_wasm_target_has_threads():
+def test_a_wasi_command_has_no_threads():
     with refused("threads need the wasm target"):
-        targets.files(handmade.scaler(), target="native", threads=True)
+        targets.files(handmade.scaler(), target="wasi", threads=True)

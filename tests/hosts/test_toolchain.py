@@ -13,7 +13,6 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm import host, targets
-from onnc_wasm.artifact.variants import TARGETS
 from onnc_wasm.support import cache
 from onnc_wasm.support.atomic import write_file
 from onnc_wasm.targets import native
@@ -116,7 +115,7 @@ def gcc(monkeypatch):
 
 def test_gcc_builds_every_file_of_the_runtime(gcc):
     """Each by itself, since a model includes only the kernels that it calls."""
-    flags = [*TARGETS["native"].flags, "-O0"]
+    flags = [*targets.planned_for("native").flags, "-O0"]
     for name in handmade.kernel_files(".c"):
         assert tools.native_compiler().compile(sources.including(name), flags)
 

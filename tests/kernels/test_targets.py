@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm import compiler, targets
-from onnc_wasm.artifact.variants import TARGETS, WASM, Target, in_common
+from onnc_wasm.artifact.variants import TARGETS, WASM, in_common
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.support.atomic import write_file
 from onnc_wasm.targets.toolchain import sources, tools
@@ -18,10 +17,7 @@ from tests.support import graphs, handmade, plain
 from tests.support.integers import saturated, steps
 from tests.support.refusals import refused
 
-CPU = Path("/proc/cpuinfo")
-HAS_AVX2 = CPU.exists() and "avx2" in CPU.read_text()
-# With 16 registers and FMA, its float tile is 6x16. Without AVX2, clang splits each vector in two.
-WIDE = Target(256, 16, True, False, "native", ("-mavx2",) if HAS_AVX2 else ("-Wno-psabi",))
+WIDE = TARGETS["avx2"]
 
 
 @pytest.fixture
@@ -75,11 +71,10 @@ def every_kernel(g):
     }
 
 
-def test_a_row_with_256_bits_runs_every_kernel(monkeypatch, tmp_path):
-    monkeypatch.setitem(TARGETS, "native", WIDE)
+def test_the_native_target_runs_every_kernel(tmp_path):
     g = graphs.Graph(opset=21)
     cases = every_kernel(g)
-    program = compiler.plan(g.model(*cases), target=WIDE)
+    program = compiler.plan(g.model(*cases), target=targets.planned_for("native"))
     source = emit(program, "model")
     kernels = {file for file in handmade.kernel_files(".c") if not file.startswith("special/")}
     assert set(sources.linked_with(source.code)) == kernels - {
@@ -100,8 +95,12 @@ def test_weights_packed_for_one_width_are_refused_at_another():
 
 def test_the_tiles_follow_from_the_registers():
     tiles = {name: (target.gemm_tile, target.int8_rows) for name, target in TARGETS.items()}
-    assert tiles == dict.fromkeys(TARGETS, ((3, 12), 2)) | {"relaxed": ((5, 8), 2)}
-    assert WIDE.gemm_tile == (6, 16)
+    assert tiles == dict.fromkeys(TARGETS, ((3, 12), 2)) | {
+        "relaxed": ((5, 8), 2),
+        "avx2": ((6, 16), 2),
+        "sse2": ((5, 8), 1),
+        "neon": ((8, 8), 6),
+    }
 
 
 def test_modules_that_share_weights_have_one_width():

@@ -86,7 +86,12 @@ def test_convolutions(seed):
 
 def test_winograd_along_one_axis_is_exact_by_every_method(lanes, monkeypatch):
     g, cases, chosen = Graph(), {}, {}
-    monkeypatch.setattr(policy, "integer_line", lambda conv, _: chosen[conv.weights.shape[2]])
+
+    def method_for(conv, target):
+        """The kernel needs a whole vector of channels, and the native target's may be wider."""
+        return chosen[conv.weights.shape[2]] if conv.source.shape[5] >= 2 * target.lanes else None
+
+    monkeypatch.setattr(policy, "integer_line", method_for)
     random = g.random
     every = [
         (taps, method) for taps in (2, 3, 5, 7, 11, 12) for method in toom_cook.algorithms(taps)

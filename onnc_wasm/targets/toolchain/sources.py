@@ -16,6 +16,13 @@ def including(*names: str) -> str:
     return "".join(f'#include "{name}"\n' for name in names)
 
 
+def kernel_headers() -> list[str]:
+    """The header beside each of the kernels' C files."""
+    files = (path.relative_to(RUNTIME) for path in sorted(RUNTIME.rglob("*.c")))
+    kernels = (file for file in files if file.parts[0] not in ("host", "command"))
+    return [file.with_suffix(".h").as_posix() for file in kernels]
+
+
 def linked_with(code: str) -> list[str]:
     """The runtime's C files that `code` needs: each that lies beside a header which it includes."""
     needed: list[str] = []

@@ -61,6 +61,10 @@ class Tool:
         inputs = {**sources.included_by(code), **(data or {}), "unit.c": code.encode()}
         return self.make([*C_FLAGS, *flags, "-I.", "-c", "unit.c", "-o", _OUTPUT], inputs)
 
+    def preprocess(self, code: str, flags: Sequence[str]) -> str:
+        inputs = {**sources.included_by(code), "unit.c": code.encode()}
+        return self.make([*flags, "-I.", "-E", "unit.c", "-o", _OUTPUT], inputs).decode()
+
     def link(self, objects: Sequence[bytes], flags: Sequence[str]) -> bytes:
         inputs = {f"{index}.o": content for index, content in enumerate(objects)}
         return self.make([*inputs, *flags, "-o", _OUTPUT], inputs)
@@ -127,9 +131,10 @@ def native_compiler() -> Tool:
     return zig("cc", "-Werror", "-mcpu=baseline", "-O2", "-s")
 
 
-def archive(content: bytes) -> bytes:
-    """A static library of one object."""
-    return zig("ar").make(["rcsD", _OUTPUT, "model.o"], {"model.o": content})
+def archive(objects: Sequence[bytes]) -> bytes:
+    """A static library."""
+    inputs = {f"model{index}.o": content for index, content in enumerate(objects)}
+    return zig("ar").make(["rcsD", _OUTPUT, *inputs], inputs)
 
 
 def split_command(line: str, *, windows: bool = os.name == "nt") -> list[str]:
