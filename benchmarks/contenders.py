@@ -32,6 +32,7 @@ CONTENDERS = {
     "simd128": Contender(in_node=True, compiled=True, simd128_only=True),
     "wasmtime": Contender(in_node=False, compiled=True),
     "native": Contender(in_node=False, compiled=False),
+    "library": Contender(in_node=False, compiled=True),
     "node-2": Contender(in_node=True, compiled=True, threads=2),
     "peer-2": Contender(in_node=True, compiled=False, threads=2),
     "twin": Contender(in_node=True, compiled=True),

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import onnc_wasm
 from benchmarks import compiling, contenders, race
@@ -19,6 +20,7 @@ _RACERS = {
     "simd128": ("simd128", "peer"),
     "wasmtime": ("wasmtime", "peer"),
     "native": ("node", "native"),
+    "library": ("library", "native"),
     "threads": ("node-2", "peer-2"),
     "twin": ("node", "twin"),
     "memory": ("node", "peer"),
@@ -43,7 +45,7 @@ def measure(case: Case, measures: Collection[str], folder: Path, rounds: int) ->
     if "compile" in chosen:
         cost = compiling.cold_build(trial.model, built_file(trial, "").parent)
         figures["compile.seconds"] = cost.seconds
-    else:
+    elif chosen - {"arena", "library"}:
         _build(trial)
     if "size" in chosen:
         figures |= _sizes(trial)
@@ -54,15 +56,15 @@ def measure(case: Case, measures: Collection[str], folder: Path, rounds: int) ->
     trials = dict.fromkeys(racers, trial)
     if "threads" in chosen:
         trials["node-2"] = _build(Trial(case, folder / "threaded"), threads=True)
+    if "library" in chosen:
+        trials["library"] = _build(Trial(case, folder / "native"), target="native")
     if case.twin and "twin" in chosen:
         trials["twin"] = _build(Trial(case.twin, folder / "twin"))
     return figures | dict(_race(trials, rounds, with_memory="memory" in chosen))
 
 
-def _build(trial: Trial, *, threads: bool = False) -> Trial:
-    onnc_wasm.build(
-        trial.model, built_file(trial, "").parent, threads=threads, **trial.case.options
-    )
+def _build(trial: Trial, **packaging: Any) -> Trial:
+    onnc_wasm.build(trial.model, built_file(trial, "").parent, **packaging, **trial.case.options)
     return trial
 
 

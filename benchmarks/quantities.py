@@ -33,6 +33,7 @@ def speed_up(contender: str, peer: str = "peer") -> Quantity:
     return Quantity(f"ms.{peer}", f"ms.{contender}", "x")
 
 
+NATIVE_SPEED = speed_up("library", "native")
 START_SHARE = Quantity("start.node", "start.peer")
 MEMORY_SHARE = Quantity("resident.node", "resident.peer")
 ARENA_SHARE = Quantity("arena.size", "arena.live")

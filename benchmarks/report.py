@@ -24,6 +24,10 @@ _TABLES: dict[str, dict[str, Quantity]] = {
         "native onnxruntime": Quantity("ms.native"),
         "time in Node over native": Quantity("ms.node", "ms.native"),
     },
+    "The native target on one thread: milliseconds": {
+        "onnc-wasm": Quantity("ms.library"),
+        "speed relative to native onnxruntime": q.NATIVE_SPEED,
+    },
     "Two threads in Node: milliseconds": {
         "peer": Quantity("ms.peer-2"),
         "onnc-wasm": Quantity("ms.node-2"),

@@ -74,6 +74,8 @@ TARGETS = (
     _mean_over("Product-bound nets", _NODE, PRODUCT_BOUND, 2.3),
     _each_over("Product-bound nets, worst", _NODE, PRODUCT_BOUND, 2.1),
     _mean_over("Product-bound nets with 16-bit products", _NODE, IN_INT16, 3),
+    _mean_over("Native over native onnxruntime, convolutional", q.NATIVE_SPEED, CONVOLUTIONAL, 1.2),
+    _mean_over("Native over native onnxruntime, products", q.NATIVE_SPEED, PRODUCT_BOUND, 0.95),
     *(_each_over(name, _NODE, [name], 1.8) for name in MOBILE),
     _each_over("MiniLM, 128 tokens", _NODE, ["minilm"], 1.6),
     _each_under("MiniLM, time with run-time sizes over fixed", _OVER_TWIN, ["minilm"], 1.1),
