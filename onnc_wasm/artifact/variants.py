@@ -38,7 +38,7 @@ class Target:
     @property
     def gemm_tile(self) -> tuple[int, int]:
         """MR x NR sums, beside a row of B, a value of A and, without FMA, their product."""
-        vectors = 1 if self.registers < 12 else 2 if self.fma else 3
+        vectors = 2 if self.fma or self.registers < 12 else 3
         spare = self.registers - vectors - 1 - (not self.fma)
         return min(spare // vectors, 8), vectors * self.lanes
 

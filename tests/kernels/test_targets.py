@@ -98,7 +98,7 @@ def test_the_tiles_follow_from_the_registers():
     assert tiles == dict.fromkeys(TARGETS, ((3, 12), 2)) | {
         "relaxed": ((5, 8), 2),
         "avx2": ((6, 16), 2),
-        "sse2": ((5, 8), 1),
+        "sse2": ((2, 16), 1),
         "neon": ((8, 8), 6),
     }
 
