@@ -15,6 +15,7 @@ from onnc_wasm.support.atomic import write_file
 from onnc_wasm.targets.toolchain import sources, tools
 from tests.support import graphs, handmade, plain
 from tests.support.integers import saturated, steps
+from tests.support.processor import without_fallback
 from tests.support.refusals import refused
 
 WIDE = TARGETS["avx2"]
@@ -80,7 +81,9 @@ def test_the_native_target_runs_every_kernel(tmp_path):
     assert set(sources.linked_with(source.code)) == kernels - {
         "float/matmul16.c"
     }  # That is opt-in.
-    for name, content in targets.files(source, target="native").items():
+    with without_fallback():  # tests/hosts/test_native.py runs the others.
+        files = targets.files(source, target="native")
+    for name, content in files.items():
         write_file(tmp_path / name, content)
     with onnc_wasm.load(tmp_path / "libmodel.so") as model:
         graphs.assert_close(model.run(g.feeds).values(), cases.values())

@@ -13,6 +13,7 @@ from onnc_wasm import compiler, host, targets
 from onnc_wasm.codegen.emit import emit
 from tests.support import node, sanitized
 from tests.support.graphs import assert_close
+from tests.support.processor import without_fallback
 
 BYTES = (np.int8, np.uint8)
 
@@ -82,7 +83,8 @@ def check_everywhere(graph, cases, tolerance=0, check=assert_each_close, **optio
         onnc_wasm.build(model, wasm, **options)
         for file in ("model.wasm", "model.relaxed.wasm"):
             check(node.run(wasm, graph.feeds, wasm=wasm / file).values(), expected, tolerance)
-        onnc_wasm.build(model, native, target="native", **options)
+        with without_fallback():
+            onnc_wasm.build(model, native, target="native", **options)
         with onnc_wasm.load(native) as built:
             check(built.run(graph.feeds).values(), expected, tolerance)
     return labels
