@@ -24,6 +24,7 @@ class Contender:
     compiled: bool
     threads: int = 1
     simd128_only: bool = False
+    in_litert: bool = False
 
 
 CONTENDERS = {
@@ -36,6 +37,7 @@ CONTENDERS = {
     "node-2": Contender(in_node=True, compiled=True, threads=2),
     "peer-2": Contender(in_node=True, compiled=False, threads=2),
     "twin": Contender(in_node=True, compiled=True),
+    "xnnpack": Contender(in_node=True, compiled=False, in_litert=True),
 }
 
 
@@ -86,6 +88,8 @@ def _command(contender: Contender, trial: Trial) -> list[str]:
         job |= {"engine": "compiled", "loader": str(loader), "folder": str(loader.parent)}
     else:
         job |= {"engine": "onnxruntime", "model": str(trial.model)}
+    if contender.in_litert:
+        job |= {"engine": "litert", "model": str(trial.folder / "model.tflite")}
     if contender.simd128_only:
         job["wasm"] = str(built_file(trial, ".wasm"))
     if contender.in_node:

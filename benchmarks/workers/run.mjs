@@ -1,10 +1,13 @@
 // Runs one model in Node, on request. contenders.py describes the protocol.
 
 import { readFileSync, writeFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
-import { pathToFileURL } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 
-const PEER = "onnxruntime-web"; // The type checker must not look for it: CI has none.
+// The type checker must not look for these: CI has none.
+const [PEER, LITERT] = ["onnxruntime-web", "@litertjs/core"];
 const ARRAY_TYPES = { float32: Float32Array, int64: BigInt64Array, bool: Uint8Array };
 
 /** Each loads a model and returns a function that runs it. */
@@ -30,6 +33,34 @@ const ENGINES = {
       inputs.map(({ name, dtype, data, shape }) => [name, new ort.Tensor(dtype, data, shape)]),
     );
     return () => session.run(feeds, fetches ?? session.outputNames);
+  },
+
+  /** For a model of one image, which it gets with its channels last. */
+  async litert({ model, outputs }, [{ data, shape }]) {
+    const folder = join(dirname(fileURLToPath(import.meta.resolve(LITERT))), "../wasm");
+    const require = createRequire(import.meta.url);
+    // It expects a web worker, and a script that sets a global.
+    const importScripts = (file) => {
+      const source = `${readFileSync(file)}; return ModuleFactory;`;
+      const factory = new Function("require", "__dirname", "__filename", source);
+      Object.assign(globalThis, { ModuleFactory: factory(require, folder, file) });
+    };
+    Object.assign(globalThis, { self: globalThis, importScripts });
+    const { loadLiteRt, loadAndCompile, Tensor } = await import(LITERT);
+    await loadLiteRt(folder);
+    const network = await loadAndCompile(new Uint8Array(readFileSync(model)), {
+      accelerator: "wasm",
+    });
+    const [batch, channels, ...space] = shape;
+    const plane = data.length / channels;
+    const pixels = data.map((_, i) => data[(i % channels) * plane + Math.floor(i / channels)]);
+    return async () => {
+      const input = new Tensor(pixels, [batch, ...space, channels]);
+      const [output] = await network.run([input]);
+      const result = { [Object.keys(outputs)[0]]: { data: output.toTypedArray().slice() } };
+      for (const tensor of [input, output]) tensor.delete();
+      return result;
+    };
   },
 };
 
