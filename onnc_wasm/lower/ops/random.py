@@ -106,7 +106,7 @@ def multinomial(
         raise Error(f"attribute 'sample_size' cannot be {sample_size}")
     batch, classes = logits.shape
     trace.require(1, classes, sizes.LARGEST, "it has no classes to draw from")
-    weights = apply("exp", (logits - reduce("max", logits, [1])).cast(FLOAT32))
+    weights = _exponential((logits - reduce("max", logits, [1])).cast(FLOAT32))
     sums = running("add", weights.cast(FLOAT64), 1).unsqueeze([1])
     shares = _unit(FLOAT64, (batch, sample_size, 1), seed, builder)
     reached = sums.narrow(2, 0, classes - 1) <= shares * sums.narrow(2, classes - 1, 1)
@@ -185,6 +185,14 @@ def _logarithm(x: Tensor) -> Tensor:
     s = (m - 1) / (m + 1)
     series = _polynomial([2 / (2 * k + 1) for k in range(5)], s * s)
     return n.cast(FLOAT32) * math.log(2) + s * series
+
+
+def _exponential(x: Tensor) -> Tensor:
+    """Of a float32 up to 0, for the same reason. e^x = 2^n 2^r, and 2^-127 comes out as 0."""
+    power = apply("at_least", x * math.log2(math.e), -127)
+    n = apply("round", power)
+    series = _polynomial([math.log(2) ** k / math.factorial(k) for k in range(8)], power - n)
+    return series * ((n.cast(INT32) + 127) * 2**23).bitcast(FLOAT32)
 
 
 def _polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
