@@ -96,6 +96,17 @@ def test_the_plan_holds_together(seed):
     assert sorted(shown) == list(range(len(plan.calls)))
 
 
+@pytest.mark.parametrize("name", ["llama_optimum", "dinov2"])
+def test_no_more_is_live_than_an_open_arena_holds(name):
+    plan = inspection.inspect(CHECKOUT / f"tests/models/exported/{name}.onnx").plan
+    alive = (
+        {(each.offset, each.size) for each in plan.buffers if each.first < number <= each.last}
+        for number in range(len(plan.calls))
+    )
+    between_calls = max(sum(size for _, size in blocks) for blocks in alive)
+    assert plan.is_open and between_calls <= plan.peak_live_bytes <= plan.arena_bytes
+
+
 def test_subgraphs_and_operators_that_expand():
     g = Graph(opset=18)
     x, flag = g.input(2, 4), g.input(value=True)

@@ -61,15 +61,18 @@ def _given_symbols(graph: Graph) -> set[Symbol]:
 
 
 def _peak(program: Program, values: Mapping[Symbol, int]) -> int:
-    """Of an open arena. Buffers that overwrite one another share a region."""
+    """Of an open arena. A region counts once while any of its buffers is alive."""
     spans = region_spans(program.input_regions, program.graph.steps, values)
-    lives: dict[int, list[int]] = defaultdict(list)
-    for place in program.arena.values():
+    uses: dict[int, list[Slot]] = defaultdict(list)
+    for place in sorted(program.arena.values(), key=lambda place: place.first):
         if place.region in spans:
-            lives[place.region] += place.first, place.last
-    return peak(
-        [Slot(spans[n][1] - spans[n][0], min(life), max(life)) for n, life in lives.items()]
-    )
+            slots = uses[place.region]
+            if slots and place.first <= slots[-1].last:  # It overwrites the one before.
+                slots[-1].last = max(slots[-1].last, place.last)
+            else:
+                start, end = spans[place.region]
+                slots.append(Slot(end - start, place.first, place.last))
+    return peak([slot for slots in uses.values() for slot in slots])
 
 
 def _buffers(program: Program, values: Mapping[Symbol, int]) -> tuple[ArenaBuffer, ...]:
