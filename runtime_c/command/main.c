@@ -121,12 +121,6 @@ static void read_weights(const onnc_model *model, const char *path) {
   file_read(&file, 0, model->weights, model->weight_bytes);
 }
 
-void command_check(int32_t status, const char *culprit) {
-  if (status == ONNC_OK) return;
-  const char *detail = ONNC_PUBLIC(detail)();
-  command_refuse("%s: %s%s%s", culprit, command_messages[status], *detail ? ": " : "", detail);
-}
-
 int command_main(int argument_count, char **arguments) {
   const onnc_model *model = ONNC_PUBLIC(layout)();
   if (model->generator) ONNC_PUBLIC(entropy)(system_unique());

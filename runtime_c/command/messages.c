@@ -1,4 +1,4 @@
-/* Just enough of printf, since the WASI command has no C library. */
+/* What the command says, with just enough of printf, since under WASI it has no C library. */
 #include "command.h"
 #include "system.h"
 
@@ -49,4 +49,10 @@ void command_refuse(const char *format, ...) {
   finish_line(format, values);
   va_end(values);
   system_exit(1);
+}
+
+void command_check(int32_t status, const char *culprit) {
+  if (status == ONNC_OK) return;
+  const char *detail = ONNC_PUBLIC(detail)();
+  command_refuse("%s: %s%s%s", culprit, command_messages[status], *detail ? ": " : "", detail);
 }
