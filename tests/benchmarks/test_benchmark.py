@@ -115,5 +115,6 @@ def test_every_measure_of_one_model(tmp_path):
     flags = ["--models", "squeezenet", "--rounds", "1", "--save", file]
     subprocess.run([sys.executable, "-m", "benchmarks", *flags], cwd=CHECKOUT, check=True)
     figures = Results.read(file).figures["squeezenet"]
-    assert {f"ms.{name}" for name in contenders.CONTENDERS if name != "twin"} <= figures.keys()
+    timed = contenders.CONTENDERS.keys() - {"twin", "xnnpack"}  # These concern other models.
+    assert {f"ms.{name}" for name in timed} <= figures.keys()
     assert {"start.peer", "size.wasm", "arena.live", "compile.seconds"} <= figures.keys()
