@@ -118,6 +118,10 @@ def test_damaged_random_graphs(graph):
         (lambda g, x: g.QGemm(None, x, domain="com.microsoft"), "input 'a' is missing"),
         (lambda g, x: g.ScatterElements(x, None, x), "input 'indices' is missing"),
         (lambda g, x: g.LRN(x, size=10**9), "at most 255"),
+        (
+            lambda g, _: g.ConvTranspose(g.input(1, 2, 5), g.normal(2, 3, 4), g.normal(4, 3)),
+            "the shape [4, 3] does not broadcast to [3]",
+        ),
     ],
 )
 def test_what_mutants_have_found(make, cause):

@@ -11,7 +11,7 @@ from onnc_wasm.ir.sizes import Shape, Size
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import flip, repeat, reshape, variable
 from onnc_wasm.lower.algebra.indexing import scatter
-from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant
+from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant, stretch
 from onnc_wasm.lower.spatial.windows import AUTO_PADS, Sliding, convolve, per_channel
 
 
@@ -90,7 +90,7 @@ def convolve_phases(
     sliding = Sliding(Window((taps,), (1,), (1,), (taps - 1,)), (places,), (0,))
     y = convolve(x, reshape(phases, (stride * outputs, inputs, taps)), sliding, 1)
     if bias is not None:
-        y = y + per_channel(repeat(bias, [stride], each=False), y)
+        y = y + per_channel(repeat(stretch(bias, (outputs,)), [stride], each=False), y)
     pixels = reshape(y.move_axis(1, -1), (x.shape[0], places * stride, outputs))
     return pixels.narrow(1, before, extent).move_axis(-1, 1)
 
