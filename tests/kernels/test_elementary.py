@@ -5,10 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from onnc_wasm import compiler, host, targets
-from onnc_wasm.codegen.emit import emit
+from onnc_wasm import compiler
 from tests.support.graphs import Graph
-from tests.support.variants import check_every_variant
+from tests.support.variants import check_every_variant, run_variant
 
 FLUSHED = 2e-38
 FUNCTIONS = {
@@ -23,10 +22,9 @@ FUNCTIONS = {
 
 
 def with_and_without_fma(g, y):
-    source = emit(compiler.plan(g.model(y)), "model")
+    program = compiler.plan(g.model(y))
     for variant in ("relaxed", "simd"):
-        with host.from_bytes(targets.module(source, variant=variant), source.weights) as model:
-            yield from model.run(g.feeds).values()
+        yield from run_variant(program, g.feeds, variant)
 
 
 @pytest.mark.parametrize("operator", FUNCTIONS)
