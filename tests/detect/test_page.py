@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -101,14 +100,11 @@ def visit(tmp_path_factory):
     film = tmp_path_factory.mktemp("camera") / "film.mjpeg"
     read_image(shared("photos", "jockey.jpg")).save(film, "JPEG", quality=95)
     command = [sys.executable, EXAMPLE / "serve.py", "--model", model, "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            url = re.search(r"http://\S+", server.stdout.readline())[0]
-            photos = [shared("photos", name) for name in BEST_IN_PHOTO]
-            visitor = [node.NODE, Path(__file__).with_name("visit.mjs"), chromium, url, film]
-            return json.loads(subprocess.check_output([*visitor, *photos], timeout=300))
-        finally:
-            server.send_signal(signal.SIGINT)
+    with web.started(command, stdout=subprocess.PIPE, text=True) as server:
+        url = re.search(r"http://\S+", server.stdout.readline())[0]
+        photos = [shared("photos", name) for name in BEST_IN_PHOTO]
+        visitor = [node.NODE, Path(__file__).with_name("visit.mjs"), chromium, url, film]
+        return json.loads(subprocess.check_output([*visitor, *photos], timeout=300))
 
 
 @pytest.mark.slow
