@@ -137,6 +137,8 @@ def _expand(
 ) -> list[Tensor]:
     """An absent output keeps its position, with a value that nothing reads."""
     body = definitions.expand(node, inputs)
+    if missing := [name for name in body.captures if name not in values]:
+        raise Error(f"ONNX's definition of it reads {missing[0]!r}, which nothing produces")
     results = dict(zip(body.outputs, lower_graph(builder, body, (), values), strict=True))
     return [results[name or body.outputs[0]] for name in node.outputs]
 

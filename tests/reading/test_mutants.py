@@ -1,6 +1,7 @@
 """A damaged model gets a clean refusal or becomes a module that works, and nothing else."""
 
 import collections
+import copy
 import random
 
 import onnx
@@ -128,6 +129,15 @@ def test_what_mutants_have_found(make, cause):
     g = Graph(opset=7)
     with refused(cause):
         compiler.plan(g.model(make(g, g.input(1, 2, 3, 4))))
+
+
+@pytest.mark.slow
+def test_a_subgraph_that_its_operators_definition_cannot_follow():
+    model = copy.deepcopy(node_tests.cases()["test_flexattention_causal_mask"].model)
+    score_mod = model.graph.node[0].attribute[0].g
+    score_mod.node[4].input[0] = score_mod.node[5].output[0]  # ONNX's inliner needs them in order.
+    with refused("k_range', which nothing produces"):
+        compiler.plan(model)
 
 
 def test_inspect_reports_on_whatever_can_be_read():
