@@ -29,8 +29,10 @@ from onnc_wasm.support.atomic import write_file
 
 _PAGE = machine.CHECKOUT / "docs" / "performance.md"
 # What the large models get unless more is asked for.
-_BRIEF = ("node", "twin", "size")
-_LARGE = {*LANGUAGE, *SPEECH, *CONVOLUTIONAL, *PRODUCT_BOUND, *IN_INT16} - {"minilm"}
+_BRIEF = {
+    **dict.fromkeys((*LANGUAGE, *SPEECH, *IN_INT16), ("node", "twin", "size")),
+    **dict.fromkeys({*CONVOLUTIONAL, *PRODUCT_BOUND} - {"minilm"}, ("node", "library", "size")),
+}
 _GROUPS = {
     "classic": CLASSIC,
     "convolutional": CONVOLUTIONAL,
@@ -101,8 +103,7 @@ def _tasks(options: argparse.Namespace) -> Iterator[tuple[str, Callable[[Path], 
     names = [name for choice in options.models or CASES for name in _GROUPS.get(choice, [choice])]
     if set(measures) & set(MEASURES):
         for name in dict.fromkeys(names):
-            is_brief = name in _LARGE and not options.measures
-            chosen = _BRIEF if is_brief else measures
+            chosen = options.measures or _BRIEF.get(name, measures)
             yield name, partial(measure, CASES[name], chosen, rounds=options.rounds)
     if "growth" in measures:
         for what in compiling.GROWTHS:
