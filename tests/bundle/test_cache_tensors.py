@@ -118,19 +118,24 @@ _COUNTING = """
 """
 
 
-def test_a_decoding_loop_copies_only_what_is_new(hybrid):
+@pytest.mark.parametrize("cloned", [False, True])
+def test_a_decoding_loop_copies_only_what_is_new(hybrid, cloned):
     script = """
         const empty = zeros(1, 0, 2);
         const pasts = { past_keys: empty, past_sum: zeros(1, 2), past_window: empty };
         const pick = new ort.Tensor("int64", [0]);
         for (let i = 0; i < 500; i++) {
           const outputs = await session.run({ x: zeros(1, 1, 2), pick, ...pasts });
-          for (const name in pasts) pasts[name] = outputs[name.replace("past", "present")];
+          for (const name in pasts) {
+            const present = outputs[name.replace("past", "present")];
+            pasts[name] = cloned ? new ort.Tensor(present.data.slice(), present.dims) : present;
+          }
         }
         const wrong = { x: zeros(1, 1, 2), pick, ...pasts, past_keys: zeros(1, 4, 3) };
         return [moved, await refusal(() => session.run(wrong))];
     """
-    moved, refusal = evaluate(hybrid, _COUNTING + script, path=hybrid / "models/model.onnx")
+    path = hybrid / "models/model.onnx"
+    moved, refusal = evaluate(hybrid, _COUNTING + script, path=path, cloned=cloned)
     written, read = np.array(moved).T
     assert not written[1:].any()
     assert np.median(read) == 2 + 2 + 6 and read.mean() < 20

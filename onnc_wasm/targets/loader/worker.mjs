@@ -71,7 +71,8 @@ export function serve(port, step) {
   port.onmessage = async ({ data: [command, ...values] }) => {
     try {
       const result = await commands[command](...values);
-      port.postMessage({ result }, result?.outputs ?? []);
+      const parts = Object.values(result?.state ?? {}).map(({ data }) => data.buffer);
+      port.postMessage({ result }, [...(result?.outputs ?? []), ...parts]);
     } catch (error) {
       port.postMessage({ error: String(error).replace(/^Error: /, "") });
     }

@@ -10,12 +10,11 @@ import { sizeOf, Tensor } from "./tensor.mjs";
 /** @param {Link} link */
 const lengthOf = ({ shape, axis }) => (axis === null ? 1 : shape[axis]);
 
-/** @param {Link} last @returns {Values} */
-function joined(last) {
+/** Each run of a cache's values, and where it starts in the whole. @param {Link} last */
+function* piecesOf(last) {
   const { shape, axis } = last;
   const blocks = sizeOf(shape.slice(0, axis ?? 0));
   const row = sizeOf(shape.slice((axis ?? -1) + 1));
-  const whole = new /** @type {any} */ (last.data.constructor)(sizeOf(shape));
   const length = lengthOf(last);
   /** @type {Link | undefined} */
   let link = last;
@@ -23,19 +22,37 @@ function joined(last) {
     const { kept, data } = link;
     const stride = (lengthOf(link) - kept) * row;
     for (let b = 0; b < blocks && kept < end; b++) {
-      const rows = data.subarray(b * stride, b * stride + (end - kept) * row);
-      whole.set(rows, (b * length + kept) * row);
+      const values = data.subarray(b * stride, b * stride + (end - kept) * row);
+      yield { values, at: (b * length + kept) * row };
     }
     end = Math.min(end, kept);
   }
+}
+
+/** @param {Link} link @returns {Values} */
+function joined(link) {
+  const whole = new /** @type {any} */ (link.data.constructor)(sizeOf(link.shape));
+  for (const { values, at } of piecesOf(link)) whole.set(values, at);
   return whole;
 }
 
-/** @param {Values} one @param {Values} other Both start their buffers. */
-function haveSameBits(one, other) {
-  const Words = one.BYTES_PER_ELEMENT < 4 ? Uint8Array : Int32Array;
-  const [a, b] = [one, other].map(({ buffer }) => new Words(/** @type {ArrayBuffer} */ (buffer)));
-  for (let i = 0; i < a.length; i++) if (a[i] !== b[i]) return false;
+/** @param {Values} values */
+function bitsOf({ buffer, byteOffset, byteLength, BYTES_PER_ELEMENT }) {
+  const Words = BYTES_PER_ELEMENT < 4 ? Uint8Array : Int32Array;
+  const count = byteLength / Words.BYTES_PER_ELEMENT;
+  return new Words(/** @type {ArrayBuffer} */ (buffer), byteOffset, count);
+}
+
+/** Whether a cache has these very bits. @param {Link | undefined} link @param {Plain} plain */
+function holds(link, { shape, data }) {
+  if (!link || String(link.shape) !== String(shape) || data.length !== sizeOf(shape)) return false;
+  if (data[Symbol.toStringTag] !== link.data[Symbol.toStringTag]) return false;
+  const theirs = bitsOf(data);
+  const width = theirs.length / data.length;
+  for (const { values, at } of piecesOf(link)) {
+    const [ours, start] = [bitsOf(values), at * width];
+    for (let i = 0; i < ours.length; i++) if (ours[i] !== theirs[start + i]) return false;
+  }
   return true;
 }
 
@@ -46,8 +63,7 @@ function extended(held, { shape, kept, data }, axis) {
   /** @type {Link} */
   const link = { shape, kept, data, axis, earlier: kept ? held : undefined };
   if (!held || String(held.shape) !== String(shape)) return link;
-  const isWhole = !kept && !held.kept;
-  return kept === lengthOf(link) || (isWhole && haveSameBits(held.data, data)) ? held : link;
+  return kept === lengthOf(link) || (!kept && holds(held, link)) ? held : link;
 }
 
 class CacheTensor extends Tensor {
@@ -103,8 +119,12 @@ export class Caches {
    */
   async run(feeds, pasts) {
     const ties = this.#model.state;
+    // Comparing is cheaper than copying, and behind a proxy transformers.js feeds only clones.
+    const isHeld = (past, i) =>
+      "kept" in past ? past === this.#held[i] : holds(this.#held[i], past);
     let given;
-    if (pasts.some((past, i) => past !== this.#held[i])) {
+    if (pasts.every(isHeld)) pasts = /** @type {Link[]} */ ([...this.#held]);
+    else {
       const whole = (past) => ("kept" in past ? { ...past, data: joined(past) } : past);
       given = Object.fromEntries(
         pasts.map(whole).map(({ data, shape }, i) => [ties[i].input, { data, shape }]),
