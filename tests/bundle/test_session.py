@@ -217,7 +217,8 @@ def test_threads_a_worker_and_parts_on_a_static_host(tmp_path):
         let workers = 0;
         window.Worker = class extends Worker { constructor(url) { super(url); workers++; } };
         const results = [];
-        for (const flags of [{ numThreads: 1 }, { proxy: true }, { numThreads: 3 }]) {
+        const unseen = { proxy: false, worker: true };
+        for (const flags of [{ numThreads: 1 }, { proxy: true }, unseen, { numThreads: 3 }]) {
           Object.assign(ort.env.wasm, flags);
           workers = 0;
           const session = await ort.InferenceSession.create("/models/product.onnx");
@@ -230,7 +231,7 @@ def test_threads_a_worker_and_parts_on_a_static_host(tmp_path):
     with web.serve(bundle, web.ISOLATION | {"Cache-Control": "no-store"}) as site:
         page = f"{site.url}/models/"
         results = web.in_chromium(page, script, x=x, y=y, values=g.feeds[x].ravel().tolist())
-    assert [workers for workers, _ in results] == [0, 1, 3]
+    assert [workers for workers, _ in results] == [0, 1, 1, 3]
     for _, values in results:
         assert_close([np.float32(values).reshape(3, 64)], reference(model, g.feeds))
     weights = [request for request in site.requests if ".weight" in request]

@@ -132,7 +132,12 @@ export interface Env {
   debug?: boolean;
   trace?: boolean;
   readonly versions: { readonly common: string; readonly web?: string };
-  readonly wasm: { numThreads?: number; proxy?: boolean; [flag: string]: unknown };
+  readonly wasm: {
+    numThreads?: number;
+    proxy?: boolean;
+    worker?: boolean;
+    [flag: string]: unknown;
+  };
   readonly webgl: Record<string, unknown>;
   readonly webgpu: Record<string, unknown>;
 }

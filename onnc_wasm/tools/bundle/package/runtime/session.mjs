@@ -8,7 +8,7 @@ import { Tensor } from "./tensor.mjs";
 
 export const env = {
   logLevel: "warning",
-  /** @type {{ numThreads?: number, proxy?: boolean }} */
+  /** @type {{ numThreads?: number, proxy?: boolean, worker?: boolean }} */
   wasm: {},
   webgl: {},
   webgpu: {},
@@ -64,7 +64,9 @@ export class InferenceSession {
     if (typeof source !== "string" && !ArrayBuffer.isView(source))
       throw new TypeError("a session is created from a URL, a path or bytes");
     const entry = await findEntry(source, rest.find(isObject)?.externalData ?? []);
-    const model = await entry.load({ threads: threadCount(), worker: Boolean(env.wasm.proxy) });
+    // A library that sees `proxy` clones its feeds, since onnxruntime would take them away.
+    const worker = Boolean(env.wasm.worker || env.wasm.proxy);
+    const model = await entry.load({ threads: threadCount(), worker });
     return new InferenceSession(entry, model);
   }
 
