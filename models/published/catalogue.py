@@ -60,7 +60,11 @@ def _deployed(name: str, shape: tuple[int, ...]) -> Published:
         content: bytes = importlib.import_module("models.published.exports").deployed(name, shape)
         return content
 
-    return Published(make, lambda random, *sizes: {"input": _normal(random, *sizes)}, (shape,))
+    def draw(random: np.random.Generator, *sizes: int) -> Feeds:
+        return {"input": _normal(random, *sizes)}
+
+    # From float64, the seeded detector is 4e-5 in onnxruntime and up to 3e-4 with Winograd.
+    return Published(make, draw, (shape,), _LOOSELY if name == "yolov8n" else None)
 
 
 def at_extended_level(source: bytes | Path) -> bytes:
