@@ -142,6 +142,24 @@ def test_a_decoding_loop_copies_only_what_is_new(hybrid, cloned):
     assert '"past_keys" needs the shape [1,4,2], not [1,4,3]' in refusal
 
 
+def test_a_clone_that_differs_in_any_one_value_is_copied_in(hybrid):
+    script = """
+        const empty = zeros(2, 0, 2), pick = new ort.Tensor("int64", [0]), found = [];
+        for (let at = 0; at < 12; at++) {
+          const pasts = { past_keys: empty, past_sum: zeros(2, 2), past_window: empty };
+          for (let i = 0; i < 4; i++) {
+            if (i === 3) pasts.past_keys.data[at] = 1;
+            const outputs = await session.run({ x: zeros(2, 1, 2), pick, ...pasts });
+            for (const name in pasts) pasts[name] = outputs[name.replace("past", "present")];
+          }
+          found.push([...pasts.past_sum.data]);
+        }
+        return found;
+    """
+    found = evaluate(hybrid, _COUNTING + script, path=hybrid / "models/model.onnx")
+    np.testing.assert_array_equal(found, np.eye(12).reshape(12, 2, 3, 2).max(2).reshape(12, 4))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("exporter", ["optimum", "genai"])
 def test_language_models(exporter, tmp_path):
