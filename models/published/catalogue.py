@@ -55,7 +55,7 @@ def exported(name: str, tiny: bool = False) -> bytes:
     return content
 
 
-def _deployed(name: str, shape: tuple[int, ...]) -> Published:
+def _deployed(name: str, shape: tuple[int, ...], judge: Judge | None = None) -> Published:
     def make() -> bytes:
         content: bytes = importlib.import_module("models.published.exports").deployed(name, shape)
         return content
@@ -63,8 +63,7 @@ def _deployed(name: str, shape: tuple[int, ...]) -> Published:
     def draw(random: np.random.Generator, *sizes: int) -> Feeds:
         return {"input": _normal(random, *sizes)}
 
-    # From float64, the seeded detector is 4e-5 in onnxruntime and up to 3e-4 with Winograd.
-    return Published(make, draw, (shape,), _LOOSELY if name == "yolov8n" else None)
+    return Published(make, draw, (shape,), judge)
 
 
 def at_extended_level(source: bytes | Path) -> bytes:
@@ -211,6 +210,8 @@ PRODUCT_BOUND = {
 
 PUBLISHED = {
     **{name: _deployed(name, shape) for name, shape in (CONVOLUTIONAL | PRODUCT_BOUND).items()},
+    # Its seeded weights leave onnxruntime 4e-5 from float64, and Winograd up to 3e-4.
+    "yolov8n": _deployed("yolov8n", CONVOLUTIONAL["yolov8n"], partial(compare, tolerance=5e-4)),
     "minilm": Published(lambda: models.path("minilm").read_bytes(), _tokens, _TEXTS),
     "minilm-optimized": Published(optimized_minilm, _tokens, _TEXTS),
     "mobilenetv3": Published(partial(exported, "mobilenet_v3"), _images, _PHOTOS),
