@@ -174,6 +174,7 @@ def test_next(app, bundler, mode, monkeypatch):
     with web.serve(pages) as registry:
         monkeypatch.setenv("npm_config_registry", registry.url)
         if mode == "build":
+            (app / ".next" / "cache").mkdir(parents=True)  # Where CI is set, it warns of none.
             assert_no_warning(run(node.NODE, program, "build", bundler, folder=app))
         with server(program, *command, "--hostname", "127.0.0.1", folder=app) as url:
             assert visit(url) == EXPECTED
