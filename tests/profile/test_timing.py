@@ -11,8 +11,8 @@ import pytest
 
 import onnc_wasm
 from onnc_wasm.tools.profile import bench, workload
-from onnc_wasm.tools.profile.engines import ENGINES, MIN_RUNS
-from tests.support import node
+from onnc_wasm.tools.profile.engines import ENGINES, MIN_RUNS, best_variant
+from tests.support import node, web
 from tests.support.cases import ints
 from tests.support.commands import attempt, fail, succeed
 from tests.support.graphs import Graph
@@ -59,6 +59,12 @@ def test_profile_maps_calls_to_nodes(model, tmp_path, engine):
     assert (first["name"], first["args"]["nodes"]) == ("gather", ["Gather 'v1'"])
     assert second["ts"] == first["ts"] + first["dur"]
     assert succeed("profile", model, *ROWS, *QUICKLY, "--top", "1").count("'v") in (1, 2)
+
+
+def test_profile_takes_the_module_that_this_node_can_run(model, monkeypatch):
+    assert best_variant("node") == "relaxed"
+    monkeypatch.setenv("PATH", str(Path(web.node_20()).parent))
+    assert "matmul" in succeed("profile", model, *ROWS, *QUICKLY, "--engine", "node")
 
 
 def test_profile_counts_the_turns_of_a_loop(tmp_path):

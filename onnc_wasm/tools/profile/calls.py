@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnc_wasm import targets
-from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, FOR_WASMTIME
 from onnc_wasm.codegen.emit import emit
 from onnc_wasm.host import feeds
 from onnc_wasm.ir import sizes
@@ -49,7 +48,7 @@ def time_calls(
     given = feeds.sizes(source.manifest, arrays)
     for size in source.manifest.state_sizes:
         given[size.name] = given[size.like] if size.like else (at or {}).get(size.name, size.low)
-    variant = variant or (FOR_JAVASCRIPT if engine == "node" else FOR_WASMTIME)[0]
+    variant = variant or engines.best_variant(engine)
     job = engines.Job(
         targets.module(source, variant=variant, defines=[f"ONNC_TALLIES={max(len(calls), 1)}"]),
         source.weights,

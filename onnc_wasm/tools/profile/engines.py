@@ -15,12 +15,14 @@ import wasmtime
 from numpy.typing import NDArray
 
 from onnc_wasm.artifact.abi import MAX_DETAIL_BYTES, explain
+from onnc_wasm.artifact.variants import FOR_JAVASCRIPT, FOR_WASMTIME
 from onnc_wasm.errors import Error
 from onnc_wasm.host.runner import Runner
 from onnc_wasm.host.wasm import compile_module, engine
 
 ENGINES = ("wasmtime", "node")
 MIN_RUNS = 5
+_RELAXED_SIMD = "(module (func unreachable f32x4.relaxed_madd drop))"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,13 @@ class Job:
     inputs: Sequence[bytes]
     call_count: int
     seconds: float
+
+
+def best_variant(engine_name: str) -> str:
+    if engine_name != "node":
+        return FOR_WASMTIME[0]
+    probe = f"WebAssembly.validate(new Uint8Array({list(wasmtime.wat2wasm(_RELAXED_SIMD))}))"
+    return FOR_JAVASCRIPT[0] if "true" in run_node(["--print", probe]) else "simd"
 
 
 def tallies(job: Job, engine_name: str) -> NDArray[np.uint64]:
