@@ -6,9 +6,11 @@ For more than the few dozen here:
 """
 
 import argparse
+import copy
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from onnc_wasm import compiler
 from onnc_wasm.codegen.emit import emit
@@ -21,14 +23,14 @@ GRAPHS_PER_MODULE = 8
 TOLERANCE = 5e-4
 # What is left where values of up to about 100 cancel.
 NOISE = 2e-5
-# What onnxruntime's MaxPool makes of -inf, which is the maximum over an empty axis.
-LOWEST = np.finfo(np.float32).min
 
 
 def differences(seeds, is_open=False, settings=(True, False)):
     """A line for each graph and setting under which some output is not onnxruntime's."""
     case, found = random_model(seeds, is_open), {}
-    expected = [reference(case.model, feeds) for feeds in case.feeds]
+    corrected = copy.deepcopy(case.model)
+    correct_max_pools(corrected.graph)
+    expected = [reference(corrected, feeds) for feeds in case.feeds]
     for optimize in settings:
         program = compiler.plan(case.model, dims=case.dims, optimize=optimize)
         with compiler.instantiate(program) as model:
@@ -39,8 +41,30 @@ def differences(seeds, is_open=False, settings=(True, False)):
     return list(found)
 
 
+def correct_max_pools(graph):
+    """onnxruntime's keeps or drops a NaN by its place, and can give the lowest float for -inf."""
+    for index, node in reversed(list(enumerate(graph.node))):
+        for attribute in node.attribute:
+            correct_max_pools(attribute.g)
+        if node.op_type != "MaxPool":
+            continue
+        x, y = node.input[0], node.output[0]
+        lowest, infinity, is_nan, numbers, pooled, is_lowest = (f"{y}.{i}" for i in range(6))
+        node.input[0], node.output[0] = numbers, pooled
+        nodes = [
+            helper.make_node("Constant", [], [lowest], value_float=np.finfo("f4").min),
+            helper.make_node("Constant", [], [infinity], value_float=-np.inf),
+            helper.make_node("IsNaN", [x], [is_nan]),
+            helper.make_node("Where", [is_nan, infinity, x], [numbers]),
+            graph.node.pop(index),
+            helper.make_node("Equal", [pooled, lowest], [is_lowest]),
+            helper.make_node("Where", [is_lowest, infinity, pooled], [y]),
+        ]
+        for each in reversed(nodes):
+            graph.node.insert(index, each)
+
+
 def agree(got, want):
-    want = np.where(want == LOWEST, -np.inf, want)
     allowed = TOLERANCE * np.abs(want[np.isfinite(want)]).max(initial=1)
     is_close = got.shape == want.shape and np.allclose(got, want, 0, allowed, equal_nan=True)
     return is_close and not wrong_small_values(got, want, TOLERANCE, NOISE).any()
@@ -61,6 +85,10 @@ def test_so_do_graphs_with_open_sizes(first):
 def test_open_graphs_that_once_failed():
     """An empty axis in Reshape's shape and in Pad, and a Slice of an axis that data may cut."""
     assert differences([2125, 2151, 2307, 3633], is_open=True, settings=[True]) == []
+
+
+def test_the_maximum_over_an_empty_axis_stays_infinite_through_a_max_pool():
+    assert differences([6387, 14693], is_open=True, settings=[True]) == []
 
 
 @pytest.mark.slow

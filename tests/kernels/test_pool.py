@@ -27,6 +27,17 @@ def test_random_windows(rank):
     check_every_variant(g, cases)
 
 
+def test_the_maximum_passes_over_nan():
+    g, cases = Graph(), {}
+    window = {"kernel_shape": [3, 3], "strides": [1, 1], "pads": [1] * 4, "dilations": [1, 1]}
+    for channels in (1, 4, 17):
+        x = g.normal(1, channels, 6, 6)
+        x[x > -0.5] = np.nan
+        numbers = np.where(np.isnan(x), -np.inf, x)
+        cases[g.MaxPool(g.input(value=x), **window)] = plain.pool(numbers, "max", **window)
+    check_every_variant(g, cases)
+
+
 def test_the_maximum_of_minus_infinity_is_minus_infinity():
     """onnxruntime can give the lowest finite float instead."""
     g, cases = Graph(), {}
