@@ -25,14 +25,14 @@ TOLERANCE = 5e-4
 NOISE = 2e-5
 
 
-def differences(seeds, is_open=False, settings=(True, False)):
+def differences(seeds, is_open=False, settings=(True, False), **options):
     """A line for each graph and setting under which some output is not onnxruntime's."""
     case, found = random_model(seeds, is_open), {}
     corrected = copy.deepcopy(case.model)
     correct_max_pools(corrected.graph)
     expected = [reference(corrected, feeds) for feeds in case.feeds]
     for optimize in settings:
-        program = compiler.plan(case.model, dims=case.dims, optimize=optimize)
+        program = compiler.plan(case.model, dims=case.dims, optimize=optimize, **options)
         with compiler.instantiate(program) as model:
             for feeds, wanted in zip(case.feeds, expected, strict=True):
                 for (name, got), want in zip(model.run(feeds).items(), wanted, strict=True):
@@ -88,7 +88,8 @@ def test_open_graphs_that_once_failed():
 
 
 def test_the_maximum_over_an_empty_axis_stays_infinite_through_a_max_pool():
-    assert differences([6387, 14693], is_open=True, settings=[True]) == []
+    """The second makes NaN of it, which Winograd's method would spread over a tile."""
+    assert differences([6387, 14693], is_open=True, settings=[True], winograd=False) == []
 
 
 @pytest.mark.slow
