@@ -53,7 +53,7 @@ class Target:
     @property
     def depthwise_tile(self) -> tuple[int, int]:
         """The pixels of a register tile, and the channels that go to scratch together."""
-        return 4, max(CACHE_LINE // 4, 2 * self.lanes)
+        return 4, 48  # Those are also whole register tiles of a product, on any target.
 
     @property
     def attention_block(self) -> tuple[int, int]:

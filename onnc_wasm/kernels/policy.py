@@ -7,6 +7,7 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.integer import IntegerConv
 from onnc_wasm.ir.primitives import Conv
 from onnc_wasm.ir.sizes import Size
+from onnc_wasm.ir.view import View
 from onnc_wasm.kernels import toom_cook
 
 # Handing a call to other threads costs a few microseconds, so it must take some tens of them.
@@ -21,6 +22,15 @@ MAX_UNPACKED_ROWS = 2
 MIN_STREAMED_WEIGHTS = 1 << 16
 # The least K and N for a product in 16-bit integers.
 MIN_INT16_SIDE = 64
+
+# An image of up to this many floats stays in the second-level cache until the next layer reads it.
+CACHED_FLOATS = 1 << 17
+# A larger one goes through a depthwise layer in bands of about this size.
+BAND_FLOATS = 1 << 15
+# An expansion takes one row of the image at a time, which must fill a few register tiles.
+MIN_EXPANDED_WIDTH = 20
+# Threads divide fused layers by rows, and each expands those at its edges for itself.
+MIN_BANDED_HEIGHT = 20
 
 # For each side of a kernel, the output tiles that the runtime has transforms for.
 WINOGRAD_TILES = {3: (2, 4), 4: (3,), 5: (2,)}
@@ -75,6 +85,34 @@ def packed_rows(m: Size, k: Size) -> int:
     """
     fitting = (1 << 13) // max(sizes.typical(k), 1) // 60 * 60
     return max(min(max(fitting, 60), sizes.high(m)), 1)
+
+
+def depthwise_band(conv: Conv, *, drains: bool) -> int:
+    """The rows for which all channels are done together."""
+    height, row = (
+        sizes.high(conv.output.shape[2]),
+        sizes.typical(sizes.product(conv.output.shape[3:])),
+    )
+    if not drains and height * row <= CACHED_FLOATS:
+        return max(height, 1)
+    return max(min(BAND_FLOATS // max(row, 1), height), 1)
+
+
+def fuses_expansion(conv: Conv) -> bool:
+    """Whether the pointwise layer before a depthwise one should write straight into its lines."""
+    return (
+        _is_worth_banding(conv.source) and sizes.typical(conv.source.shape[3]) >= MIN_EXPANDED_WIDTH
+    )
+
+
+def fuses_projection(conv: Conv) -> bool:
+    """Whether the pointwise layer after a depthwise one should take each band as it is done."""
+    return _is_worth_banding(conv.output)
+
+
+def _is_worth_banding(image: View) -> bool:
+    height, size = sizes.typical(image.shape[2]), sizes.typical(sizes.product(image.shape[1:]))
+    return size > CACHED_FLOATS and height >= MIN_BANDED_HEIGHT
 
 
 def winograd_tile(conv: Conv, target: Target) -> int | None:
