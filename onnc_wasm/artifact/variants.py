@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 CACHE_LINE = 64
+_RELAXED = ("-mrelaxed-simd",)
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Target:
     def gemm_tile(self) -> tuple[int, int]:
         """MR x NR sums, beside a row of B, a value of A and, without FMA, their product."""
         vectors = 2 if self.fma or self.registers < 12 else 3
+        if self.fma and self.engine == "cranelift":  # It loads all the rows' values first.
+            return (self.registers - vectors) // (vectors + 1), vectors * self.lanes
         spare = self.registers - vectors - 1 - (not self.fma)
         return min(spare // vectors, 8), vectors * self.lanes
 
@@ -113,9 +116,8 @@ class Target:
 TARGETS = {
     # An engine validates the whole module, and Node 20 and Safari reject relaxed SIMD.
     "simd": Target(suffix=""),
-    "relaxed": Target(fma=True, engine="v8", fma_features=("-mrelaxed-simd",), suffix=".relaxed"),
-    # Cranelift puts a register move around each fused multiply-add, so two operations are faster.
-    "cranelift": Target(engine="cranelift", suffix=".cranelift"),
+    "relaxed": Target(fma=True, engine="v8", fma_features=_RELAXED, suffix=".relaxed"),
+    "cranelift": Target(fma=True, engine="cranelift", fma_features=_RELAXED, suffix=".cranelift"),
     "wasi": Target(engine="cranelift"),
     "avx2": Target(256, 16, fma=True, engine="native", features=("-mavx2", "-mfma")),
     # It must read the weights of avx2, so each of its vectors is a pair of registers.

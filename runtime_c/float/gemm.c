@@ -12,7 +12,8 @@ enum {
   GEMV_CACHED_WEIGHTS = 1 << 17,
   GEMM_MAX_VECTORS = 8,
   GEMM_MC = 120,
-  GEMM_UNROLL = 4,
+  /* Cranelift moves fused sums from register to register, and at four terms it spills some. */
+  GEMM_UNROLL = ONNC_GEMM_SPLATS_A && ONNC_FMA ? 3 : 4,
 };
 
 /* A block of `k` and `n`. Its sums start from `bias`. The rows' `start` is added last, or each term
@@ -77,7 +78,9 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
         const onnc_vf32 x =
             splatted ? onnc_load(a[0] + (k * mr + r) * ONNC_LANES) : onnc_splat(a[r][k]);
         ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-          sums[r][v] = onnc_madd(x, weights[v], sums[r][v]);
+          /* Cranelift writes over the first factor, and copies it unless this is its last use. */
+          sums[r][v] = splatted && r == mr - 1 ? onnc_madd(weights[v], x, sums[r][v])
+                                               : onnc_madd(x, weights[v], sums[r][v]);
         }
       }
       if (k + 1 < GEMM_UNROLL && remaining == k + 1) goto summed;
@@ -106,17 +109,28 @@ summed:
   gemm_store(block, at, sums, column, apart, mr, vectors, lanes);
 }
 
+ONNC_INLINE void gemm_splat_rows(onnc_vf32 *to, const float *a, int32_t stride, int32_t k,
+                                 const int mr) {
+  ONNC_ROLLED for (; k >= ONNC_LANES; k -= ONNC_LANES, a += ONNC_LANES, to += ONNC_LANES * mr) {
+    ONNC_OPAQUE(to);
+    ONNC_UNROLLED for (int r = 0; r < mr; r++) {
+      const float *row = a + r * stride;
+      ONNC_OPAQUE(row);
+      ONNC_UNROLLED for (int i = 0; i < ONNC_LANES; i++) to[i * mr + r] = onnc_splat(row[i]);
+    }
+  }
+  ONNC_ROLLED for (; k > 0; k--, a++, to += mr) {
+    ONNC_UNROLLED for (int r = 0; r < mr; r++) to[r] = onnc_splat(a[r * stride]);
+  }
+}
+
 /* Tiles of `mr` rows, across all the columns of a block. */
 ONNC_INLINE void gemm_tiles(const gemm_block *block, gemm_rows at, const int mr) {
   const bool splats = ONNC_GEMM_SPLATS_A && mr > 1;
   onnc_vf32 splatted[ONNC_GEMM_SPLATS_A ? ONNC_GEMM_KC * GEMM_MR : 1]
       __attribute__((aligned(ONNC_VECTOR_BYTES)));
   if (splats) {
-    ONNC_ROLLED for (int32_t k = 0; k < block->k; k++) {
-      ONNC_UNROLLED for (int r = 0; r < mr; r++) {
-        splatted[k * mr + r] = onnc_splat(at.a[r * block->a_stride + k]);
-      }
-    }
+    gemm_splat_rows(splatted, at.a, block->a_stride, block->k, mr);
     at.a = (const float *)splatted;
   }
 

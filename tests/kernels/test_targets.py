@@ -100,6 +100,7 @@ def test_the_tiles_follow_from_the_registers():
     tiles = {name: (target.gemm_tile, target.int8_rows) for name, target in TARGETS.items()}
     assert tiles == dict.fromkeys(TARGETS, ((3, 12), 2)) | {
         "relaxed": ((5, 8), 2),
+        "cranelift": ((4, 8), 2),
         "avx2": ((6, 16), 2),
         "sse2": ((2, 16), 1),
         "neon": ((8, 8), 6),
