@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from onnc_wasm import compiler, rewrite
+from onnc_wasm.kernels import policy
 from tests.support.graphs import Graph, assert_close, reference, run
 from tests.support.integers import steps
 
@@ -147,6 +148,12 @@ def swap(g, x):
     return g.Transpose(x, perm=[0, 1, 3, 2])
 
 
+@case("expand_into_depthwise", "project_from_depthwise")
+def inverted_residual(g, inner):
+    wide = inner(conv(g, image(g), 1))
+    return output(g, conv(g, inner(conv(g, wide, group=4)), 1))
+
+
 def regroup(g, x, *shape):
     return g.Reshape(g.Reshape(x, np.array(shape)), g.Shape(x))
 
@@ -167,6 +174,12 @@ VIEWS = [
     lambda g, x: g.Reshape(g.Transpose(x, perm=[0, 2, 3, 1]), g.Shape(x)),
     lambda g, x: g.Reshape(g.Transpose(x, perm=[1, 0, 2, 3]), g.Shape(x)),
 ]
+
+
+@pytest.fixture(autouse=True)
+def _small_images_in_bands(monkeypatch):
+    for name in ("CACHED_FLOATS", "MIN_EXPANDED_WIDTH", "MIN_BANDED_HEIGHT"):
+        monkeypatch.setattr(policy, name, 0)
 
 
 @pytest.fixture
