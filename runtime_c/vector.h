@@ -52,6 +52,8 @@ typedef ONNC_VECTOR_OF(int32_t, 16) onnc_i32x4;
 #define ONNC_ISA_DOT __builtin_wasm_dot_s_i32x4_i16x8
 #define ONNC_ISA_NARROW_I32 __builtin_wasm_narrow_s_i16x8_i32x4
 #define ONNC_ISA_NARROW_I16 __builtin_wasm_narrow_u_i8x16_i16x8
+typedef ONNC_VECTOR_OF(int8_t, 16) onnc_i8x16;
+#define ONNC_ISA_TOP_BITS(v) __builtin_wasm_bitmask_i8x16((onnc_i8x16)(v))
 /* For scalar.h: a float to an integer, saturating. */
 #define ONNC_ISA_TRUNCATE(to, from) __builtin_wasm_trunc_saturate_##to##_##from
 
@@ -64,6 +66,7 @@ typedef ONNC_VECTOR_OF(char, 32) onnc_x86_bytes;
 #ifdef __AVX2__
 #define ONNC_X86(name, Half, a, b) __builtin_ia32_##name##256(a, b)
 #define ONNC_ISA_DOT __builtin_ia32_pmaddwd256
+#define ONNC_ISA_TOP_BITS(v) (uint32_t)__builtin_ia32_pmovmskb256((onnc_x86_bytes)(v))
 #define ONNC_ISA_BYTE_DOT(a, b) __builtin_ia32_pmaddubsw256((onnc_x86_bytes)b, (onnc_x86_bytes)a)
 #define ONNC_ISA_LOAD_MASKED(from, mask) __builtin_ia32_maskloadps256((const void *)(from), mask)
 /* Packing stays within each half of a register, so the quarters are put in order afterwards. */
@@ -401,6 +404,28 @@ ONNC_INLINE onnc_vi16 onnc_narrow_i32(onnc_vi32 low, onnc_vi32 high) {
   ONNC_UNROLLED for (int i = 0; i < ONNC_LANES; i++) both[i] = low[i],
                                                      both[i + ONNC_LANES] = high[i];
   return both;
+#endif
+}
+
+/* Integers that fit unsigned bytes. */
+ONNC_INLINE onnc_vu8 onnc_narrow_i16(onnc_vi16 low, onnc_vi16 high) {
+#ifdef ONNC_ISA_NARROW_I16
+  return (onnc_vu8)ONNC_ISA_NARROW_I16(low, high);
+#else
+  onnc_vu8 both;
+  for (int i = 0; i < ONNC_I16_LANES; i++) both[i] = low[i], both[i + ONNC_I16_LANES] = high[i];
+  return both;
+#endif
+}
+
+/* The top bit of each byte, the first lowest. */
+ONNC_INLINE uint64_t onnc_top_bits(onnc_vu8 v) {
+#ifdef ONNC_ISA_TOP_BITS
+  return ONNC_ISA_TOP_BITS(v);
+#else
+  uint64_t bits = 0;
+  for (int i = 0; i < ONNC_VECTOR_BYTES; i++) bits |= (uint64_t)(v[i] >> 7) << i;
+  return bits;
 #endif
 }
 

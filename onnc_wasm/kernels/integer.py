@@ -16,6 +16,12 @@ from onnc_wasm.kernels.selection import Selection, calls_for
 
 # Packed rows are read once for each panel, slowly enough for the second-level cache.
 PACKED_BYTES = 1 << 17
+# As in int8/conv.c: from this many rows on, each panel is rearranged for them.
+MANY_ROWS = 8
+# Weights of one sign that add up to this, times codes below 128, still fit 16 bits.
+MAX_OCTET_WEIGHT = 258
+# Beyond this share of heavy octets, it is cheaper to widen the sums of every quad.
+MAX_HEAVY_SHARE = 0.08
 
 # F(4,3) has 6 x 6 points, and int8/winograd.c shows that it leaves 26 right bits.
 WINOGRAD_POINTS = 36
@@ -35,22 +41,56 @@ def integer_calls(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     algorithm = policy.integer_line(conv, selection.target) if selection.winograd else None
     if algorithm and _largest_sum(conv) < 1 << (31 - algorithm.shift):
         return [_winograd_line(conv, algorithm, selection)]
-    weights, packing = _panels(conv.weights, conv.weight_zeros, selection)
-    row_bytes = 4 * sizes.ceil_div(conv.weights.shape[1], 2)
-    pixels = sizes.high(sizes.product(conv.output.shape[:4]))
-    rows = max(min(max(PACKED_BYTES // sizes.typical(row_bytes), 50), 96, pixels), 1)
+    return _direct(conv, selection)
+
+
+def _direct(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
+    operands, (_, k, n) = (conv.weights, conv.weight_zeros), conv.weights.shape
+    weights, packing = _panels(*operands, selection)
+    pixels, panel = sizes.product(conv.output.shape[:4]), selection.target.vector_bytes
+    terms = 2 * sizes.ceil_div(k, 2)
+    rows = max(min(max(PACKED_BYTES // sizes.typical(2 * terms), 50), 96, sizes.high(pixels)), 1)
     mc = _round_up(rows, selection.target.int8_rows)
+    wide, is_tall = weights.dtype == INT16, sizes.high(pixels) >= MANY_ROWS
+    tuning: Struct = {"wide": wide, "mc": mc, "store": _inner_loop("store_rows", conv)}
+    spare_bytes: sizes.Size = 0
+    if wide or is_tall:
+        tuning["wide_gemm"] = _inner_loop("wide_gemm", conv)
+    if not wide:
+        tuning["narrow_gemm"] = _inner_loop("narrow_gemm", conv)
+        tuning["shifts"] = _shifts(*operands, selection)
+    if not wide and is_tall:
+        tuning["heavy"] = _heavy_octets(*operands, selection)
+        # Sums, codes and outliers for each row; a panel, widened or in quads; the row of zeros.
+        spare_bytes = mc * (4 * panel + 2 * terms) + (2 * terms + 12) * panel + terms
+    if not wide and policy.streams_weights(pixels, k * n):
+        tuning["gemv"] = "onnc_narrow_gemv"
+        spare_bytes = sizes.maximum(spare_bytes, 4 * _round_up(sizes.high(n), panel))
     name = "matmul" if conv.window.kernel == (1, 1, 1) else "conv"
-    wide = weights.dtype == INT16
-    gemm = _inner_loop("wide_gemm" if wide else "narrow_gemm", conv)
-    shifts = None if wide else _shifts(conv.weights, conv.weight_zeros, selection)
-    tuning: Struct = {"gemm": gemm, "shifts": shifts, "wide": wide, "mc": mc}
-    scratch_bytes = mc * (row_bytes + 4 * (shifts is not None))
-    _, k, n = conv.weights.shape
-    if not wide and policy.streams_weights(sizes.product(conv.output.shape[:4]), k * n):
-        tuning |= {"gemv": "onnc_narrow_gemv", "store": _inner_loop("store_rows", conv)}
-        scratch_bytes += 4 * (1 + _round_up(sizes.high(n), selection.target.vector_bytes))
+    scratch_bytes = mc * (2 * terms + 4) + panel + spare_bytes
     return [*packing, _call(conv, "conv", name, weights, tuning, scratch_bytes)]
+
+
+def _heavy_octets(b: View, zeros: View, selection: Selection) -> View | None:
+    """The lists of int8/byte_gemm.h as int8/conv.h has them, unless they would be too long."""
+
+    def listed() -> View:
+        weights = (b.array - _centres(b, zeros)).astype(INT8)
+        (batch, k, n), target = weights.shape, selection.target
+        weights = np.pad(weights, ((0, 0), (0, -k % 8), (0, -n % target.vector_bytes)))
+        # [matrix, octet, quad, pair, term, panel, vector, lane]
+        octets = weights.reshape(batch, -(-k // 8), 2, 2, 2, -1, 4, target.lanes)
+        gains = np.maximum(octets, 0).sum((2, 4), INT16)
+        losses = gains - octets.sum((2, 4), INT16)
+        is_heavy = (np.maximum(gains, losses) > MAX_OCTET_WEIGHT).any((2, 5)).swapaxes(1, 2)
+        if is_heavy.mean() > MAX_HEAVY_SHARE:
+            return View.of(np.empty(0, INT32))
+        lists = is_heavy.reshape(-1, 4 * is_heavy.shape[2])
+        starts = np.cumsum([len(lists) + 1, *lists.sum(1)])
+        return View.of(np.concatenate([starts, lists.nonzero()[1]]).astype(INT32))
+
+    lists = selection.once(("heavy octets", b, zeros), listed)
+    return lists if lists.size != 0 else None
 
 
 def _depthwise(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
@@ -84,8 +124,9 @@ def _suits_winograd(conv: IntegerConv, selection: Selection) -> bool:
 
 
 def _largest_sum(conv: IntegerConv) -> int:
+    """Inputs span 255 around their zero point, so weights of opposite signs share that reach."""
     weights = conv.weights.array - conv.weight_zeros.unexpand().array.astype(INT16)
-    return 255 * int(np.abs(weights).sum(axis=1).max())
+    return 255 * int((np.abs(weights).sum(axis=1) + np.abs(weights.sum(axis=1))).max()) // 2
 
 
 def _winograd(conv: IntegerConv, selection: Selection) -> KernelCall:

@@ -86,7 +86,7 @@ def _recipe(source: Source, options: Packaging, variant: str, threads: bool) -> 
     max_threads = abi.MAX_THREADS if threads else 1
     target = replace(VARIANTS[variant], fma=False) if source.reproducible else VARIANTS[variant]
     runtime = packaging.runtime_files(source, threads=threads)
-    float_kernels = (sources.including(file) for file in runtime if file.startswith("float/"))
+    relaxed = (file for file in runtime if file.startswith(("float/", "int8/byte_gemm")))
     return wasm.Recipe(
         units=(source.code, *map(sources.including, runtime)),
         flags=(*target.flags, f"-DONNC_THREADS={max_threads}", *options.define_flags),
@@ -95,5 +95,5 @@ def _recipe(source: Source, options: Packaging, variant: str, threads: bool) -> 
         shared_memory=threads,
         growable=source.is_open,
         keep_names=options.keep_c,
-        unit_flags=dict.fromkeys(float_kernels, target.fma_features),
+        unit_flags=dict.fromkeys(map(sources.including, relaxed), target.fma_features),
     )

@@ -1,11 +1,11 @@
 #include "int8/gemm.h"
 
-enum { INT8_UNROLL = 4, INT8_STREAMS = 3 };
+enum { INT8_UNROLL = 8, INT8_STREAMS = 3 };
 
 /* The micro-kernel: `mr` rows of a panel, from `row` on. */
 ONNC_INLINE void int8_tile(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue,
-                           const int32_t *first, uint8_t *to, int32_t row, const int mr,
-                           const bool wide, const onnc_store_kind kind) {
+                           const int32_t *first, uint8_t *to, int32_t row, onnc_readahead *ahead,
+                           const int mr, const bool wide, const onnc_store_kind kind) {
   onnc_vi32 sums[ONNC_INT8_MR][ONNC_WIDENED];
   const int32_t *a[ONNC_INT8_MR];
   const int8_t *b = args->panel;
@@ -24,6 +24,7 @@ ONNC_INLINE void int8_tile(const onnc_int8_gemm_args *args, const onnc_panel_epi
 
   /* float/gemm.c says why there is an exit after each term. */
   ONNC_ROLLED for (int32_t remaining = args->pairs; remaining > 0; remaining -= INT8_UNROLL) {
+    if (wide) onnc_read_ahead(ahead);
     ONNC_OPAQUE(b);
     ONNC_UNROLLED for (int r = 0; r < mr; r++) ONNC_OPAQUE(a[r]);
     ONNC_UNROLLED for (int k = 0; k < INT8_UNROLL; k++) {
@@ -54,14 +55,17 @@ ONNC_INLINE void int8_tiles(const onnc_int8_gemm_args *args, const onnc_panel_ep
                             const bool wide, const onnc_store_kind kind) {
   const int32_t *a = (const int32_t *)args->a, m = args->m;
   uint8_t *to = epilogue->data;
+  const int32_t turns =
+      (m / ONNC_INT8_MR + m % ONNC_INT8_MR) * onnc_ceil_div(args->pairs, INT8_UNROLL);
+  onnc_readahead ahead = onnc_readahead_of(args, turns);
   int32_t row = 0;
   ONNC_ROLLED for (; row <= m - ONNC_INT8_MR; row += ONNC_INT8_MR) {
-    int8_tile(args, epilogue, a, to, row, ONNC_INT8_MR, wide, kind);
+    int8_tile(args, epilogue, a, to, row, &ahead, ONNC_INT8_MR, wide, kind);
     a += ONNC_INT8_MR * args->pairs;
     to += ONNC_INT8_MR * epilogue->row_bytes;
   }
   ONNC_ROLLED for (; row < m; row++, a += args->pairs, to += epilogue->row_bytes) {
-    int8_tile(args, epilogue, a, to, row, 1, wide, kind);
+    int8_tile(args, epilogue, a, to, row, &ahead, 1, wide, kind);
   }
 }
 
@@ -122,6 +126,22 @@ ONNC_INTERNAL void onnc_narrow_gemv(const onnc_int8_gemm_args *args, int32_t pan
                                     onnc_vi32 *sums) {
   const int32_t apart = onnc_stream_columns(panels, INT8_STREAMS, 1);
   for (int32_t first = 0; first < apart; first++) int8_row(args, first, apart, panels, sums);
+}
+
+ONNC_INTERNAL void onnc_widen_panel(onnc_vi16 *wide, const onnc_int8_gemm_args *args) {
+  onnc_vi16 shifts[ONNC_WIDENED] = {0};
+  ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+    if (args->shifts) shifts[v] = (onnc_vi16)(((onnc_vu32)args->shifts[v] & 0xffff) * 0x10001);
+  }
+  const int8_t *from = args->panel;
+  ONNC_ROLLED for (int32_t pair = args->pairs; pair > 0; pair--) {
+    ONNC_OPAQUE(from);
+    ONNC_OPAQUE(wide);
+    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
+      wide[v] = onnc_load_i8_as_i16(from + v * ONNC_I16_LANES) + shifts[v];
+    }
+    from += ONNC_PANEL_PAIR, wide += ONNC_WIDENED;
+  }
 }
 
 ONNC_NOINLINE void int8_pack_panel(const onnc_int8_pack_args *args, int16_t *panel, int32_t matrix,

@@ -20,7 +20,27 @@ typedef struct {
   int32_t m, pairs;
   const onnc_vi32 *shifts;
   const int32_t *row_sums;
+  /* Weights that are needed soon, if any. */
+  const void *next;
+  int32_t next_bytes;
 } onnc_int8_gemm_args;
+
+/* WebAssembly cannot prefetch. But a loop that reads a byte of the next panel in each of its turns
+   has the processor fetch that while it computes. */
+typedef struct {
+  const volatile uint8_t *at;
+  int32_t step;
+} onnc_readahead;
+
+ONNC_INLINE onnc_readahead onnc_readahead_of(const onnc_int8_gemm_args *args, int32_t turns) {
+  if (!args->next_bytes) return (onnc_readahead){args->panel, 0};
+  return (onnc_readahead){args->next, args->next_bytes / onnc_max(turns, 1)};
+}
+
+ONNC_INLINE void onnc_read_ahead(onnc_readahead *ahead) {
+  (void)*ahead->at;
+  ahead->at += ahead->step;
+}
 
 typedef void onnc_int8_gemm(const onnc_int8_gemm_args *args, const onnc_panel_epilogue *epilogue);
 
@@ -39,6 +59,9 @@ ONNC_FOR_EACH_STORE(ONNC_DECLARE_GEMMS)
 /* The `sums` of one row, for as many narrow `panels` as follow one another from that of `args`. */
 typedef void onnc_int8_gemv(const onnc_int8_gemm_args *args, int32_t panels, onnc_vi32 *sums);
 ONNC_INTERNAL onnc_int8_gemv onnc_narrow_gemv;
+
+/* Makes a wide panel of the narrow one of `args`, with its shifts. */
+ONNC_INTERNAL void onnc_widen_panel(onnc_vi16 *wide, const onnc_int8_gemm_args *args);
 
 /* An epilogue that leaves a panel's sums as they are, in rows that lie `row_stride` apart. */
 ONNC_INLINE void onnc_prepare_plain_panel(onnc_panel_epilogue *panel, void *sums,

@@ -141,6 +141,8 @@ static void exact_panel(const exact_job *job, onnc_range tiles, int32_t column) 
         .panel = weights + point * ONNC_INT8_PANEL * layer->inputs,
         .m = tiles.end - tiles.begin,
         .pairs = layer->inputs / 2,
+        .next = weights + (point + 1) * ONNC_INT8_PANEL * layer->inputs,
+        .next_bytes = point + 1 < EXACT_POINTS ? 2 * ONNC_INT8_PANEL * layer->inputs : 0,
     };
     epilogue.data = (uint8_t *)(job->products + point * ONNC_INT8_PANEL);
     onnc_wide_gemm_to_int32(&gemm, &epilogue);

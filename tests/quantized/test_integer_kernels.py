@@ -185,6 +185,55 @@ def test_matrix_products(seed):
     assert kinds(check_everywhere(g, cases)) >= {"matmul", "pack"}
 
 
+def with_outliers(random, zero, share, spread, *shape):
+    """Bytes near their zero point, but for a `share` that lie anywhere."""
+    near = saturated(random.normal(0, spread, shape), zero)
+    return np.where(random.random(shape) < share, steps(random, zero.dtype, *shape), near)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_dot_products_of_bytes_with_outliers_and_heavy_weights(seed):
+    g, cases = Graph(seed=seed), {}
+    random = g.random
+    for index in range(36):
+        dtype = pick(random, *BYTES)
+        zero = dtype(np.iinfo(dtype).min + pick(random, 0, 0, 5, 60, 128, 200, 255))
+        rows, columns = pick(random, 8, 13, 64, 203), pick(random, 5, 16, 43, 100)
+        depth = pick(random, 1, 6, 8, 27, 64, 77, 264)
+        a = with_outliers(random, zero, pick(random, 0, 0.01, 0.03), 30, rows, depth)
+        a[rows // 2 :: 97] = steps(random, dtype, depth)
+        b_zero = (np.int8(0), np.uint8(100))[index % 4 == 0]
+        b = with_outliers(random, b_zero, (0, 0.03, 1)[index % 3], 30, depth, columns)
+        sums = (a.astype(np.int32) - zero) @ (b.astype(np.int32) - b_zero)
+        cases[g.MatMulInteger(g.input(value=a), b, g.input(value=zero), b_zero)] = sums
+    for groups, stride in ((1, 2), (3, 1)):
+        zero = np.uint8(0)
+        x = with_outliers(random, zero, 0.01, 40, 2, groups * 8, 15, 17)
+        w = with_outliers(random, np.int8(0), 0.02, 35, groups * 40, 8, 3, 3)
+        window = {"strides": [stride] * 2, "dilations": [1, 1], "pads": [1] * 4, "group": groups}
+        cases |= add_convolution(g, x, w, x_zero=zero, **window)
+    check_everywhere(g, cases)
+
+
+def test_dot_products_of_bytes_at_the_limits_of_16_bits():
+    """Four products are summed in 16 bits where either the weights or the inputs are small."""
+    g, cases = Graph(), {}
+    together = [0, 1, 4, 5]
+    fours = [(127, 127, 4, 0), (127, 127, 5, 0), (-128, -128, -2, 127), (-128, -128, -3, 0)]
+    few_heavy = np.zeros((128, 32), np.int8)
+    for index, four in enumerate([*fours, (127,) * 4, (-128,) * 4]):
+        few_heavy[np.add(together, 8 * index + 2 * (index % 2)), 5 * index] = four
+    all_heavy = np.tile(np.int8([127, -128]), (128, 16))
+    edges = np.full((24, 128), 64, np.uint8)
+    edges[3, together], edges[4, together] = (127, 127, 2, 0), (127, 127, 3, 0)
+    edges[5, together], edges[6, together] = (127, 127, 127, 127), (128, 0, 255, 255)
+    inputs = [(np.full((24, 128), 127, np.uint8), 0), (edges, 0), (edges, 15), (edges + 64, 128)]
+    for (a, zero), b in itertools.product(inputs, (few_heavy, all_heavy)):
+        product = g.MatMulInteger(g.input(value=a), b, np.uint8(zero))
+        cases[product] = (a.astype(np.int32) - zero) @ b
+    check_everywhere(g, cases)
+
+
 def test_vectors_empty_sums_and_sizes_that_vary():
     g = Graph()
     a, b = steps(g.random, np.uint8, 2, 5, 9), steps(g.random, np.int8, 2, 9, 20)

@@ -97,7 +97,7 @@ def _tables(program):
 
 def _executable(program, source, defines):
     """The model's own C is new each time and so unoptimised; the kernels come from the cache."""
-    flags = [*_FLAGS, *defines, "-O1"]
+    flags = [*_FLAGS, *defines, "-O1", "-DONNC_SPLITS_ROWS=1"]
     parts = {"model.c": source.code.encode(), "tables.h": _tables(program).encode()}
     parts |= sources.included_by(source.code)
     parts["regions.h"] = _HARNESS.with_name("sanitized_regions.h").read_bytes()
