@@ -57,6 +57,21 @@ typedef ONNC_VECTOR_OF(int8_t, 16) onnc_i8x16;
 /* For scalar.h: a float to an integer, saturating. */
 #define ONNC_ISA_TRUNCATE(to, from) __builtin_wasm_trunc_saturate_##to##_##from
 
+#elif defined(__AVX512DQ__) && ONNC_VECTOR_BYTES == 64
+#define ONNC_FIRST(count) (uint16_t)((1u << (count)) - 1)
+#define ONNC_ISA_LOAD_FIRST(from, count)                                                           \
+  __builtin_ia32_loadups512_mask(from, (onnc_vf32){0}, ONNC_FIRST(count))
+#define ONNC_ISA_STORE_FIRST(to, v, count) __builtin_ia32_storeups512_mask(to, v, ONNC_FIRST(count))
+#ifdef __clang__
+#define ONNC_X86(name, a, b) __builtin_ia32_##name##512(a, b, ONNC_CURRENT_ROUNDING)
+#else
+#define ONNC_X86(name, a, b) __builtin_ia32_##name##512_mask(a, b, a, -1, ONNC_CURRENT_ROUNDING)
+#endif
+enum { ONNC_CURRENT_ROUNDING = 4 };
+#define ONNC_ISA_AT_LEAST(x, low) ONNC_X86(maxps, low, x)
+#define ONNC_ISA_AT_MOST(x, high) ONNC_X86(minps, high, x)
+#define ONNC_ISA_MADD(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, -1, ONNC_CURRENT_ROUNDING)
+
 #elif defined(__SSE2__) && ONNC_VECTOR_BYTES == 32
 /* These use the builtins that clang and gcc share: immintrin.h takes longer than a model's C. */
 typedef ONNC_VECTOR_OF(int16_t, 16) onnc_i16x8;
@@ -68,7 +83,8 @@ typedef ONNC_VECTOR_OF(char, 32) onnc_x86_bytes;
 #define ONNC_ISA_DOT __builtin_ia32_pmaddwd256
 #define ONNC_ISA_TOP_BITS(v) (uint32_t)__builtin_ia32_pmovmskb256((onnc_x86_bytes)(v))
 #define ONNC_ISA_BYTE_DOT(a, b) __builtin_ia32_pmaddubsw256((onnc_x86_bytes)b, (onnc_x86_bytes)a)
-#define ONNC_ISA_LOAD_MASKED(from, mask) __builtin_ia32_maskloadps256((const void *)(from), mask)
+#define ONNC_ISA_LOAD_FIRST(from, count)                                                           \
+  __builtin_ia32_maskloadps256((const void *)(from), (onnc_vi32){0, 1, 2, 3, 4, 5, 6, 7} < (count))
 /* Packing stays within each half of a register, so the quarters are put in order afterwards. */
 #define ONNC_X86_PACK(name, Half, a, b) onnc_x86_order((onnc_vi32)ONNC_X86(name, Half, a, b))
 ONNC_INLINE onnc_vi32 onnc_x86_order(onnc_vi32 v) {
@@ -149,8 +165,8 @@ ONNC_INLINE onnc_vf32 onnc_load_partial(const float *from, int32_t count) {
   if (count >= ONNC_LANES) return onnc_load(from);
 #if ONNC_VECTOR_BYTES == 16
   return (onnc_vf32){from[0], from[count >> 1], from[count - 1], 0};
-#elif defined(ONNC_ISA_LOAD_MASKED)
-  return ONNC_ISA_LOAD_MASKED(from, ((onnc_vi32){0, 1, 2, 3, 4, 5, 6, 7} < count));
+#elif defined(ONNC_ISA_LOAD_FIRST)
+  return ONNC_ISA_LOAD_FIRST(from, count);
 #else
   onnc_vf32 v = {0};
   for (int32_t i = 0; i < count; i++) v[i] = from[i];
@@ -163,9 +179,25 @@ ONNC_INLINE void onnc_store_partial(float *to, onnc_vf32 v, int32_t count) {
     onnc_store(to, v);
     return;
   }
+#ifdef ONNC_ISA_STORE_FIRST
+  ONNC_ISA_STORE_FIRST(to, v, count);
+#else
   ONNC_UNROLLED for (int i = 0; i < ONNC_LANES - 1; i++) {
     if (i == 0 || i < count) to[i] = v[i];
   }
+#endif
+}
+
+/* A row of weights. Where a vector is as wide as two panels, the second half is at `from[next]`. */
+ONNC_INLINE onnc_vf32 onnc_load_panels(const float *from, ptrdiff_t next) {
+#if ONNC_VECTOR_BYTES == 64 && ONNC_PANEL_LANES == 8
+  typedef ONNC_VECTOR_OF(float, 32) half;
+  return ONNC_SHUFFLE(*(const half *)from, *(const half *)(from + next), 0, 1, 2, 3, 4, 5, 6, 7, 8,
+                      9, 10, 11, 12, 13, 14, 15);
+#else
+  (void)next;
+  return onnc_load(from);
+#endif
 }
 
 /* WebAssembly cannot prefetch, but a loop that reads one float of each cache line has several times
@@ -253,6 +285,18 @@ ONNC_INLINE void onnc_transpose(onnc_vf32 v[ONNC_LANES]) {
   ONNC_UNROLLED for (int i = 0; i < 4; i++) {
     v[i] = ONNC_SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
     v[i + 4] = ONNC_SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
+  }
+#elif ONNC_VECTOR_BYTES == 64
+  /* Each round interleaves the upper rows with the lower ones. */
+  ONNC_UNROLLED for (int round = 0; round < 4; round++) {
+    onnc_vf32 mixed[16];
+    ONNC_UNROLLED for (int i = 0; i < 8; i++) {
+      mixed[2 * i] =
+          ONNC_SHUFFLE(v[i], v[i + 8], 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+      mixed[2 * i + 1] = ONNC_SHUFFLE(v[i], v[i + 8], 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29,
+                                      14, 30, 15, 31);
+    }
+    ONNC_UNROLLED for (int i = 0; i < 16; i++) v[i] = mixed[i];
   }
 #else
   ONNC_UNROLLED for (int i = 0; i < ONNC_LANES; i++) {

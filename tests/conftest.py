@@ -17,11 +17,11 @@ def sanitizing(request, monkeypatch):
     ]
 )
 def lanes(request, monkeypatch):
-    """Runs a test as `sanitizing` does, and then under the sanitizers with vectors of 256 bits."""
+    """Runs a test as `sanitizing` does, and then under the sanitizers with the widths of avx512."""
     from onnc_wasm import compiler
     from onnc_wasm.artifact.variants import WASM, Target
 
-    target = Target(vector_bits=256) if request.param == "256-bit" else WASM
+    target = Target(vector_bits=256, wide_bits=512) if request.param == "256-bit" else WASM
     monkeypatch.setattr(compiler, "plan", functools.partial(compiler.plan, target=target))
     if request.param != "wasm":
         _sanitize(monkeypatch)

@@ -9,6 +9,9 @@ from typing import Literal
 
 CACHE_LINE = 64
 _RELAXED = ("-mrelaxed-simd",)
+_AVX512 = ("-mfma", *(f"-mavx512{name}" for name in ("f", "vl", "bw", "dq", "vnni")))
+# These work with vectors wider than a panel of weights.
+_WIDE_KERNELS = {f"float/{name}.c" for name in ("gemm", "attention", "elementary", "pool")}
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Target:
     # For the float kernels alone. Given relaxed SIMD, clang would also turn clamps into its minimum
     # and maximum, on whose results for NaN and -0 engines differ.
     fma_features: tuple[str, ...] = ()
+    # Of registers that hold two vectors. See `for_file`.
+    wide_bits: int | None = None
+    panel_bits: int | None = None  # What the weights are packed for, if not `vector_bits`.
     suffix: str | None = None  # In the file's name, for one of the modules of a wasm build.
 
     @property
@@ -35,6 +41,18 @@ class Target:
     def lanes(self) -> int:
         """Of 32 bits. Also the columns in a panel of float weights."""
         return self.vector_bits // 32
+
+    @property
+    def panel_lanes(self) -> int:
+        return (self.panel_bits or self.vector_bits) // 32
+
+    @property
+    def widened(self) -> "Target":
+        bits = self.wide_bits or self.vector_bits
+        return replace(self, vector_bits=bits, wide_bits=None, panel_bits=self.vector_bits)
+
+    def for_file(self, kernel_file: str) -> "Target":
+        return self.widened if kernel_file in _WIDE_KERNELS else self
 
     @property
     def gemm_tile(self) -> tuple[int, int]:
@@ -61,7 +79,7 @@ class Target:
     @property
     def attention_block(self) -> tuple[int, int]:
         """The queries and keys of a block of scores."""
-        return 12 * self.lanes, 60
+        return 12 * self.panel_lanes, 60
 
     @property
     def attention_few(self) -> tuple[int, int]:
@@ -85,6 +103,7 @@ class Target:
         splats_a = self.engine == "cranelift"
         values = {
             "VECTOR_BYTES": self.vector_bytes,
+            "PANEL_LANES": self.panel_lanes,
             "CACHE_LINE": CACHE_LINE,
             "FMA": self.fma,
             "DOT_PRODUCT": self.dot_product,
@@ -119,8 +138,10 @@ TARGETS = {
     "relaxed": Target(fma=True, engine="v8", fma_features=_RELAXED, suffix=".relaxed"),
     "cranelift": Target(fma=True, engine="cranelift", fma_features=_RELAXED, suffix=".cranelift"),
     "wasi": Target(engine="cranelift"),
+    # It must read the weights of avx2, and so has its vectors.
+    "avx512": Target(256, 32, fma=True, engine="native", features=_AVX512, wide_bits=512),
     "avx2": Target(256, 16, fma=True, engine="native", features=("-mavx2", "-mfma")),
-    # It must read the weights of avx2, so each of its vectors is a pair of registers.
+    # So must this, and each of its vectors is a pair of registers.
     "sse2": Target(256, 8, engine="native"),
     "neon": Target(128, 32, fma=True, engine="native"),
     "native": Target(engine="native"),  # Any other processor, in portable C.

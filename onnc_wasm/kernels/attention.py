@@ -118,7 +118,7 @@ def _scratch_floats(key_width: int, value_width: int, selection: Selection) -> i
     (queries, keys), (few, few_keys), lanes = (
         target.attention_block,
         target.attention_few,
-        target.lanes,
+        target.widened.lanes,
     )
     widths = sum(-(-width // lanes) * lanes for width in (key_width, value_width))
     return (keys + widths) * queries + few * max((keys + widths) * lanes, few_keys + widths)

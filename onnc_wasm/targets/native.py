@@ -26,9 +26,9 @@ _FLAGS = ("-fPIC", "-include", _NAMES)
 # The rows of TARGETS for the machine that the compiler builds for, best first.
 _PROBE = """
 #if defined(__x86_64__) && defined(__AVX2__) && defined(__FMA__)
-rows: avx2
+rows: avx512 avx2
 #elif defined(__x86_64__)
-rows: avx2 sse2
+rows: avx512 avx2 sse2
 #elif defined(__aarch64__)
 rows: neon
 #else
@@ -102,7 +102,9 @@ def files(source: Source, options: Packaging) -> dict[str, Content]:
     if options.keep_c:
         whole = render("library.c", runtime_files=runtime, is_whole=True, **values)
         generated = {"model.c": source.code, "library.c": whole, "command.c": command_code}
-        result |= packaging.kept_c(generated, (), next(iter(rows.values())))
+        # One translation unit has vectors of one width.
+        kept = next(target for target in rows.values() if not target.wide_bits)
+        result |= packaging.kept_c(generated, (), kept)
     return result
 
 
@@ -120,8 +122,10 @@ def _jobs_for_each(
     model = f"{declaration}\n#define ONNC_MEMORY_ADDRESS {memory}\n{source.code}"
     for row, target in rows.items():
         parts = {_NAMES: symbols.renaming(compiler, target.flags, prefix, f"{prefix}_{row}")}
-        flags = [*_FLAGS, *target.flags, *common_flags]
-        for unit in (model, *map(sources.including, kernels)):
+        units = {model: target}
+        units |= {sources.including(file): target.for_file(file) for file in kernels}
+        for unit, own in units.items():
+            flags = [*_FLAGS, *own.flags, *common_flags]
             yield functools.partial(compiler.compile, unit, flags, parts)
 
 

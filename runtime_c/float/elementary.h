@@ -7,8 +7,8 @@
 
 #include "vector.h"
 
-/* The most values in a block. Its array has room for one more vector. */
-enum { ONNC_BLOCK = 256, ONNC_BLOCK_ROOM = ONNC_BLOCK + ONNC_LANES };
+/* The most values in a block. Its array has room for one more vector, of any width. */
+enum { ONNC_BLOCK = 256, ONNC_BLOCK_ROOM = ONNC_BLOCK + ONNC_CACHE_LINE / sizeof(float) };
 
 typedef void onnc_elementary(float *x, int32_t count);
 ONNC_INTERNAL onnc_elementary onnc_exp;           /* Within 2e-7; a result below 2e-38 is 0. */

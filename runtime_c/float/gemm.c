@@ -1,9 +1,10 @@
 #include "float/gemm.h"
 
-/* The target gives the register tile, MR rows by NR_VECTORS panels, and the cache blocks. */
+/* The target gives the register tile, MR rows by NR_VECTORS vectors, and the cache blocks. */
 enum {
   GEMM_MR = ONNC_GEMM_MR,
   GEMM_NR_VECTORS = ONNC_GEMM_NR / ONNC_LANES,
+  PANEL = ONNC_PANEL_LANES,
   /* Up to FEW_ROWS go one or two at a time, along this many streams of panels. */
   GEMV_VECTORS = 4,
   GEMV_FEW_ROWS = 4,
@@ -33,7 +34,7 @@ typedef struct {
 
 ONNC_INLINE void gemm_store(const gemm_block *block, gemm_rows at,
                             onnc_vf32 sums[][GEMM_MAX_VECTORS], int32_t column, int32_t apart,
-                            const int mr, const int vectors, int32_t lanes) {
+                            const int mr, const int vectors, const int32_t *lanes) {
   if (block->clamps) {
     const onnc_vf32 low = onnc_splat(block->low), high = onnc_splat(block->high);
     ONNC_UNROLLED for (int r = 0; r < mr; r++) {
@@ -46,23 +47,26 @@ ONNC_INLINE void gemm_store(const gemm_block *block, gemm_rows at,
     float *c = at.c + r * block->c_stride + column;
     ONNC_OPAQUE(c);
     ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-      onnc_store_partial(c + v * apart, sums[r][v], lanes);
+      onnc_store_partial(c + v * apart, sums[r][v], lanes[v]);
     }
   }
 }
 
-/* The micro-kernel: `mr` x `vectors` sums in registers, whose columns lie `apart`. Only a lone
-   vector may lack `lanes`. */
+/* The micro-kernel: `mr` x `vectors` sums in registers, whose columns lie `apart`. The last vector
+   has only `last_lanes`. */
 ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column, int32_t apart,
-                           const int mr, const int vectors, int32_t lanes, const bool splatted) {
+                           const int mr, const int vectors, int32_t last_lanes,
+                           const bool splatted) {
   onnc_vf32 sums[GEMM_MR][GEMM_MAX_VECTORS];
   const float *a[GEMM_MR], *b[GEMM_MAX_VECTORS];
+  int32_t lanes[GEMM_MAX_VECTORS];
 
   ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
+    lanes[v] = v == vectors - 1 ? last_lanes : ONNC_LANES;
     onnc_vf32 bias = onnc_splat(0);
-    if (block->bias) bias = onnc_load_partial(block->bias + column + v * apart, lanes);
+    if (block->bias) bias = onnc_load_partial(block->bias + column + v * apart, lanes[v]);
     ONNC_UNROLLED for (int r = 0; r < mr; r++) sums[r][v] = bias;
-    b[v] = block->b + (column / ONNC_LANES + v * (apart / ONNC_LANES)) * block->panel_stride;
+    b[v] = block->b + (column / PANEL + v * (apart / PANEL)) * block->panel_stride;
   }
   ONNC_UNROLLED for (int r = 0; r < mr; r++) a[r] = at.a + (splatted ? 0 : r * block->a_stride);
 
@@ -73,7 +77,9 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
     ONNC_UNROLLED for (int v = 0; v < vectors; v++) ONNC_OPAQUE(b[v]);
     ONNC_UNROLLED for (int k = 0; k < GEMM_UNROLL; k++) {
       onnc_vf32 weights[GEMM_MAX_VECTORS];
-      ONNC_UNROLLED for (int v = 0; v < vectors; v++) weights[v] = onnc_load(b[v] + k * ONNC_LANES);
+      ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
+        weights[v] = onnc_load_panels(b[v] + k * PANEL, lanes[v] > PANEL ? block->panel_stride : 0);
+      }
       ONNC_UNROLLED for (int r = 0; r < mr; r++) {
         const onnc_vf32 x =
             splatted ? onnc_load(a[0] + (k * mr + r) * ONNC_LANES) : onnc_splat(a[r][k]);
@@ -88,7 +94,7 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
     ONNC_UNROLLED for (int r = 0; r < mr; r++) {
       a[r] += splatted ? GEMM_UNROLL * mr * ONNC_LANES : GEMM_UNROLL;
     }
-    ONNC_UNROLLED for (int v = 0; v < vectors; v++) b[v] += GEMM_UNROLL * ONNC_LANES;
+    ONNC_UNROLLED for (int v = 0; v < vectors; v++) b[v] += GEMM_UNROLL * PANEL;
   }
 
 summed:
@@ -97,7 +103,7 @@ summed:
       const float *start = at.start + r * block->start_stride + column;
       ONNC_OPAQUE(start);
       ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-        sums[r][v] += onnc_load_partial(start + v * apart, lanes);
+        sums[r][v] += onnc_load_partial(start + v * apart, lanes[v]);
       }
     }
     /* Where the two ways meet before their stores, Cranelift spills sums inside the loop. */
@@ -144,6 +150,11 @@ ONNC_INLINE void gemm_tiles(const gemm_block *block, gemm_rows at, const int mr)
   ONNC_ROLLED for (; widest > 2 && panels >= 2; panels -= 2, column += 2 * ONNC_LANES) {
     gemm_tile(block, at, column, ONNC_LANES, mr, 2, ONNC_LANES, splats);
   }
+  /* Wide vectors often leave three panels, and a tile of one vector would wait for its loads. */
+  if (ONNC_LANES > PANEL && widest == 2 && block->n - column > ONNC_LANES) {
+    gemm_tile(block, at, column, ONNC_LANES, mr, 2, block->n - column - ONNC_LANES, splats);
+    return;
+  }
   ONNC_ROLLED for (; column < block->n; column += ONNC_LANES) {
     gemm_tile(block, at, column, ONNC_LANES, mr, 1, block->n - column, splats);
   }
@@ -177,9 +188,9 @@ static gemm_block gemm_block_of(const onnc_gemm_args *args, onnc_range columns, 
   const bool first = terms.begin == 0, last = terms.end == args->k;
   const onnc_epilogue *epilogue = args->c.epilogue;
   return (gemm_block){
-      .b = args->b + columns.begin * args->k + terms.begin * ONNC_LANES,
+      .b = args->b + columns.begin * args->k + terms.begin * PANEL,
       .bias = first ? onnc_advance(args->c.bias, columns.begin) : NULL,
-      .panel_stride = args->k * ONNC_LANES,
+      .panel_stride = args->k * PANEL,
       .a_stride = args->a_stride,
       .start_stride = first ? epilogue->residual.row_stride : args->c.row_stride,
       .c_stride = args->c.row_stride,

@@ -20,6 +20,7 @@ from onnc_wasm.targets.toolchain import tools
 from tests.hosts.test_abi_page import run_c
 from tests.kernels.test_targets import every_kernel
 from tests.support import graphs, handmade
+from tests.support.processor import best_instruction_set
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86-64"
@@ -112,7 +113,8 @@ def test_the_command_takes_a_count_of_threads(meeting):
 @pytest.mark.parametrize(
     ("processor", "expected"),
     [
-        ("max", "avx2"),
+        (None, None),
+        ("max,-avx512f", "avx2"),
         *((cpu, "sse2") for cpu in ("qemu64", "max,-avx2", "max,-fma", "max,-xsave")),
     ],
 )
@@ -124,15 +126,16 @@ def test_the_instruction_set_is_picked_at_the_start(tmp_path, processor, expecte
         int main(void) { puts(scaler_model_instruction_set()); }
     """
     run_c(code, tmp_path, "libscaler.a")
-    line = qemu("x86_64", "-cpu", processor, tmp_path / "main")
-    assert subprocess.check_output(line, text=True).strip() == expected
+    emulator = qemu("x86_64", "-cpu", processor) if processor else []
+    said = subprocess.check_output([*emulator, tmp_path / "main"], text=True)
+    assert said.strip() == (expected or best_instruction_set())
 
 
 @pytest.mark.slow
 def test_one_build_runs_every_kernel_on_any_x86_and_any_threads(kernels, tmp_path):
     model, feeds, expected = kernels
     onnc_wasm.build(model, tmp_path, target="native", threads=True)
-    for emulator in ([], qemu("x86_64", "-cpu", "qemu64")):
+    for emulator in ([], *(qemu("x86_64", "-cpu", cpu) for cpu in ("max,-avx512f", "qemu64"))):
         one = run_command(tmp_path, feeds, expected, emulator)
         graphs.assert_close(one, expected)
         three = run_command(tmp_path, feeds, expected, emulator, ["--threads", "3"])

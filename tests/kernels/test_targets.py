@@ -101,6 +101,7 @@ def test_the_tiles_follow_from_the_registers():
     assert tiles == dict.fromkeys(TARGETS, ((3, 12), 2)) | {
         "relaxed": ((5, 8), 2),
         "cranelift": ((4, 8), 2),
+        "avx512": ((8, 16), 6),
         "avx2": ((6, 16), 2),
         "sse2": ((2, 16), 1),
         "neon": ((8, 8), 6),

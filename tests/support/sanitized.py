@@ -41,8 +41,11 @@ def is_on():
 def instantiate(program, variant="cranelift", tasks=TASKS):
     """A `Model` whose every run is a new process. A sanitizer's report fails the test."""
     # The kernels get each module's own loops and tiles, though in portable C.
-    target = replace(VARIANTS[variant], vector_bits=program.graph.target.vector_bits)
-    return host.Model(_Process(_set_apart(program), target.flags, tasks))
+    planned = program.graph.target
+    target = replace(
+        VARIANTS[variant], vector_bits=planned.vector_bits, wide_bits=planned.wide_bits
+    )
+    return host.Model(_Process(_set_apart(program), target, tasks))
 
 
 @functools.cache
@@ -95,15 +98,16 @@ def _tables(program):
     )
 
 
-def _executable(program, source, defines):
+def _executable(program, source, target):
     """The model's own C is new each time and so unoptimised; the kernels come from the cache."""
-    flags = [*_FLAGS, *defines, "-O1", "-DONNC_SPLITS_ROWS=1"]
+    flags = [*_FLAGS, "-O1", "-DONNC_SPLITS_ROWS=1"]
     parts = {"model.c": source.code.encode(), "tables.h": _tables(program).encode()}
     parts |= sources.included_by(source.code)
     parts["regions.h"] = _HARNESS.with_name("sanitized_regions.h").read_bytes()
-    objects = [clang().compile(_HARNESS.read_text(), [*_FLAGS, *defines, "-O0"], parts)]
+    objects = [clang().compile(_HARNESS.read_text(), [*_FLAGS, *target.flags, "-O0"], parts)]
     objects += (
-        clang().compile(sources.including(f), flags) for f in sources.linked_with(source.code)
+        clang().compile(sources.including(file), [*flags, *target.for_file(file).flags])
+        for file in sources.linked_with(source.code)
     )
     # The shared runtime links in a fraction of the static one's time.
     runtime = ["-shared-libsan", f"-Wl,-rpath,{_runtime_of(clang()).parent}"]
@@ -115,14 +119,14 @@ class _Process:
 
     threads = 1
 
-    def __init__(self, program, defines, tasks):
+    def __init__(self, program, target, tasks):
         self._source, self._tasks = emit(program, "model"), tasks
         self.description = abi.Description(self._source.manifest)
         self._sizes = np.zeros(4 * len(self._source.manifest.dimensions), np.uint8)
         self._ports = {}  # By number, with outputs counting on from inputs.
         self._folder = tempfile.TemporaryDirectory()
         self._program = Path(self._folder.name, "sanitized")
-        write_file(self._program, _executable(program, self._source, defines), executable=True)
+        write_file(self._program, _executable(program, self._source, target), executable=True)
 
     def has(self, function):
         return False
