@@ -108,7 +108,8 @@ typedef enum {
 /* The epilogue of one panel, as vectors. Kernels start their sums from `offset`. */
 typedef struct {
   uint8_t *data;
-  int32_t row_bytes, columns, element_bytes, residual_stride;
+  ptrdiff_t row_bytes;
+  int32_t columns, element_bytes, residual_stride;
   const float *residual;
   const int32_t *offsets, *scales, *biases; /* Of those that vary by column. */
   onnc_vi32 offset[ONNC_WIDENED];

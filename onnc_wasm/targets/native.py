@@ -6,7 +6,7 @@ file. The rest of the library is compiled once, and picks among them when it sta
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
 from onnc_wasm.artifact import abi
@@ -19,7 +19,7 @@ from onnc_wasm.targets.packaging import Packaging, render
 from onnc_wasm.targets.toolchain import sources, symbols, tools
 
 # Code reaches its static data by signed 32-bit offsets, and needs a little of that room itself.
-_MAX_MEMORY = (1 << 31) - (1 << 23)
+_NEAR_BYTES = (1 << 31) - (1 << 23)
 _NAMES = "names.h"
 _FLAGS = ("-fPIC", "-include", _NAMES)
 
@@ -49,11 +49,7 @@ def files(source: Source, options: Packaging) -> dict[str, Content]:
     rows = {name: _target(name, source) for name in instruction_sets()}
     max_threads = abi.MAX_THREADS if options.threads else 1
     needed = packaging.static_bytes(source, embed=options.embed)
-    if (most := needed + (max_threads - 1) * source.scratch_bytes) > _MAX_MEMORY:
-        raise Error(
-            f"the model needs {most / 2**30:.2f} GiB of memory, and a native build has just"
-            " under 2 GiB: the wasm and wasi targets have 4"
-        )
+    code_model = _code_model(needed + (max_threads - 1) * source.scratch_bytes, rows)
     name, prefix = source.manifest.name, abi.c_prefix(source.manifest.name)
     values = {
         "manifest": source.manifest,
@@ -77,7 +73,7 @@ def files(source: Source, options: Packaging) -> dict[str, Content]:
     parts = {_NAMES: symbols.renaming(compiler, [], prefix)}
     if options.embed:
         parts[packaging.EMBEDDED_FILE] = source.weights
-    flags = [f"-DONNC_THREADS={max_threads}", *options.define_flags]
+    flags = [f"-DONNC_THREADS={max_threads}", *code_model, *options.define_flags]
     jobs: list[Callable[[], bytes]] = [
         functools.partial(compiler.compile, command_code, options.define_flags),
         functools.partial(compiler.compile, host_code, [*_FLAGS, *flags], parts),
@@ -106,6 +102,18 @@ def files(source: Source, options: Packaging) -> dict[str, Content]:
         kept = next(target for target in rows.values() if not target.wide_bits)
         result |= packaging.kept_c(generated, (), kept)
     return result
+
+
+def _code_model(static_bytes: int, rows: Collection[str]) -> list[str]:
+    """Flags with which code can reach this much static data. AArch64 reaches 4 GiB by itself."""
+    if static_bytes <= _NEAR_BYTES:
+        return []
+    if sys.platform != "linux" or "native" in rows:
+        raise Error(
+            f"the model needs {static_bytes / 2**30:.2f} GiB of memory, and a native build for this"
+            " system has just under 2 GiB: the wasm and wasi targets have 4"
+        )
+    return [] if "neon" in rows else ["-mcmodel=medium"]
 
 
 def _target(row: str, source: Source) -> Target:

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -162,15 +163,25 @@ def test_a_macos_library_knows_its_own_name(monkeypatch):
     assert b"@rpath/libscaler.dylib\0" in library
 
 
-def test_a_native_build_has_half_the_memory_of_a_module(tmp_path):
+@pytest.mark.parametrize("target", ["native", "wasi"])
+def test_a_build_reaches_memory_past_2_gib(tmp_path, target):
+    """Its input and output take 1.9 GiB each, of which a run touches only the start."""
+    g = graphs.Graph()
+    rows = g.input(4, 2, declared=["n", 2])
+    model = g.model(g.Relu(g.MatMul(rows, g.normal(2, 2))), g.ReduceSum(rows))
+    if target == "native" and sys.platform != "linux":
+        pytest.skip("only Linux lets a native build have that much")
+    onnc_wasm.build(model, tmp_path, target=target, dims={"n": (1, 2**28 - 2**23)})
+    with onnc_wasm.load(tmp_path) as loaded:
+        graphs.assert_close(loaded.run(g.feeds).values(), graphs.reference(model, g.feeds))
+
+
+def test_a_native_build_for_macos_has_half_the_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(native, "sys", types.SimpleNamespace(platform="darwin"))
     g = graphs.Graph()
     model = g.model(g.Relu(g.input(4, declared=["n"])))
     with refused("needs 2.00 GiB", "native"):
         onnc_wasm.build(model, tmp_path, target="native", dims={"n": (1, 2**28)})
-    for target, size in [("native", 2**28 - 2**20 - 2**10), ("wasi", 2**28)]:
-        onnc_wasm.build(model, tmp_path, target=target, dims={"n": (1, size)})
-        outputs = onnc_wasm.load(tmp_path).run(g.feeds)
-        graphs.assert_close(outputs.values(), graphs.reference(model, g.feeds))
 
 
 def test_refusals():
