@@ -1,4 +1,5 @@
 #include "float/gemm.h"
+#include "float/lookahead.h"
 
 /* The target gives the register tile, MR rows by NR_VECTORS vectors, and the cache blocks. */
 enum {
@@ -25,6 +26,7 @@ typedef struct {
   int32_t n, k;
   bool clamps;
   float low, high;
+  onnc_lookahead *ahead;
 } gemm_block;
 
 typedef struct {
@@ -55,8 +57,8 @@ ONNC_INLINE void gemm_store(const gemm_block *block, gemm_rows at,
 /* The micro-kernel: `mr` x `vectors` sums in registers, whose columns lie `apart`. The last vector
    has only `last_lanes`. */
 ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column, int32_t apart,
-                           const int mr, const int vectors, int32_t last_lanes,
-                           const bool splatted) {
+                           const int mr, const int vectors, int32_t last_lanes, const bool splatted,
+                           const bool looks_ahead) {
   onnc_vf32 sums[GEMM_MR][GEMM_MAX_VECTORS];
   const float *a[GEMM_MR], *b[GEMM_MAX_VECTORS];
   int32_t lanes[GEMM_MAX_VECTORS];
@@ -70,11 +72,15 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
   }
   ONNC_UNROLLED for (int r = 0; r < mr; r++) a[r] = at.a + (splatted ? 0 : r * block->a_stride);
 
+  const char *ahead = looks_ahead ? block->ahead->at : NULL;
+  const int32_t step = looks_ahead ? block->ahead->step : 0;
+
   /* The exit after each term does more than take any K: without it, both engines move all the
      loads of an iteration to its start and run out of registers. */
   ONNC_ROLLED for (int32_t remaining = block->k; remaining > 0; remaining -= GEMM_UNROLL) {
     ONNC_UNROLLED for (int r = 0; r < (splatted ? 1 : mr); r++) ONNC_OPAQUE(a[r]);
     ONNC_UNROLLED for (int v = 0; v < vectors; v++) ONNC_OPAQUE(b[v]);
+    if (looks_ahead) (void)*(const volatile char *)ahead, ahead += step;
     ONNC_UNROLLED for (int k = 0; k < GEMM_UNROLL; k++) {
       onnc_vf32 weights[GEMM_MAX_VECTORS];
       ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
@@ -98,6 +104,7 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
   }
 
 summed:
+  if (looks_ahead) onnc_look_on(block->ahead, ahead);
   if (at.start) {
     ONNC_UNROLLED for (int r = 0; r < mr; r++) {
       const float *start = at.start + r * block->start_stride + column;
@@ -144,19 +151,23 @@ ONNC_INLINE void gemm_tiles(const gemm_block *block, gemm_rows at, const int mr)
   int32_t column = 0, panels = block->n / ONNC_LANES;
   /* Four panels go faster as two and two than as three and one. */
   ONNC_ROLLED for (; panels >= widest && !(widest == 3 && panels == 4); panels -= widest) {
-    gemm_tile(block, at, column, ONNC_LANES, mr, widest, ONNC_LANES, splats);
+    if (ONNC_LOOKS_AHEAD && mr > 2 && mr >= GEMM_MR - 2 && block->ahead->step) {
+      gemm_tile(block, at, column, ONNC_LANES, mr, widest, ONNC_LANES, splats, true);
+    } else {
+      gemm_tile(block, at, column, ONNC_LANES, mr, widest, ONNC_LANES, splats, false);
+    }
     column += widest * ONNC_LANES;
   }
   ONNC_ROLLED for (; widest > 2 && panels >= 2; panels -= 2, column += 2 * ONNC_LANES) {
-    gemm_tile(block, at, column, ONNC_LANES, mr, 2, ONNC_LANES, splats);
+    gemm_tile(block, at, column, ONNC_LANES, mr, 2, ONNC_LANES, splats, false);
   }
   /* Wide vectors often leave three panels, and a tile of one vector would wait for its loads. */
   if (ONNC_LANES > PANEL && widest == 2 && block->n - column > ONNC_LANES) {
-    gemm_tile(block, at, column, ONNC_LANES, mr, 2, block->n - column - ONNC_LANES, splats);
+    gemm_tile(block, at, column, ONNC_LANES, mr, 2, block->n - column - ONNC_LANES, splats, false);
     return;
   }
   ONNC_ROLLED for (; column < block->n; column += ONNC_LANES) {
-    gemm_tile(block, at, column, ONNC_LANES, mr, 1, block->n - column, splats);
+    gemm_tile(block, at, column, ONNC_LANES, mr, 1, block->n - column, splats, false);
   }
 }
 
@@ -177,11 +188,11 @@ ONNC_NOINLINE void gemm_along_streams(const gemm_block *block, const gemm_rows *
                                       int32_t column, int32_t apart) {
   gemm_rows at = *first;
   ONNC_ROLLED for (; m >= 2; m -= 2) {
-    gemm_tile(block, at, column, apart, 2, GEMV_VECTORS, ONNC_LANES, false);
+    gemm_tile(block, at, column, apart, 2, GEMV_VECTORS, ONNC_LANES, false, false);
     at = (gemm_rows){at.a + 2 * block->a_stride, onnc_advance(at.start, 2 * block->start_stride),
                      at.c + 2 * block->c_stride};
   }
-  if (m) gemm_tile(block, at, column, apart, 1, GEMV_VECTORS, ONNC_LANES, false);
+  if (m) gemm_tile(block, at, column, apart, 1, GEMV_VECTORS, ONNC_LANES, false, false);
 }
 
 static gemm_block gemm_block_of(const onnc_gemm_args *args, onnc_range columns, onnc_range terms) {
@@ -219,8 +230,11 @@ static void gemm_stream(const onnc_gemm_args *args, int32_t n, int32_t kc) {
 
 /* Adds `terms` to the sums of some rows, in columns whose part of `b` fits the cache. */
 static void gemm_add_terms(const onnc_gemm_args *args, onnc_range rows, onnc_range columns,
-                           onnc_range terms) {
-  const gemm_block block = gemm_block_of(args, columns, terms);
+                           onnc_range terms, int32_t nc, onnc_floats next) {
+  onnc_lookahead ahead =
+      onnc_lookahead_of(args, next, rows.end - rows.begin, columns, terms, nc, GEMM_UNROLL);
+  gemm_block block = gemm_block_of(args, columns, terms);
+  block.ahead = &ahead;
   for (int32_t row = rows.begin, mr; row < rows.end; row += mr) {
     /* A low tile has too few sums to hide the latency of each, so the last few are evened out. */
     const int32_t remaining = rows.end - row;
@@ -232,7 +246,7 @@ static void gemm_add_terms(const onnc_gemm_args *args, onnc_range rows, onnc_ran
   }
 }
 
-ONNC_INTERNAL void onnc_gemm(const onnc_gemm_args *args) {
+ONNC_INTERNAL void onnc_gemm_before(const onnc_gemm_args *args, onnc_floats next) {
   const int32_t m = args->m, n = args->n, k = args->k;
   const int32_t kc = onnc_even_block(onnc_max(k, 1), ONNC_GEMM_KC);
   const bool streams = m == 1 ? n > GEMV_CACHED_WEIGHTS / onnc_max(k, 1) : m <= GEMV_FEW_ROWS;
@@ -245,7 +259,7 @@ ONNC_INTERNAL void onnc_gemm(const onnc_gemm_args *args) {
     for (int32_t term = 0; term == 0 || term < k; term += kc) {
       for (int32_t column = streamed; column < n; column += nc) {
         gemm_add_terms(args, rows, (onnc_range){column, onnc_min(column + nc, n)},
-                       (onnc_range){term, onnc_min(term + kc, k)});
+                       (onnc_range){term, onnc_min(term + kc, k)}, nc, next);
       }
     }
   }

@@ -16,7 +16,14 @@ typedef struct {
   int32_t a_stride, m, n, k;
 } onnc_gemm_args;
 
-ONNC_INTERNAL void onnc_gemm(const onnc_gemm_args *args);
+typedef struct {
+  const float *data;
+  int32_t count;
+} onnc_floats;
+
+/* The weights that the caller will use `next` are fetched meanwhile. */
+ONNC_INTERNAL void onnc_gemm_before(const onnc_gemm_args *args, onnc_floats next);
+ONNC_INLINE void onnc_gemm(const onnc_gemm_args *args) { onnc_gemm_before(args, (onnc_floats){0}); }
 
 /* Tasks take columns in units of this many. */
 enum { ONNC_GEMM_COLUMN_UNIT = 2 * ONNC_LANES };

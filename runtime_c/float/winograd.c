@@ -193,6 +193,7 @@ static void winograd_multiply(const winograd_job *job, int32_t tiles, onnc_range
   const int32_t n = columns.end - columns.begin;
   const float *weights =
       (const float *)layer->weights + (job->group * layer->outputs + block) * planes * k;
+  const float *end = (const float *)layer->weights + layer->groups * layer->outputs * planes * k;
   static const onnc_epilogue none = {.low = -__builtin_inff(), .high = __builtin_inff()};
   onnc_gemm_args gemm = {
       .c = {.epilogue = &none, .row_stride = n}, .a_stride = k, .m = tiles, .n = n, .k = k};
@@ -200,7 +201,8 @@ static void winograd_multiply(const winograd_job *job, int32_t tiles, onnc_range
     gemm.a = job->inputs + point * job->input_plane;
     gemm.b = weights + (point * block_width + columns.begin - block) * k;
     gemm.c.data = job->products + point * job->product_plane;
-    onnc_gemm(&gemm);
+    const float *next = gemm.b + onnc_min(block_width * k, (int32_t)(end - gemm.b));
+    onnc_gemm_before(&gemm, (onnc_floats){next, onnc_min(n * k, (int32_t)(end - next))});
   }
 }
 

@@ -27,6 +27,7 @@ def test_every_remainder(heights):
 def test_across_cache_blocks():
     g = Graph()
     shapes = [(250, 20, 9), (7, 1100, 150), (1, 1300, 70), (11, 257, 700), (361, 530, 13)]
+    shapes += [(49, 160, 960), (16, 1031, 301), (5, 3, 12000)]
     check_every_variant(g, dict(case(g, *shape) for shape in shapes))
 
 
