@@ -61,6 +61,8 @@ class Graph:
     # It rounds floats to 8 bits, where a last bit can become a whole step. So no engine may fuse.
     reproducible: bool = False
     halves: tuple[DType, ...] = ()  # The 16-bit float types in which the file holds constants.
+    # Of quantised weights that became floats: how many values share a scale, or 0 for a channel.
+    weight_blocks: frozenset[int] = frozenset()
     target: Target = WASM  # For which kernels are chosen and weights packed.
     is_open: bool = False  # Some size has no bound, so memory grows as runs need it.
     # The same model with nothing assumed of its sizes, for the runs that fail a check of this one.

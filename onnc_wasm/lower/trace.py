@@ -61,6 +61,7 @@ class Builder:
         self.notes: list[str] = []
         self.notes_by_node: dict[str, dict[str, None]] = defaultdict(dict)  # A text's nodes.
         self.reproducible = False  # As for `Graph`.
+        self.weight_blocks: frozenset[int] = frozenset()  # Likewise.
         self.budget = Budget()
         self.inputs: dict[str, View] = {}
         self.words: dict[str, int] = {}  # The strings that the model knows, and their indices.

@@ -135,6 +135,7 @@ def _version(builder: Builder, model: OnnxModel, guess: Guess, is_first: bool = 
             graph.string_ports.add(name)
     graph.string_ports.update(name for name, x in inputs.items() if isinstance(x, labels.Labelled))
     graph.reproducible, graph.notes = builder.reproducible, builder.all_notes()
+    graph.weight_blocks = builder.weight_blocks
     written = (view for step in walk(graph.steps) for view in step.primitive.writes)
     graph.is_open = builder.is_open or any(sizes.is_open(view.buffer.size) for view in written)
     builder.finish()

@@ -74,6 +74,60 @@ def test_other_uses_of_packed_weights():
     assert_each_close(g.run(*cases), cases.values())
 
 
+def convolutions(g, filters):
+    """Of each kind of kernel, and one into which a BatchNormalization is folded."""
+    x, pads = g.input(1, 64, 14, 14), [1] * 4
+    norm = [*g.normal(3, 64), 0.5 + np.abs(g.normal(64))]
+    return [
+        g.BatchNormalization(g.Conv(x, filters(0, 64, 64, 3, 3), pads=pads), *norm),
+        g.Conv(x, filters(0, 77, 64, 3, 3), g.normal(77), strides=[2, 2]),
+        g.Conv(x, filters(0, 200, 64, 1, 1)),
+        g.Conv(x, filters(0, 64, 32, 3, 2), group=2),
+        g.Conv(x, filters(0, 64, 1, 9, 9), group=64),
+        g.Conv(g.input(1, 32, 200), filters(0, 48, 32, 7)),
+        g.ConvTranspose(x, filters(1, 64, 24, 3, 3), strides=[2, 2]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "block", "share"),
+    [
+        (np.int8, 0, 0.28),
+        (np.uint8, 0, 0.28),
+        (ml_dtypes.int4, 0, 0.16),
+        (ml_dtypes.uint4, 32, 0.19),
+    ],
+)
+def test_convolutions_with_quantised_weights_run_as_float_ones(dtype, block, share):
+    def build(choice):
+        g = Graph(opset=21)
+
+        def filters(axis, *shape):
+            in_blocks = block and axis == 0 and shape[1] > 1
+            grid = (1, block) if in_blocks else (axis, 0)
+            return dequantized(g, dtype, shape, *grid, zeros=dtype != np.int8)[choice]
+
+        outputs = convolutions(g, filters)
+        return g, outputs, compiler.plan(g.model(*outputs))
+
+    (g, outputs, program), (twin, floats, plain) = build(0), build(1)
+    labels = [call.label for _, call in program.calls if not call.label.endswith("cast sub mul")]
+    assert labels == [call.label for _, call in plain.calls]
+    assert program.weight_bytes < share * plain.weight_bytes
+    results = g.run(*outputs)
+    assert_close(results, reference(twin.model(*floats), twin.feeds), 1e-5)
+    assert_close(results[1:], twin.run(*floats)[1:], tolerance=1e-6)
+
+
+def test_float_weights_beside_quantised_ones_stay_as_they_are():
+    g = Graph(opset=21)
+    x, (filters, _) = g.input(1, 32, 4, 4), dequantized(g, np.int8, (32, 32, 3, 3))
+    nearly = g.random.integers(-9, 9, (32, 32, 1, 1)).astype(np.float32)
+    nearly[30, 7] += 1e-4
+    others = [g.Conv(x, w) for w in (nearly, g.normal(32, 32, 1, 1), np.full_like(nearly, np.inf))]
+    assert_close(g.run(g.Conv(x, filters), *others)[1:], g.run(*others), tolerance=0)
+
+
 def test_matmul_n_bits():
     g, outputs = Graph(opset=21), []
     for bits, zeros, rows in itertools.product((2, 4, 8), ("none", "packed", "float"), (1, 5)):

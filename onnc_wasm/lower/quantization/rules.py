@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeGuard, TypeVar
 import numpy as np
 
 from onnc_wasm.ir import sizes
-from onnc_wasm.ir.dtypes import INT32
+from onnc_wasm.ir.dtypes import FLOAT32, INT32
 from onnc_wasm.kernels import policy
 from onnc_wasm.lower.algebra import arrange
 from onnc_wasm.lower.algebra.products import check_gemm
@@ -76,7 +76,24 @@ def lower_node(
             return [values.with_type(result, inputs[0].dtype) for result in results]
     if node.operator not in _ELEMENTWISE and not node.subgraphs:
         _note_float(builder, node, quantized)
+    if node.qualified_operator in ("Conv", "ConvTranspose") and len(inputs) > 1:
+        inputs = [inputs[0], _float_filters(builder, node, inputs[1]), *inputs[2:]]
     return lowering(_tensors(inputs))
+
+
+def _float_filters(builder: Builder, node: OnnxNode, w: NodeValue | None) -> NodeValue | None:
+    """As a constant, if `grids` can find their integers again for the weight file."""
+    if not (isinstance(w, QuantizedTensor) and w.stays_packed and w.dtype == FLOAT32):
+        return w
+    own, outputs = w.parameters, int(node.operator == "ConvTranspose")
+    is_grouped = node.attributes.get("group", 1) != 1
+    if not (own.is_constant and own.zero.dtype == INT32) or (outputs and is_grouped):
+        return w
+    in_blocks = not outputs and own.axis == 1 and own.block > 1 and w.shape[1] % own.block == 0
+    if not (in_blocks or own.varies_only_along(outputs)):
+        return w
+    builder.weight_blocks |= {own.block if in_blocks else 0}
+    return own.dequantize(w.values)
 
 
 def readers_in(graph: OnnxGraph) -> dict[str, list[str]]:

@@ -13,6 +13,7 @@ from onnc_wasm.ir.primitives import Block, Map, Step, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.view import Buffer, View
 from onnc_wasm.kernels.nests import map_call
+from onnc_wasm.lower.quantization.grids import unpacking
 from onnc_wasm.lower.quantization.parameters import symmetric_int8
 
 # With fewer elements, the call that widens them takes more bytes than it saves.
@@ -25,8 +26,21 @@ def store_weights(graph: Graph, setup: Block, kind: str | None) -> Block:
     """Of kernel calls, once weights are packed. Returns the new setup.
 
     With a `kind`, weights are rounded to it, and the graph gets a note of the error. Whatever fits
-    one of the graph's `halves` is stored as that, which changes no value.
+    one of the graph's `halves` is stored as that, which changes no value. Weights that the file
+    had quantised are stored as integers again.
     """
+
+    def quantized(buffer: Buffer, _: Step) -> Map | None:
+        if buffer.data is None or buffer.channels is None or buffer.data.size < MIN_ELEMENTS:
+            return None
+        depth, lanes = buffer.channels
+        for run in sorted({block or depth for block in graph.weight_blocks}, reverse=True):
+            with np.errstate(all="ignore"):
+                if depth % run == 0 and (found := unpacking(buffer.data.reshape(-1, run, lanes))):
+                    return found
+        return None
+
+    setup = _fill_at_load(graph, setup, quantized)
     if kind:
         rounder = _Rounder(kind)
         setup = _fill_at_load(graph, setup, rounder.widening)
