@@ -12,7 +12,6 @@ from onnc_wasm.ir.primitives import Conv, Epilogue, Window, pixel_stride, views_
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import Buffer, View
 from onnc_wasm.kernels import policy
-from onnc_wasm.kernels.nests import lies_like
 
 Struct: TypeAlias = dict[str, Argument]
 
@@ -59,6 +58,15 @@ def epilogue(stages: Epilogue, output: View) -> Struct:
         "output_scale": stages.output_scale,
         **rounding,
     }
+
+
+def lies_like(view: View, output: View) -> bool:
+    return (
+        (view.strides, view.offset, view.dtype.itemsize)
+        == (output.strides, output.offset, output.dtype.itemsize)
+        and view.covers_buffer
+        and output.covers_buffer
+    )
 
 
 def overwritable_residual(stages: Epilogue, output: View, source: View) -> tuple[Buffer, ...]:

@@ -11,7 +11,8 @@ from onnc_wasm.ir.formula import Apply, Formula, Literal, Operand
 from onnc_wasm.ir.primitives import Combine, Gather, Map, Reduce, Scatter, identity
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import View, leading_order, merge_axes
-from onnc_wasm.kernels import policy
+from onnc_wasm.kernels import policy, requantize
+from onnc_wasm.kernels.arguments import lies_like
 from onnc_wasm.kernels.selection import Selection, calls_for
 from onnc_wasm.kernels.tables import from_panels
 
@@ -25,7 +26,8 @@ COSTLY = frozenset({"exp", "log", "tanh", "erf", "sigmoid", "sqrt", "sin", "cos"
 
 @calls_for.register
 def map_calls(step: Map, selection: Selection) -> list[KernelCall]:
-    return [map_call(step, selection.target)]
+    loops, routine = map_call(step, selection.target), requantize.call(step, selection.target)
+    return [replace(routine, overwrites=loops.overwrites) if routine else loops]
 
 
 def map_call(step: Map, target: Target) -> KernelCall:
@@ -72,15 +74,6 @@ def scatter_calls(step: Scatter, _: Selection) -> list[KernelCall]:
     operands, formula = [step.updates, *step.indices], Operand(output.dtype, 0)
     order, combine = range(output.rank), step.combine
     return [_call(output, operands, formula, order, "scatter", combine, lookups, scatters=True)]
-
-
-def lies_like(view: View, output: View) -> bool:
-    return (
-        (view.strides, view.offset, view.dtype.itemsize)
-        == (output.strides, output.offset, output.dtype.itemsize)
-        and view.covers_buffer
-        and output.covers_buffer
-    )
 
 
 def _loop_order(step: Map, lanes: int) -> Sequence[int]:

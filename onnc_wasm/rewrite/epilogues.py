@@ -14,10 +14,9 @@ import numpy as np
 from onnc_wasm.ir import formula as formulas
 from onnc_wasm.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal
-from onnc_wasm.ir.integer import IntegerConv, PackedMatMul
+from onnc_wasm.ir.integer import IntegerConv, PackedMatMul, as_quantization
 from onnc_wasm.ir.primitives import Conv, Epilogue, Map, MatMul, Step
 from onnc_wasm.ir.rebase import rebase
-from onnc_wasm.ir.scalar import ROUNDER
 from onnc_wasm.ir.view import View
 from onnc_wasm.rewrite.engine import Dataflow, Pass, Rewrite
 from onnc_wasm.rewrite.maps import inline_formula
@@ -154,44 +153,14 @@ def absorb_quantization(flow: Dataflow, step: Step, last: Map) -> Rewrite | None
 
 
 def _with_quantization(product: IntegerConv, after: Map) -> IntegerConv | None:
-    """If `after` is just how QuantizeLinear is lowered, with a known scale and zero point."""
-    aligned, dtype = _aligned(product, after), after.output.dtype
+    aligned = _aligned(product, after)
     if aligned is None or product.output.dtype != FLOAT32:
         return None
-    rest, zero_point = _split_literal(_argument_of(aligned.formula, "cast"), "add", 0)
-    is_int32 = rest is not None and rest.dtype == INT32
-    rest, rounder = _split_literal(_argument_of(rest, "bitcast"), "add", 0)
-    rest, high = _split_literal(rest, "at_most", math.inf)
-    match rest:
-        case Apply(_, "at_least", (Literal() as low, quotient)) if is_int32 and rounder == ROUNDER:
-            result, scale = _split_literal(quotient, "div", 1)
-            limits = np.iinfo(dtype)
-            saturates = (low.value + zero_point, high + zero_point) == (limits.min, limits.max)
-            if (
-                saturates
-                and result == product.output
-                and 0 < scale < math.inf
-                and limits.min <= zero_point <= limits.max
-            ):
-                moved = replace(product, output=aligned.output)
-                return _with_epilogue(moved, output_scale=scale, zero_point=int(zero_point))
+    match as_quantization(aligned.formula):
+        case (real, scale, zero_point) if real == product.output:
+            moved = replace(product, output=aligned.output)
+            return _with_epilogue(moved, output_scale=scale, zero_point=zero_point)
     return None
-
-
-def _argument_of(formula: Formula | None, conversion: str) -> Formula | None:
-    if isinstance(formula, Apply) and formula.operation == conversion:
-        return formula.arguments[0]
-    return None
-
-
-def _split_literal(
-    formula: Formula | None, operation: str, identity: float
-) -> tuple[Formula | None, float]:
-    """`x` and `c` of `operation(x, c)`. Any other formula is that with the identity."""
-    match formula:
-        case Apply(_, name, (rest, Literal() as literal)) if name == operation:
-            return rest, float(literal.value)
-    return formula, identity
 
 
 def _aligned(product: Product, after: Map) -> Map | None:

@@ -279,7 +279,8 @@ ONNC_NOINLINE void byte_add_shifts(onnc_vi32 *sums, const onnc_int8_gemm_args *a
 }
 
 ONNC_INTERNAL void onnc_byte_gemm(const onnc_byte_rows *rows, const onnc_int8_gemm_args *args,
-                                  const int32_t *heavy, int32_t heavy_count) {
+                                  const onnc_vi32 *offset, const int32_t *heavy,
+                                  int32_t heavy_count) {
   if (!ONNC_SPLITS_ROWS) return;
   const int32_t m = rows->m, k = 2 * rows->pairs, octets = onnc_ceil_div(k, OCTET);
   void (*const multiply)(byte_block *) =
@@ -292,11 +293,13 @@ ONNC_INTERNAL void onnc_byte_gemm(const onnc_byte_rows *rows, const onnc_int8_ge
   for (int32_t half = 0; half < 2; half++) {
     block.quads = rows->quads + half * octets * OCTET_VECTORS;
     block.sums = rows->sums + half * BYTE_VECTORS;
-    ONNC_UNROLLED for (int v = 0; v < BYTE_VECTORS; v++) block.start[v] = onnc_splat_i32(0);
+    ONNC_UNROLLED for (int v = 0; v < BYTE_VECTORS; v++) block.start[v] =
+        offset[half * BYTE_VECTORS + v];
     if (rows->low) {
       block.codes = rows->codes + m * k, block.m = 1;
       multiply(&block);
-      ONNC_UNROLLED for (int v = 0; v < BYTE_VECTORS; v++) block.start[v] = -block.sums[v];
+      ONNC_UNROLLED for (int v = 0; v < BYTE_VECTORS; v++) block.start[v] -=
+          block.sums[v] - block.start[v];
     }
     block.codes = rows->codes, block.m = m;
     multiply(&block);

@@ -29,7 +29,8 @@ ONNC_INTERNAL bool onnc_split_rows(onnc_byte_rows *rows, const onnc_int8_gemm_ar
                                    int32_t zero_point, int32_t panels, bool lists_heavy,
                                    void *scratch);
 
-/* Fills the rows' `sums`, for the narrow panel of `args`. Unless it is NULL, `heavy` lists
-   `term / 8 * ONNC_WIDENED + column / ONNC_LANES` for all its heavy weights. */
+/* Fills the rows' `sums`, from `offset`, for the narrow panel of `args`. Unless it is NULL, `heavy`
+   lists `term / 8 * ONNC_WIDENED + column / ONNC_LANES` for all its heavy weights. */
 ONNC_INTERNAL void onnc_byte_gemm(const onnc_byte_rows *rows, const onnc_int8_gemm_args *args,
-                                  const int32_t *heavy, int32_t heavy_count);
+                                  const onnc_vi32 *offset, const int32_t *heavy,
+                                  int32_t heavy_count);

@@ -136,9 +136,10 @@ static bool int8_conv_bytes(conv_block *block) {
   }
   do {
     const int32_t *ends = args->heavy ? args->heavy + block->panel : NULL;
-    onnc_byte_gemm(&rows, &block->gemm, ends ? args->heavy + ends[0] : NULL,
+    onnc_byte_gemm(&rows, &block->gemm, block->epilogue.offset, ends ? args->heavy + ends[0] : NULL,
                    ends ? ends[1] - ends[0] : 0);
-    args->store(&block->epilogue, &(onnc_int8_sums){rows.sums, .count = rows.m, .step = 1});
+    args->store(&block->epilogue,
+                &(onnc_int8_sums){rows.sums, .count = rows.m, .step = 1, .is_final = true});
   } while (int8_conv_next(block));
   return true;
 }

@@ -69,15 +69,19 @@ ONNC_INLINE void int8_tiles(const onnc_int8_gemm_args *args, const onnc_panel_ep
   }
 }
 
-ONNC_INLINE void int8_store_rows(const onnc_panel_epilogue *epilogue, onnc_int8_sums rows,
-                                 const onnc_store_kind kind) {
+ONNC_INLINE void int8_store_rows(const onnc_panel_epilogue *given, onnc_int8_sums rows,
+                                 const bool is_final, const onnc_store_kind kind) {
+  /* No store can change a copy, so it may stay in registers. */
+  const onnc_panel_epilogue epilogue = *given;
+  uint8_t *to = epilogue.data + rows.first * epilogue.row_bytes;
   ONNC_ROLLED for (int32_t row = rows.first; rows.count > 0; rows.count--, row += rows.step) {
     onnc_vi32 sums[ONNC_WIDENED];
     ONNC_OPAQUE(rows.data);
     ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
-      sums[v] = (*rows.data++ >> rows.shift) + epilogue->offset[v];
+      sums[v] = is_final ? rows.data[v] : (rows.data[v] >> rows.shift) + epilogue.offset[v];
     }
-    onnc_store_sums(epilogue, epilogue->data + row * epilogue->row_bytes, row, sums, kind);
+    onnc_store_sums(&epilogue, to, row, sums, kind);
+    rows.data += ONNC_WIDENED, to += rows.step * epilogue.row_bytes;
   }
 }
 
@@ -90,7 +94,8 @@ ONNC_INLINE void int8_store_rows(const onnc_panel_epilogue *epilogue, onnc_int8_
   INT8_GEMM(onnc_wide_gemm_to_##name, true, kind)                                                  \
   ONNC_INTERNAL void onnc_store_rows_to_##name(const onnc_panel_epilogue *epilogue,                \
                                                const onnc_int8_sums *sums) {                       \
-    int8_store_rows(epilogue, *sums, kind);                                                        \
+    if (sums->is_final) int8_store_rows(epilogue, *sums, true, kind);                              \
+    if (!sums->is_final) int8_store_rows(epilogue, *sums, false, kind);                            \
   }
 ONNC_FOR_EACH_STORE(INT8_GEMMS)
 

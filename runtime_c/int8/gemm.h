@@ -48,6 +48,7 @@ typedef void onnc_int8_gemm(const onnc_int8_gemm_args *args, const onnc_panel_ep
 typedef struct {
   const onnc_vi32 *data;
   int32_t shift, count, first, step;
+  bool is_final; /* They need neither a shift nor the epilogue's offset. */
 } onnc_int8_sums;
 typedef void onnc_int8_store(const onnc_panel_epilogue *epilogue, const onnc_int8_sums *sums);
 

@@ -110,7 +110,7 @@ static void exact_convolve(const exact_block *block) {
     for (int32_t i = 0; i < onnc_min(tile, count); i++) {
       const onnc_vi32 *sums = (onnc_vi32 *)(block->scratch + args->sums + i * args->product_plane);
       args->store(&epilogue, &(onnc_int8_sums){sums, args->shift, onnc_ceil_div(count - i, tile),
-                                               i * apart, tile * apart});
+                                               i * apart, tile * apart, false});
     }
     if (epilogue.columns <= ONNC_INT8_PANEL) break;
   }

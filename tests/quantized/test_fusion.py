@@ -166,7 +166,8 @@ def test_elementwise_operators_follow_their_definition_exactly():
             cases[g.QuantizeLinear(real, *target)] = target.quantize(value)
     check_everywhere(g, cases)
     calls = [call for _, call in compiler.plan(g.model(*cases)).calls]
-    assert len(calls) == len(cases) and all(call.kernel.vectorize for call in calls)
+    assert len(calls) == len(cases)
+    assert all(call.label.startswith("int8") or call.kernel.vectorize for call in calls)
 
 
 def test_products_in_their_rarer_forms():

@@ -290,3 +290,33 @@ def test_pools(seed):
         )
         cases[g.QuantizeLinear(mean, *target)] = saturated(scaled, target.zero)
     assert kinds(check_everywhere(g, cases)) == {"max", "sum", "average"}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_sums_and_changes_of_scale(seed):
+    g, cases = Graph(seed=seed), {}
+    random = g.random
+    for index in range(24):
+        rows, columns = pick(random, 1, 3, 70), pick(random, 64, 65, 79, 128, 300)
+
+        def operand(rows=rows, columns=columns):
+            grid = Grid.random(random, pick(random, *BYTES))
+            x = steps(random, grid.zero.dtype, rows, columns + pick(random, 0, 5))
+            part = g.Slice(g.input(value=x), *np.array([[0], [columns], [1]]))
+            return g.DequantizeLinear(part, *grid), grid.real(x[:, :columns])
+
+        y, real = operand()
+        if index % 3:
+            other, addend = operand()
+            y, real = (
+                (g.Add(y, other), real + addend) if index % 2 else (g.Sub(y, other), real - addend)
+            )
+        if index % 4 == 0:
+            y, real = g.Relu(y), np.maximum(real, 0)
+        elif index % 4 == 1:
+            bounds = np.sort(g.normal(2, scale=3))
+            y, real = g.Clip(y, *bounds), np.clip(real, *bounds)
+        target = Grid.random(random, pick(random, *BYTES), pick(random, 0.05, 0.1, 1e-9))
+        cases[g.QuantizeLinear(y, *target)] = target.quantize(real)
+    labels = check_everywhere(g, cases)
+    assert sorted(labels) == ["int8 add"] * 16 + ["int8 requantize"] * 8

@@ -66,7 +66,7 @@ def test_the_result_is_standard_close_and_integer_throughout(opset):
     assert error / 4 < loss.relative < error * 4
 
     labels = [call.label for _, call in compiler.plan(model).calls]
-    assert sum(label.startswith("int8") and "pack" not in label for label in labels) == 6 + 1
+    assert sum(label.startswith("int8") and "pack" not in label for label in labels) == 6 + 2
     # The parts of the Concat are written on its grid, so nothing lies between them and the pool.
     right = next(index for index, label in enumerate(labels) if "x144x8" in label)
     assert not any(label.startswith(("map", "copy")) for label in labels[right - 1 : right + 2])

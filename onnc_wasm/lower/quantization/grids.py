@@ -63,7 +63,7 @@ def _steps(values: Array) -> Array | None:
         own, guess = rows[pending], peaks[pending] / levels
         whole = np.rint(own / guess)
         # Where nothing was folded in, the file's scale is at most a last bit away, and is exact.
-        for neighbour in np.nextafter(guess, np.float32([[[0]], [[np.inf]]])):
+        for neighbour in (np.nextafter(guess, 0), np.nextafter(guess, np.inf)):
             guess = np.where((whole * neighbour == own).all(1, keepdims=True), neighbour, guess)
         steps[pending] = guess
         pending = pending[~(np.abs(whole * guess - own) <= ROUNDING * np.abs(own)).all(1)]
