@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from onnc_wasm.codegen.gates import GATES, with_gates
 from onnc_wasm.ir import dtypes
 from onnc_wasm.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INTEGERS, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal, Operand, walk
@@ -34,7 +35,7 @@ _WITHOUT_LIBM = {
     *("cast", "bitcast"),
 }
 _PLAIN = frozenset(string.ascii_letters + string.digits + " _.,:'-/()[]%")
-_ELEMENTARY = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos"}
+_ELEMENTARY = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos", *GATES}
 
 
 def c_type(dtype: DType) -> str:
@@ -128,6 +129,7 @@ class Statements:
         self._operands, self._count = operands, itertools.count()
         self.arrays: dict[Formula, str] = {}
         self.passes = [LoopBody()]
+        formula = with_gates(formula)
         for part in dict.fromkeys(filter(is_elementary, walk(formula))):
             assert isinstance(part, Apply)
             self._keep(part, self._value(part.arguments[0]), self.passes[-1])

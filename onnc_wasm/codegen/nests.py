@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from onnc_wasm.codegen.expressions import Statements, applied, c_type
+from onnc_wasm.codegen.gates import GATES, with_gates
 from onnc_wasm.ir.call import Access, Activation, BlockFormula, Nest
 from onnc_wasm.ir.formula import Apply, Formula, Operand
 
@@ -61,7 +62,11 @@ def nest_text(nest: Nest) -> NestText:
     )
 
 
-def activation_body(activation: Activation) -> Statements:
+def activation_body(activation: Activation) -> Statements | str:
+    """Or the name of a function of the runtime that does it all."""
+    match with_gates(activation.formula):
+        case Apply(_, gate, (Operand(),)) if gate in GATES:
+            return f"onnc_{gate}_rows"
     return _in_place(activation.formula, [])
 
 

@@ -49,14 +49,18 @@ ONNC_INLINE onnc_vf32 vector_log(onnc_vf32 x) {
                      onnc_select(x == 0, -infinity, onnc_constant(__builtin_nanf(""))));
 }
 
-/* 1 / (1 + e^-x). At the lower bound the power is infinite. */
-ONNC_INLINE onnc_vf32 vector_sigmoid(onnc_vf32 x) {
+/* 1 + e^-x. At the lower bound the power is infinite. */
+ONNC_INLINE onnc_vf32 sigmoid_denominator(onnc_vf32 x) {
   onnc_vf32 power;
   x = onnc_clamp(x, onnc_constant(-88.7f), onnc_constant(20));
-  const onnc_vf32 r = reduce_exponent(x, -1, 0, &power), one = onnc_constant(1);
+  const onnc_vf32 r = reduce_exponent(x, -1, 0, &power);
   const onnc_vf32 series =
       ONNC_POLYNOMIAL(r, -0.008290314f, 0.04189793f, -0.16667636f, 0.4999915f, -0.9999997f, 1);
-  return one / onnc_madd(series, power, one);
+  return onnc_madd(series, power, onnc_constant(1));
+}
+
+ONNC_INLINE onnc_vf32 vector_sigmoid(onnc_vf32 x) {
+  return onnc_constant(1) / sigmoid_denominator(x);
 }
 
 /* x P(x^2) / Q(x^2), which at the bound has come to 1 or just beyond. */
@@ -79,6 +83,19 @@ ONNC_INLINE onnc_vf32 vector_erf(onnc_vf32 x) {
   return within(x * p / q, 1);
 }
 
+ONNC_INLINE onnc_vf32 vector_silu(onnc_vf32 x) { return x / sigmoid_denominator(x); }
+
+/* x (1 + erf(x / sqrt 2)) / 2, with those factors in the coefficients of `vector_erf`. */
+ONNC_INLINE onnc_vf32 vector_gelu(onnc_vf32 x) {
+  const onnc_vf32 t = within(x, 5.5437f);
+  const onnc_vf32 p = ONNC_POLYNOMIAL(t * t, 2.26504678e-08f, 6.29509385e-06f, 0.000166419311f,
+                                      0.00466237856f, 0.033659511f, 0.39894226f);
+  const onnc_vf32 q = ONNC_POLYNOMIAL(t * t, 1.1903669e-06f, 7.26588262e-05f, 0.00187115755f,
+                                      0.0285273288f, 0.251038253f, 1);
+  const onnc_vf32 gate = onnc_madd(t, p / q, onnc_constant(0.5f));
+  return x * onnc_clamp(gate, onnc_constant(0), onnc_constant(1));
+}
+
 /* Clears the lanes of the last vector that lie beyond the block, and gives the block's end. */
 ONNC_INLINE float *padded(float *x, int32_t count) {
   onnc_store(x + count, onnc_splat(0));
@@ -96,6 +113,23 @@ ELEMENTARY(log)
 ELEMENTARY(sigmoid)
 ELEMENTARY(tanh)
 ELEMENTARY(erf)
+
+#define GATE(name)                                                                                 \
+  ONNC_INTERNAL void onnc_##name##_rows(float *x, int32_t rows, int32_t row_stride,                \
+                                        int32_t columns) {                                         \
+    const int32_t whole = columns & -ONNC_LANES;                                                   \
+    ONNC_ROLLED for (; rows > 0; rows--, x += row_stride) {                                        \
+      ONNC_ROLLED for (float *at = x; at < x + whole; at += ONNC_LANES) {                          \
+        onnc_store(at, vector_##name(onnc_load(at)));                                              \
+      }                                                                                            \
+      if (whole == columns) continue;                                                              \
+      const onnc_vf32 rest = onnc_load_partial(x + whole, columns - whole);                        \
+      onnc_store_partial(x + whole, vector_##name(rest), columns - whole);                         \
+    }                                                                                              \
+  }                                                                                                \
+  ONNC_INTERNAL void onnc_##name(float *x, int32_t count) { onnc_##name##_rows(x, 1, 0, count); }
+GATE(silu)
+GATE(gelu)
 
 /* ---- Sine and cosine ---- */
 

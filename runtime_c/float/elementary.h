@@ -17,3 +17,12 @@ ONNC_INTERNAL onnc_elementary onnc_sigmoid;       /* Within 3e-7; a result below
 ONNC_INTERNAL onnc_elementary onnc_tanh;          /* Within 5e-7. */
 ONNC_INTERNAL onnc_elementary onnc_erf;           /* Within 6e-7. */
 ONNC_INTERNAL onnc_elementary onnc_sin, onnc_cos; /* Within 3e-7, however large the angle. */
+
+/* x sigmoid(x), within 3e-7; a result below 2e-36 may be 0. */
+ONNC_INTERNAL onnc_elementary onnc_silu;
+/* x (1 + erf(x / sqrt 2)) / 2, within 4e-7 of x. */
+ONNC_INTERNAL onnc_elementary onnc_gelu;
+
+/* The same for a block of a matrix, with no room beyond it. */
+typedef void onnc_gate(float *x, int32_t rows, int32_t row_stride, int32_t columns);
+ONNC_INTERNAL onnc_gate onnc_silu_rows, onnc_gelu_rows;

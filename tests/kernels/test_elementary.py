@@ -1,11 +1,13 @@
 """The error bounds that runtime_c/float/elementary.h states."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
 from onnc_wasm import compiler
+from onnc_wasm.codegen.emit import emit
 from tests.support.graphs import Graph
 from tests.support.variants import check_every_variant, run_variant
 
@@ -41,6 +43,86 @@ def test_stays_within_its_bound(operator):
         np.testing.assert_allclose(actual, expected, rtol=bound, atol=FLUSHED)
         if operator in ("Exp", "Cos"):
             assert actual[-5] == 1
+
+
+def silu(g, x):
+    return g.Mul(g.Sigmoid(x), x)
+
+
+def gelu(g, x, root=2**0.5, half=0.5):
+    gate = g.Add(g.Erf(g.Div(x, np.float32(root))), np.float32(1))
+    return g.Mul(g.Mul(x, gate), np.float32(half))
+
+
+def gelu_halved_first(g, x):
+    gate = g.Add(np.float32(1), g.Erf(g.Mul(np.float32(0.5**0.5), x)))
+    return g.Mul(gate, g.Div(x, np.float32(2)))
+
+
+def exact_gelu(x, root=2**0.5, half=0.5):
+    return x * half * np.vectorize(math.erfc)(-x / root)
+
+
+def gates_in(g, *outputs):
+    source = emit(compiler.plan(g.model(*outputs)), "model")
+    return set(re.findall(r"onnc_((?:silu|gelu)\w*)\(", source.code))
+
+
+def gate_inputs(g):
+    dense = [g.random.uniform(-reach, reach, 200_000) for reach in (2, 10, 100)]
+    ends = [0, 1e-30, -1e30, 1e30, np.inf, -np.inf, np.nan]
+    x = np.concatenate([*dense, ends], dtype=np.float32)
+    return g.input(value=x), x.astype(np.float64)
+
+
+def test_silu_stays_within_its_bound():
+    g = Graph()
+    name, x = gate_inputs(g)
+    with np.errstate(all="ignore"):
+        expected = x / (1 + np.exp(-x))
+    y = silu(g, name)
+    assert gates_in(g, y) == {"silu"}
+    for actual in with_and_without_fma(g, y):
+        np.testing.assert_allclose(actual, expected, rtol=3e-7, atol=2e-36)
+
+
+@pytest.mark.parametrize("spelling", [gelu, gelu_halved_first])
+def test_gelu_stays_within_its_bound(spelling):
+    g = Graph()
+    name, x = gate_inputs(g)
+    y = spelling(g, name)
+    assert gates_in(g, y) == {"gelu"}
+    with np.errstate(invalid="ignore"):
+        expected, saturated = exact_gelu(x), x * (x > 0)
+    for actual in with_and_without_fma(g, y):
+        is_near = np.abs(x) < 6
+        assert (np.abs(actual[is_near] - expected[is_near]) <= 4e-7 * np.abs(x[is_near])).all()
+        np.testing.assert_array_equal(actual[~is_near], saturated[~is_near])
+
+
+def test_gates_end_products_of_any_width():
+    g, cases = Graph(), {}
+    for rows, columns in [(1, 1), (7, 3), (11, 21), (6, 700)]:
+        a, b = g.normal(rows, 300), g.normal(300, columns, scale=0.1)
+        x = a.astype(np.float64) @ b
+        cases[silu(g, g.MatMul(g.input(value=a), b))] = x / (1 + np.exp(-x))
+        cases[gelu(g, g.MatMul(g.input(value=a), b))] = exact_gelu(x)
+    assert gates_in(g, *cases) >= {"silu_rows", "gelu_rows"}
+    check_every_variant(g, cases)
+
+
+def test_what_is_nearly_a_gate_stays_as_it_is():
+    g = Graph()
+    x, other = g.normal(50), g.normal(50)
+    name, sigmoid = g.input(value=x), 1 / (1 + np.exp(-x))
+    cases = {
+        gelu(g, name, root=1.414): exact_gelu(x, root=1.414),
+        gelu(g, name, half=0.6): exact_gelu(x, half=0.6),
+        g.Mul(g.input(value=other), g.Sigmoid(name)): other * sigmoid,
+        g.Mul(name, g.Sigmoid(g.Mul(name, np.float32(1.702)))): x / (1 + np.exp(-1.702 * x)),
+    }
+    assert not gates_in(g, *cases)
+    check_every_variant(g, cases)
 
 
 @pytest.mark.parametrize("operator", ["Tanh", "Erf"])
