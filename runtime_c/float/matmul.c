@@ -96,6 +96,13 @@ ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_task *ta
   for (int32_t index = part.batch.begin; index < part.batch.end; index++) {
     const onnc_index matrix = {.outer = index / args->batch[1], .inner = index % args->batch[1]};
     const onnc_results c = onnc_results_at(&args->output, &args->epilogue, matrix);
+    onnc_floats next = {0};
+    if (index + 1 < part.batch.end) {
+      const onnc_index coming = {.outer = (index + 1) / args->batch[1],
+                                 .inner = (index + 1) % args->batch[1]};
+      next = (onnc_floats){(const float *)onnc_element(&args->b, coming) + column * args->k,
+                           (part.columns.end - column) * args->k};
+    }
     for (int32_t row = part.rows.begin, m; row < part.rows.end; row += m) {
       m = args->mc ? onnc_even_block(part.rows.end - row, args->mc) : part.rows.end - row;
       onnc_gemm_args gemm = {
@@ -108,7 +115,7 @@ ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_task *ta
           .k = args->k,
       };
       if (args->mc) matmul_pack_a(args, matrix, &gemm, task->scratch);
-      onnc_gemm(&gemm);
+      onnc_gemm_before(&gemm, row + m == part.rows.end ? next : (onnc_floats){0});
     }
   }
 }
