@@ -7,14 +7,24 @@
 /* The side of the largest patch of inputs under a tile. */
 enum { ONNC_MAX_POINTS = 6 };
 
+/* Along each axis, the tiles after the `full` ones have one output less. */
 typedef struct {
   const onnc_geometry *geometry;
-  int32_t side, down, across;
+  int32_t side, down, across, full_down, full_across;
 } onnc_tiling;
 
 ONNC_INLINE onnc_tiling onnc_tiling_of(const onnc_geometry *g, int32_t side) {
-  return (onnc_tiling){g, side, onnc_ceil_div(g->output[ONNC_HEIGHT], side),
-                       onnc_ceil_div(g->output[ONNC_WIDTH], side)};
+  const int32_t down = onnc_ceil_div(g->output[ONNC_HEIGHT], side);
+  const int32_t across = onnc_ceil_div(g->output[ONNC_WIDTH], side);
+  return (onnc_tiling){g, side, down, across, down, across};
+}
+
+/* As many tiles, of which as few as can be are full. */
+ONNC_INLINE onnc_tiling onnc_even_tiling_of(const onnc_geometry *g, int32_t side) {
+  onnc_tiling tiling = onnc_tiling_of(g, side);
+  tiling.full_down = onnc_max(g->output[ONNC_HEIGHT] - tiling.down * (side - 1), 0);
+  tiling.full_across = onnc_max(g->output[ONNC_WIDTH] - tiling.across * (side - 1), 0);
+  return tiling;
 }
 
 /* Tasks that divide the columns each transform all inputs, so they prefer to divide tiles. */
@@ -35,13 +45,15 @@ typedef struct {
 ONNC_INLINE onnc_tile onnc_tile_at(const onnc_tiling *tiling, int32_t index) {
   const int32_t *size = tiling->geometry->output, side = tiling->side;
   const int32_t row = index / tiling->across, image = row / tiling->down;
-  const int32_t y = row % tiling->down * side, x = index % tiling->across * side;
+  const int32_t i = row % tiling->down, j = index % tiling->across;
+  const int32_t y = i * (side - 1) + onnc_min(i, tiling->full_down);
+  const int32_t x = j * (side - 1) + onnc_min(j, tiling->full_across);
   return (onnc_tile){image,
                      y,
                      x,
                      (image * size[ONNC_HEIGHT] + y) * size[ONNC_WIDTH] + x,
-                     onnc_min(side, size[ONNC_HEIGHT] - y),
-                     onnc_min(side, size[ONNC_WIDTH] - x)};
+                     onnc_min(side - (i >= tiling->full_down), size[ONNC_HEIGHT] - y),
+                     onnc_min(side - (j >= tiling->full_across), size[ONNC_WIDTH] - x)};
 }
 
 /* Points at the `points` x `points` input pixels under a tile, or at `padding` beyond the image. */

@@ -126,17 +126,34 @@ def winograd_tile(conv: Conv, target: Target) -> int | None:
     if not (square and inputs % lanes == outputs % lanes == 0 and conv.weights.is_constant):
         return None
 
+    polyphase = is_polyphase(conv)
+
     def cycles(tile: int | None) -> float:
         if tile is None:
             return _direct_cycles(height * width, taps**2 * channels, outputs, target)
-        tiles, points = -(-height // tile) * -(-width // tile), (tile + side - 1) ** 2
-        transforms = tiles * (TILE_CYCLES + points * (inputs + outputs) * TRANSFORM_CYCLES / lanes)
-        blocking = height * width * inputs * BLOCKING_CYCLES if stride > 1 else 0
-        memory = 4 * points * inputs * outputs * CYCLES_PER_EXPANDED_BYTE
-        products = points * _product_cycles(tiles, inputs, outputs, target)
+        down, across, points = -(-height // tile), -(-width // tile), tile + side - 1
+        vectors = points**2 * (inputs + outputs) / lanes
+        transforms = (
+            down * across * (TILE_CYCLES * (3 if polyphase else 1) + vectors * TRANSFORM_CYCLES)
+        )
+        blocking = height * width * inputs * BLOCKING_CYCLES if stride > 1 and not polyphase else 0
+        # Tiles that are an output short skip the last point, as do odd phases.
+        rows, planes = height + down * (side - 1), points
+        columns = width + across * (side - 1)
+        if polyphase:
+            rows, columns, planes = rows + down * tile, columns + across * tile, points + tile
+        k = channels if polyphase else inputs
+        memory = 4 * planes**2 * k * outputs * CYCLES_PER_EXPANDED_BYTE
+        products = planes**2 * _product_cycles(rows * columns / planes**2, k, outputs, target)
         return products + transforms + blocking + memory
 
-    return min((None, *WINOGRAD_TILES.get(side, ())), key=cycles)
+    tiles = WINOGRAD_TILES.get(side, ())
+    return min((None, *((4,) if polyphase and channels % lanes == 0 else tiles)), key=cycles)
+
+
+def is_polyphase(conv: Conv) -> bool:
+    """Whether Winograd's kernel would take the layer at its stride, as F(4,2) of four phases."""
+    return (conv.window.kernel[2], conv.window.strides[2]) == (3, 2)
 
 
 def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
@@ -191,7 +208,7 @@ def integer_line(conv: IntegerConv, target: Target) -> toom_cook.Algorithm | Non
     return min([None, *toom_cook.algorithms(taps)], key=cycles)
 
 
-def _product_cycles(m: int, k: int, n: int, target: Target) -> float:
+def _product_cycles(m: float, k: float, n: int, target: Target) -> float:
     return n * (m * (k + IDLE_TERMS) / target.products_per_cycle + 4 * k / WEIGHT_BYTES_PER_CYCLE)
 
 

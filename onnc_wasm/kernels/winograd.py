@@ -1,7 +1,7 @@
 """The calls for a convolution by Winograd's method, which float/winograd.c explains.
 
-The method needs stride 1. At stride s, each s x s block of pixels is first made one pixel of
-s * s times the channels, and likewise for the kernel.
+That kernel takes stride 1, and 3x3 at stride 2. At any other stride s, each s x s block of pixels
+is first made one pixel of s * s times the channels, and likewise for the filters.
 """
 
 import itertools
@@ -15,6 +15,7 @@ from onnc_wasm.ir.formula import Literal
 from onnc_wasm.ir.primitives import Conv, Map, Window
 from onnc_wasm.ir.sizes import Shape
 from onnc_wasm.ir.view import View
+from onnc_wasm.kernels import policy
 from onnc_wasm.kernels.arguments import Struct, layer_call, layer_flops, layer_label
 from onnc_wasm.kernels.matmul import constant_panels, filter_matrices
 from onnc_wasm.kernels.nests import map_call
@@ -28,21 +29,24 @@ BLOCK_COLUMNS = 96
 
 def calls(conv: Conv, tile: int, selection: Selection) -> list[KernelCall]:
     unstrided, blocking = _unstrided(conv)
-    _, outputs, _, side, _, inputs = map(sizes.high, unstrided.weights.shape)
+    _, outputs, _, taps, _, inputs = map(sizes.high, unstrided.weights.shape)
+    stride = unstrided.window.strides[2]
+    side = -(-taps // stride)
+    columns, points = min(outputs, BLOCK_COLUMNS), tile + side - 1
     key = ("winograd", tile, conv.window.strides, conv.weights)
-    weights = selection.once(key, lambda: _transformed(conv, side, tile, selection))
+    weights = selection.once(key, lambda: _transformed(conv, unstrided, points, selection))
 
     batch, _, height, width = map(sizes.high, conv.output.shape[:4])
     tiles = min(batch * -(-height // tile) * -(-width // tile), BLOCK_TILES)
-    columns, points = min(outputs, BLOCK_COLUMNS), tile + side - 1
     tuning: Struct = {
         "tile": tile,
+        "points": points,
         "block_tiles": tiles,
         "block_columns": columns,
         "read": f"onnc_winograd_read_{points}",
         "write": f"onnc_winograd_write_{points}_to_{tile}",
     }
-    planes = points**2 * (4 * tiles * (inputs + columns) + 2 * CACHE_LINE)
+    planes = points**2 * (4 * tiles * (stride**2 * inputs + columns) + 2 * CACHE_LINE)
     scratch_bytes = planes + 4 * (max(inputs, columns) + columns)
     routine, label = Routine("winograd", HEADER), f"winograd F({tile},{side}) {layer_label(conv)}"
     call = layer_call(unstrided, routine, label, weights, tuning, scratch_bytes)
@@ -51,9 +55,9 @@ def calls(conv: Conv, tile: int, selection: Selection) -> list[KernelCall]:
 
 
 def _unstrided(conv: Conv) -> tuple[Conv, list[Map]]:
-    """An equal convolution at stride 1, whose weights have only their shape, and its copies."""
+    """An equal one that the kernel takes, whose weights may have only their shape; its copies."""
     stride = conv.window.strides[2]
-    if stride == 1:
+    if stride == 1 or policy.is_polyphase(conv):
         return conv, []
     side = -(-conv.window.kernel[2] // stride)
     space = tuple(extent + side - 1 for extent in conv.output.shape[2:4])
@@ -82,26 +86,28 @@ def _blocked(image: View, stride: int, pads: Shape, space: Shape) -> tuple[View,
     return merged, [copy for copy in copies if copy.output.size != 0]
 
 
-def _transformed(conv: Conv, side: int, tile: int, selection: Selection) -> View:
+def _transformed(conv: Conv, unstrided: Conv, points: int, selection: Selection) -> View:
     """The weights as the kernel reads them. Only the plain filters are in the weight file."""
     groups, outputs, _, taps, _, inputs = map(sizes.high, conv.weights.shape)
     lanes = selection.target.lanes
     packed = constant_panels(filter_matrices(conv.weights, selection)[0].array, selection)
     filters = packed.try_reshape((groups * outputs // lanes, 1, taps, taps, 1, inputs * lanes))
     assert filters is not None
-    if (stride := conv.window.strides[2]) > 1:
-        filters, blocking = _blocked(filters, stride, (0, 0), (side, side))
-        inputs *= stride * stride
+    side, stride = unstrided.window.kernel[2], unstrided.window.strides[2]
+    if (block := conv.window.strides[2] // stride) > 1:
+        filters, blocking = _blocked(filters, block, (0, 0), (side, side))
+        inputs *= block * block
         for copy in blocking:
             selection.at_load(map_call(copy, selection.target))
-    result = View.empty(FLOAT32, [groups * (tile + side - 1) ** 2 * inputs * outputs])
+    result = View.empty(FLOAT32, [groups * (stride * (points - 1) + 1) ** 2 * inputs * outputs])
     arguments: Struct = {
         "filters": filters,
-        "side": side,
+        "taps": side,
+        "stride": stride,
+        "points": points,
         "groups": groups,
         "inputs": inputs,
         "outputs": outputs,
-        "tile": tile,
         "block_columns": min(outputs, BLOCK_COLUMNS),
     }
     routine = Routine("winograd_filters", HEADER)

@@ -7,16 +7,19 @@
 struct onnc_winograd_pixels;
 typedef void onnc_winograd_transform(const struct onnc_winograd_pixels *pixels, float *planes,
                                      int32_t plane, int32_t channels);
-ONNC_INTERNAL onnc_winograd_transform onnc_winograd_read_4, onnc_winograd_read_6,
-    onnc_winograd_write_4_to_2, onnc_winograd_write_6_to_2, onnc_winograd_write_6_to_3,
-    onnc_winograd_write_6_to_4;
+ONNC_INTERNAL onnc_winograd_transform onnc_winograd_read_4, onnc_winograd_read_5,
+    onnc_winograd_read_6, onnc_winograd_write_4_to_2, onnc_winograd_write_5_to_4,
+    onnc_winograd_write_6_to_2, onnc_winograd_write_6_to_3, onnc_winograd_write_6_to_4;
 
-/* A square kernel at stride 1, with channels in whole vectors, by `tile` x `tile` outputs. */
+enum { ONNC_WINOGRAD_MAX_TILES = 64 }; /* In a block. */
+
+/* A square kernel at stride 1, or 3x3 at stride 2, with channels in whole vectors, by `tile` x
+ * `tile` outputs. */
 typedef struct {
   onnc_matrices output;
   onnc_layer layer;
   onnc_winograd_transform *read, *write;
-  int32_t tile, block_tiles, block_columns;
+  int32_t tile, points, block_tiles, block_columns;
 } onnc_winograd_args;
 ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_task *task);
 
@@ -24,7 +27,7 @@ ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_task
 typedef struct {
   float *output;
   const float *filters;
-  int32_t side, groups, inputs, outputs, tile, block_columns;
+  int32_t taps, stride, points, groups, inputs, outputs, block_columns;
 } onnc_winograd_filters_args;
 ONNC_INTERNAL void onnc_winograd_filters(const onnc_winograd_filters_args *args,
                                          const onnc_task *task);

@@ -103,6 +103,18 @@ def test_winograd_at_a_stride(tile, side, lanes, monkeypatch):
     assert sum(f"winograd F({tile},{side})" in label for label in labels) == len(cases)
 
 
+def test_winograd_by_phases(lanes, monkeypatch):
+    monkeypatch.setattr(policy, "winograd_tile", lambda conv, target: 4)
+    g = Graph()
+    vectors = [(draw(g, 1, 4), draw(g, 2, 6)) for _ in range(20)] + [(1, 51), (40, 2)]
+    cases = dict(
+        case(g, draw(g, 1, 2), lanes * c, lanes * m, [3, 3], [2, 2], [1, 1], slack=3 * index + 1)
+        for index, (c, m) in enumerate(vectors)
+    )
+    labels = check_every_variant(g, cases, tolerance=3e-5)
+    assert sum("winograd F(4,2)" in label for label in labels) == len(cases)
+
+
 @pytest.mark.parametrize(
     ("points", "lengths"), [(5, [2]), (6, [3]), (7, [3, 4, 6, 7, 11]), (8, [5, 9, 12])]
 )
