@@ -94,6 +94,7 @@ ONNC_NOINLINE void matmul16_panel(const matmul16_rows *rows, int32_t panel,
                                   const onnc_panel_epilogue *plain,
                                   const onnc_panel_epilogue *epilogue) {
   const onnc_matmul16_args *args = rows->args;
+  const bool is_last = epilogue->columns <= ONNC_INT8_PANEL;
   for (int32_t block = 0; block < args->blocks; block++) {
     const int32_t index = panel * args->blocks + block;
     const onnc_int8_gemm_args gemm = {
@@ -101,6 +102,8 @@ ONNC_NOINLINE void matmul16_panel(const matmul16_rows *rows, int32_t panel,
         .panel = args->codes + index * args->pairs * ONNC_PANEL_PAIR,
         .m = rows->m,
         .pairs = args->pairs,
+        .next = args->codes + (index + 1) * args->pairs * ONNC_PANEL_PAIR,
+        .next_bytes = is_last && block + 1 == args->blocks ? 0 : 2 * args->pairs * ONNC_PANEL_PAIR,
     };
     onnc_wide_gemm_to_int32(&gemm, plain);
     const float *scales = args->scales + index * ONNC_INT8_PANEL;
