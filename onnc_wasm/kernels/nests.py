@@ -21,7 +21,7 @@ SHORT_LOOP = 4
 # A transposing loop touches a cache line for each element of its tile.
 TILE_LENGTHS = range(64, 7, -1)
 # Worth vectors even when their operands must be loaded lane by lane.
-COSTLY = frozenset({"exp", "log", "tanh", "erf", "sigmoid", "sqrt", "sin", "cos"})
+COSTLY = frozenset({"div", "exp", "log", "tanh", "erf", "sigmoid", "sqrt", "sin", "cos"})
 
 
 @calls_for.register
