@@ -112,7 +112,7 @@ typedef struct {
   int32_t columns, element_bytes, residual_stride;
   const float *residual;
   const int32_t *offsets, *scales, *biases; /* Of those that vary by column. */
-  onnc_vi32 offset[ONNC_WIDENED];
+  _Alignas(ONNC_VECTOR_BYTES) onnc_vi32 offset[ONNC_WIDENED];
   onnc_vf32 scale[ONNC_WIDENED];
   struct {
     onnc_vf32 rounder;

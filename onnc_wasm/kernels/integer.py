@@ -14,7 +14,7 @@ from onnc_wasm.kernels import policy, toom_cook
 from onnc_wasm.kernels.arguments import Struct, gemm_label, layer_call, matrices
 from onnc_wasm.kernels.selection import Selection, calls_for
 
-# Packed rows are read once for each panel, slowly enough for the second-level cache.
+# Codes of rows are read once for each panel, slowly enough for the second-level cache.
 PACKED_BYTES = 1 << 17
 # As in int8/conv.c: from this many rows on, each panel is rearranged for them.
 MANY_ROWS = 8
@@ -49,7 +49,7 @@ def _direct(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     weights, packing = _panels(*operands, selection)
     pixels, panel = sizes.product(conv.output.shape[:4]), selection.target.vector_bytes
     terms = 2 * sizes.ceil_div(k, 2)
-    rows = max(min(max(PACKED_BYTES // sizes.typical(2 * terms), 50), 96, sizes.high(pixels)), 1)
+    rows = max(min(max(PACKED_BYTES // sizes.typical(terms), 50), 144, sizes.high(pixels)), 1)
     mc = _round_up(rows, selection.target.int8_rows)
     wide, is_tall = weights.dtype == INT16, sizes.high(pixels) >= MANY_ROWS
     tuning: Struct = {"wide": wide, "mc": mc, "store": _inner_loop("store_rows", conv)}

@@ -8,6 +8,8 @@
 /* A register tile is half a panel wide, and takes an octet of terms, or two quads, in a step. */
 enum { BYTE_MR = ONNC_INT8_MR + 1, BYTE_VECTORS = ONNC_WIDENED / 2, BYTE_UNROLL = 4 };
 enum { OCTET = 8, OCTET_VECTORS = 2 * BYTE_VECTORS, CODES = 128 };
+/* With fewer, a tile takes longer to start and store than the dot product of bytes saves. */
+enum { MIN_TERMS = 32 };
 /* The vectors that are searched for outliers at a time. */
 enum { SPLIT_VECTORS = 64 };
 /* Bytes times codes that add up to no more than this fit 16 bits. */
@@ -83,7 +85,7 @@ ONNC_NOINLINE bool byte_split(onnc_byte_rows *rows, const int16_t *a, onnc_range
 ONNC_INTERNAL bool onnc_split_rows(onnc_byte_rows *rows, const onnc_int8_gemm_args *args,
                                    int32_t zero_point, int32_t panels, bool lists_heavy,
                                    void *scratch) {
-  if (!ONNC_SPLITS_ROWS) return false;
+  if (!ONNC_SPLITS_ROWS || 2 * args->pairs < MIN_TERMS) return false;
   const int32_t k = 2 * args->pairs, count = args->m * k, octets = onnc_ceil_div(k, OCTET);
   const int32_t vectors = onnc_ceil_div(count, ONNC_VECTOR_BYTES);
   const int32_t low = onnc_min(onnc_max(-CODES / 2, -zero_point), CODES - zero_point);

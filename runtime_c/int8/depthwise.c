@@ -12,21 +12,36 @@ typedef struct onnc_int8_depthwise_job {
   int32_t taps, pairs;
 } taps_job;
 
-ONNC_INLINE void taps_add_up(onnc_vi32 *sums, const taps_job *job, const onnc_vi16 *weights,
+/* A kernel of 3x3 has so many, and its loop is unrolled. */
+enum { USUAL_PAIRS = 5 };
+
+ONNC_INLINE void taps_add_pair(onnc_vi32 *sums, const onnc_vi16 *weights, intptr_t origin,
+                               const intptr_t *taps, int32_t channels, const bool is_signed) {
+  onnc_vi16 inputs[ONNC_WIDENED];
+  const uint8_t flip = onnc_sign_flip(is_signed);
+  onnc_interleave(inputs, onnc_load_u8((const uint8_t *)(origin + taps[0]), channels) ^ flip,
+                  onnc_load_u8((const uint8_t *)(origin + taps[1]), channels) ^ flip);
+  ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) sums[v] += onnc_dot(inputs[v], weights[v]);
+}
+
+ONNC_INLINE void taps_add_up(onnc_vi32 *sums, int32_t pairs, const onnc_vi16 *weights,
                              intptr_t origin, const intptr_t *taps, int32_t channels,
                              const bool is_signed) {
-  ONNC_ROLLED for (int32_t pair = job->pairs; pair > 0; pair--) {
+  ONNC_ROLLED for (; pairs > 0; pairs--, weights += ONNC_WIDENED, taps += 2) {
     ONNC_OPAQUE(weights);
     ONNC_OPAQUE(taps);
-    onnc_vi16 inputs[ONNC_WIDENED];
-    const uint8_t flip = onnc_sign_flip(is_signed);
-    onnc_interleave(inputs, onnc_load_u8((const uint8_t *)(origin + taps[0]), channels) ^ flip,
-                    onnc_load_u8((const uint8_t *)(origin + taps[1]), channels) ^ flip);
-    ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) {
-      sums[v] += onnc_dot(inputs[v], weights[v]);
-    }
-    weights += ONNC_WIDENED;
-    taps += 2;
+    taps_add_pair(sums, weights, origin, taps, channels, is_signed);
+  }
+}
+
+ONNC_INLINE void taps_add_usual(onnc_vi32 *sums, const onnc_vi16 *weights, intptr_t origin,
+                                const intptr_t *taps, const bool is_signed) {
+  ONNC_OPAQUE(weights);
+  ONNC_OPAQUE(taps);
+  ONNC_UNROLLED for (int pair = 0; pair < USUAL_PAIRS; pair++) {
+    taps_add_pair(sums, weights + pair * ONNC_WIDENED, origin, taps + 2 * pair, ONNC_INT8_PANEL,
+                  is_signed);
+    if (pair + 1 < USUAL_PAIRS && onnc_never(USUAL_PAIRS)) return;
   }
 }
 
@@ -34,18 +49,21 @@ ONNC_INLINE void taps_pixel(const taps_job *job, intptr_t origin, const intptr_t
                             int32_t pixel, const bool is_signed, const onnc_store_kind kind) {
   const onnc_vi16 *weights = job->layer->weights;
   const onnc_panel_epilogue *panel = job->panels;
+  const int32_t pairs = job->pairs;
   ONNC_ROLLED for (int32_t remaining = job->layer->groups; remaining > 0;
                    remaining -= ONNC_INT8_PANEL, panel++) {
     ONNC_OPAQUE(panel);
     onnc_vi32 sums[ONNC_WIDENED];
     ONNC_UNROLLED for (int v = 0; v < ONNC_WIDENED; v++) sums[v] = panel->offset[v];
-    if (remaining >= ONNC_INT8_PANEL) {
-      taps_add_up(sums, job, weights, origin, taps, ONNC_INT8_PANEL, is_signed);
+    if (remaining >= ONNC_INT8_PANEL && pairs == USUAL_PAIRS) {
+      taps_add_usual(sums, weights, origin, taps, is_signed);
+    } else if (remaining >= ONNC_INT8_PANEL) {
+      taps_add_up(sums, pairs, weights, origin, taps, ONNC_INT8_PANEL, is_signed);
     } else {
-      taps_add_up(sums, job, weights, origin, taps, remaining, is_signed);
+      taps_add_up(sums, pairs, weights, origin, taps, remaining, is_signed);
     }
     onnc_store_sums(panel, panel->data + pixel * panel->row_bytes, pixel, sums, kind);
-    weights += job->pairs * ONNC_WIDENED;
+    weights += pairs * ONNC_WIDENED;
     origin += ONNC_INT8_PANEL;
   }
 }

@@ -199,7 +199,7 @@ def test_dot_products_of_bytes_with_outliers_and_heavy_weights(seed):
         dtype = pick(random, *BYTES)
         zero = dtype(np.iinfo(dtype).min + pick(random, 0, 0, 5, 60, 128, 200, 255))
         rows, columns = pick(random, 8, 13, 64, 203), pick(random, 5, 16, 43, 100)
-        depth = pick(random, 1, 6, 8, 27, 64, 77, 264)
+        depth = pick(random, 27, 32, 34, 37, 64, 77, 264)
         a = with_outliers(random, zero, pick(random, 0, 0.01, 0.03), 30, rows, depth)
         a[rows // 2 :: 97] = steps(random, dtype, depth)
         b_zero = (np.int8(0), np.uint8(100))[index % 4 == 0]
