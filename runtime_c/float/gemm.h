@@ -16,12 +16,13 @@ typedef struct {
   int32_t a_stride, m, n, k;
 } onnc_gemm_args;
 
+/* `runs` of `count` floats, `stride` apart. */
 typedef struct {
   const float *data;
-  int32_t count;
+  int32_t count, runs, stride;
 } onnc_floats;
 
-/* The weights that the caller will use `next` are fetched meanwhile. */
+/* What the caller will read `next` is fetched meanwhile. */
 ONNC_INTERNAL void onnc_gemm_before(const onnc_gemm_args *args, onnc_floats next);
 ONNC_INLINE void onnc_gemm(const onnc_gemm_args *args) { onnc_gemm_before(args, (onnc_floats){0}); }
 

@@ -28,17 +28,18 @@ ONNC_INLINE onnc_lookahead onnc_lookahead_of(const onnc_gemm_args *args, onnc_fl
   const int32_t kc = terms.end - terms.begin, n = columns.end - columns.begin;
   if (!ONNC_LOOKS_AHEAD || args->m <= 2 || args->m > ONNC_MAX_LOOKAHEAD_ROWS || n < ONNC_GEMM_NR)
     return (onnc_lookahead){0};
-  int32_t runs = 1, floats = onnc_min(next.count, nc * kc);
   if (columns.end < args->n || terms.end < args->k) {
     const bool wraps = columns.end == args->n;
     const int32_t column = wraps ? 0 : columns.end, term = wraps ? terms.end : terms.begin;
-    next.data = args->b + column * args->k + term * ONNC_PANEL_LANES;
-    runs = onnc_ceil_div(onnc_min(nc, args->n - column), ONNC_PANEL_LANES);
-    floats = onnc_min(kc, args->k - term) * ONNC_PANEL_LANES;
-    if (kc == args->k) floats *= runs, runs = 1;
+    next = (onnc_floats){args->b + column * args->k + term * ONNC_PANEL_LANES,
+                         onnc_min(kc, args->k - term) * ONNC_PANEL_LANES,
+                         onnc_ceil_div(onnc_min(nc, args->n - column), ONNC_PANEL_LANES),
+                         args->k * ONNC_PANEL_LANES};
   }
-  if (floats == 0) return (onnc_lookahead){0};
-  const int32_t length = floats * sizeof(float), reads = onnc_ceil_div(kc, unroll);
+  if (next.count == 0 || next.runs == 0 || kc == 0) return (onnc_lookahead){0};
+  if (next.count == next.stride) next.count *= next.runs, next.runs = 1;
+  const int32_t runs = next.runs, length = onnc_min(next.count, nc * kc) * sizeof(float);
+  const int32_t reads = onnc_ceil_div(kc, unroll);
   const int32_t tiles = onnc_ceil_div(rows, ONNC_GEMM_MR) * (n / ONNC_GEMM_NR);
   const int32_t step =
       onnc_min(onnc_ceil_div(length, onnc_max(tiles / runs, 1) * reads), ONNC_CACHE_LINE);
@@ -51,7 +52,7 @@ ONNC_INLINE onnc_lookahead onnc_lookahead_of(const onnc_gemm_args *args, onnc_fl
                           step,
                           runs,
                           length,
-                          args->k * ONNC_PANEL_LANES * (int32_t)sizeof(float)};
+                          next.stride * (int32_t)sizeof(float)};
 }
 
 /* After a tile whose next read would have been `at`. */

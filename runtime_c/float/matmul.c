@@ -48,7 +48,19 @@ ONNC_INTERNAL void onnc_pack(const onnc_pack_args *args, const onnc_task *task) 
 
 static void matmul_apply_prologue(float *to, const float *from, const float *scale,
                                   const float *shift, float low, int32_t k) {
+  enum { RUN = 4 * ONNC_LANES };
   const onnc_vf32 bound = onnc_splat(low);
+  ONNC_ROLLED for (; k >= RUN; k -= RUN, to += RUN, from += RUN, scale += RUN, shift += RUN) {
+    ONNC_OPAQUE(to);
+    ONNC_OPAQUE(from);
+    ONNC_OPAQUE(scale);
+    ONNC_OPAQUE(shift);
+    ONNC_UNROLLED for (int i = 0; i < RUN; i += ONNC_LANES) {
+      const onnc_vf32 x =
+          onnc_madd(onnc_load(from + i), onnc_load(scale + i), onnc_load(shift + i));
+      onnc_store(to + i, onnc_at_least(x, bound));
+    }
+  }
   int32_t i = 0;
   ONNC_ROLLED for (; i + ONNC_LANES <= k; i += ONNC_LANES) {
     const onnc_vf32 x = onnc_madd(onnc_load(from + i), onnc_load(scale + i), onnc_load(shift + i));
@@ -101,7 +113,7 @@ ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_task *ta
       const onnc_index coming = {.outer = (index + 1) / args->batch[1],
                                  .inner = (index + 1) % args->batch[1]};
       next = (onnc_floats){(const float *)onnc_element(&args->b, coming) + column * args->k,
-                           (part.columns.end - column) * args->k};
+                           (part.columns.end - column) * args->k, 1, 0};
     }
     for (int32_t row = part.rows.begin, m; row < part.rows.end; row += m) {
       m = args->mc ? onnc_even_block(part.rows.end - row, args->mc) : part.rows.end - row;
@@ -114,8 +126,14 @@ ONNC_INTERNAL void onnc_matmul(const onnc_matmul_args *args, const onnc_task *ta
           .n = part.columns.end - column,
           .k = args->k,
       };
+      const int32_t remaining = part.rows.end - row - m;
+      onnc_floats ahead = remaining ? (onnc_floats){0} : next;
+      if (remaining && args->a.column_stride == 1 && gemm.a_stride >= args->k) {
+        ahead = (onnc_floats){gemm.a + m * gemm.a_stride, args->k, onnc_min(remaining, m),
+                              gemm.a_stride};
+      }
       if (args->mc) matmul_pack_a(args, matrix, &gemm, task->scratch);
-      onnc_gemm_before(&gemm, row + m == part.rows.end ? next : (onnc_floats){0});
+      onnc_gemm_before(&gemm, ahead);
     }
   }
 }

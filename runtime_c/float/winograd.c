@@ -299,7 +299,7 @@ static void winograd_multiply(const winograd_job *job, const winograd_order *ord
     const int32_t k = (coming.end - coming.begin) * layer->inputs;
     const float *next = weights + onnc_min(skipped * k, (int32_t)(end - weights));
     if (gemm.m)
-      onnc_gemm_before(&gemm, (onnc_floats){next, onnc_min(n * k, (int32_t)(end - next))});
+      onnc_gemm_before(&gemm, (onnc_floats){next, onnc_min(n * k, (int32_t)(end - next)), 1, 0});
   }
 }
 
