@@ -1,5 +1,6 @@
 """Patterns of elementwise steps: chains become one loop, and copies vanish."""
 
+import itertools
 from dataclasses import replace
 
 from onnc_wasm.ir import formula as formulas
@@ -12,6 +13,8 @@ from onnc_wasm.rewrite.engine import Dataflow, Pass, Rewrite
 
 # Longer formulas run out of registers, and would make fusion quadratic.
 MAX_PARTS = 96
+# Of the copies between two buffers. To try them all would be quadratic.
+MAX_SIBLINGS = 8
 
 # The branches of a diamond must join before they meet their common source.
 chains = Pass(consumers_first=True)
@@ -51,6 +54,35 @@ def write_in_place(flow: Dataflow, step: Step, copy: Map) -> Rewrite | None:
                 return None
             moved[user] = primitive
     return Rewrite([step], [], moved)
+
+
+@copies.around(Map)
+def join_copies(flow: Dataflow, step: Step, copy: Map) -> Rewrite | None:
+    """What a Split parts and a Concat puts side by side again, as in YOLOv8, moves as one."""
+    if not isinstance(copy.formula, View) or copy.output.buffer.mutable:
+        return None
+    writers = flow.writers[copy.output.buffer]
+    siblings = (each for each in flow.readers[copy.formula.buffer] if each in writers)
+    for sibling in itertools.islice(siblings, MAX_SIBLINGS):
+        other = sibling.primitive
+        if isinstance(other, Map) and (joined := _joined(other, copy) or _joined(copy, other)):
+            return Rewrite([sibling, step], [joined])
+    return None
+
+
+def _joined(first: Map, second: Map) -> Map | None:
+    """One copy, if the second goes on along some axis where the first ends."""
+    if not (isinstance(first.formula, View) and isinstance(second.formula, View)):
+        return None
+    if first is second or first.output.rank != second.output.rank:
+        return None
+    for axis, (count, more) in enumerate(zip(first.output.shape, second.output.shape, strict=True)):
+        shape = (*first.output.shape[:axis], count + more, *first.output.shape[axis + 1 :])
+        output, source = (replace(view, shape=shape) for view in (first.output, first.formula))
+        rest = (view.narrow(axis, count, more) for view in (output, source))
+        if [second.output, second.formula] == list(rest):
+            return Map(output, source)
+    return None
 
 
 def seen_through(producer: Map, view: View) -> Formula | None:

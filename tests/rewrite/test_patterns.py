@@ -100,6 +100,13 @@ def concatenation(g, inner):
     return output(g, conv(g, inner(g.Concat(*parts, axis=0))))
 
 
+@case("join_copies")
+def split_and_concatenated(g, inner):
+    whole = inner(conv(g, image(g)))
+    halves = [g.Slice(whole, [start], [start + 2], [1]) for start in (0, 2)]
+    return output(g, g.Concat(*halves, g.Neg(halves[1]), axis=1))
+
+
 @case("pad_in_the_kernel")
 def padded_convolution(g, inner):
     return output(g, conv(g, inner(g.Pad(image(g), np.array([0, 0, 1, 2, 0, 0, 1, 0])))))
