@@ -74,6 +74,7 @@ ONNC_INLINE void onnc_prepare_plain_panel(onnc_panel_epilogue *panel, void *sums
 
 /* The next block of at most `max` rows. It and all blocks but the last are whole register tiles. */
 ONNC_INLINE int32_t onnc_int8_block(int32_t remaining, int32_t max) {
+  if (max < ONNC_INT8_MR || remaining <= max) return onnc_min(remaining, max);
   const int32_t tiles = onnc_even_block(onnc_ceil_div(remaining, ONNC_INT8_MR), max / ONNC_INT8_MR);
   return onnc_min(tiles * ONNC_INT8_MR, remaining);
 }
