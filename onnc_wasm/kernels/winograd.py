@@ -11,7 +11,7 @@ from onnc_wasm.artifact.variants import CACHE_LINE
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
 from onnc_wasm.ir.dtypes import FLOAT32
-from onnc_wasm.ir.formula import Literal
+from onnc_wasm.ir.formula import Apply, Literal
 from onnc_wasm.ir.primitives import Conv, Map, Window
 from onnc_wasm.ir.sizes import Shape
 from onnc_wasm.ir.view import View
@@ -61,17 +61,20 @@ def _unstrided(conv: Conv) -> tuple[Conv, list[Map]]:
         return conv, []
     side = -(-conv.window.kernel[2] // stride)
     space = tuple(extent + side - 1 for extent in conv.output.shape[2:4])
-    source, blocking = _blocked(conv.source, stride, conv.window.pads[1:], space)
+    source, blocking = blocked(conv.source, stride, conv.window.pads[1:], space)
     weights = View.empty(FLOAT32, (*conv.weights.shape[:3], side, side, source.shape[5]))
     window = Window((1, side, side), (1, 1, 1), (1, 1, 1), (0, 0, 0))
     return replace(conv, source=source, weights=weights, window=window), blocking
 
 
-def _blocked(image: View, stride: int, pads: Shape, space: Shape) -> tuple[View, list[Map]]:
+def blocked(
+    image: View, stride: int, pads: Shape, space: Shape, padding: View | None = None
+) -> tuple[View, list[Map]]:
     """A padded image, shaped as a convolution's source, as `space` blocks of pixels."""
     batch, _, _, _, groups, channels = image.shape
-    blocks = View.empty(FLOAT32, (batch, 1, *space, groups, stride, stride, channels))
-    copies = [Map(blocks, Literal.of(0, FLOAT32))]
+    blocks = View.empty(image.dtype, (batch, 1, *space, groups, stride, stride, channels))
+    filling = padding and Apply(image.dtype, "cast", (padding.expand(blocks.shape),))
+    copies = [Map(blocks, filling or Literal.of(0, FLOAT32))]
     for phases in itertools.product(range(stride), repeat=2):
         target, source = blocks.pick(6, phases[1]).pick(5, phases[0]), image
         for axis, phase, pad, extent in zip((2, 3), phases, pads, space, strict=True):
@@ -95,7 +98,7 @@ def _transformed(conv: Conv, unstrided: Conv, points: int, selection: Selection)
     assert filters is not None
     side, stride = unstrided.window.kernel[2], unstrided.window.strides[2]
     if (block := conv.window.strides[2] // stride) > 1:
-        filters, blocking = _blocked(filters, block, (0, 0), (side, side))
+        filters, blocking = blocked(filters, block, (0, 0), (side, side))
         inputs *= block * block
         for copy in blocking:
             selection.at_load(map_call(copy, selection.target))
