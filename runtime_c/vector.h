@@ -211,6 +211,15 @@ ONNC_INLINE void onnc_fetch(const float *row, int32_t count, int32_t stride, int
   }
 }
 
+/* WebAssembly reads a byte instead, which holds up what follows unless its line is on the way. */
+ONNC_INLINE void onnc_prefetch(const void *address) {
+#ifdef __wasm__
+  (void)*(const volatile char *)address;
+#else
+  __builtin_prefetch(address, 0, 2);
+#endif
+}
+
 /* a * b + c, with one rounding where the target has FMA. */
 ONNC_INLINE onnc_vf32 onnc_madd(onnc_vf32 a, onnc_vf32 b, onnc_vf32 c) {
 #if ONNC_FMA && defined(ONNC_ISA_MADD)

@@ -57,7 +57,8 @@ class Target:
     @property
     def gemm_tile(self) -> tuple[int, int]:
         """MR x NR sums, beside a row of B, a value of A and, without FMA, their product."""
-        vectors = 2 if self.fma or self.registers < 12 else 3
+        # Loads of 512 bits go one a cycle, so each value of A must meet more of them.
+        vectors = 2 if (self.fma or self.registers < 12) and self.vector_bits < 512 else 3
         if self.fma and self.engine == "cranelift":  # It loads all the rows' values first.
             return (self.registers - vectors) // (vectors + 1), vectors * self.lanes
         spare = self.registers - vectors - 1 - (not self.fma)

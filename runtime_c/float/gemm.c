@@ -80,7 +80,7 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
   ONNC_ROLLED for (int32_t remaining = block->k; remaining > 0; remaining -= GEMM_UNROLL) {
     ONNC_UNROLLED for (int r = 0; r < (splatted ? 1 : mr); r++) ONNC_OPAQUE(a[r]);
     ONNC_UNROLLED for (int v = 0; v < vectors; v++) ONNC_OPAQUE(b[v]);
-    if (looks_ahead) (void)*(const volatile char *)ahead, ahead += step;
+    if (looks_ahead) onnc_prefetch(ahead), ahead += step;
     ONNC_UNROLLED for (int k = 0; k < GEMM_UNROLL; k++) {
       onnc_vf32 weights[GEMM_MAX_VECTORS];
       ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
@@ -162,7 +162,7 @@ ONNC_INLINE void gemm_tiles(const gemm_block *block, gemm_rows at, const int mr)
     gemm_tile(block, at, column, ONNC_LANES, mr, 2, ONNC_LANES, splats, false);
   }
   /* Wide vectors often leave three panels, and a tile of one vector would wait for its loads. */
-  if (ONNC_LANES > PANEL && widest == 2 && block->n - column > ONNC_LANES) {
+  if (ONNC_LANES > PANEL && block->n - column > ONNC_LANES) {
     gemm_tile(block, at, column, ONNC_LANES, mr, 2, block->n - column - ONNC_LANES, splats, false);
     return;
   }
