@@ -9,9 +9,11 @@ from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
 from onnc_wasm.ir.dtypes import INT8, INT16, INT32, Array
 from onnc_wasm.ir.integer import IntegerConv
+from onnc_wasm.ir.primitives import Window
 from onnc_wasm.ir.view import View
-from onnc_wasm.kernels import policy, toom_cook
-from onnc_wasm.kernels.arguments import Struct, gemm_label, layer_call, matrices
+from onnc_wasm.kernels import policy, toom_cook, winograd
+from onnc_wasm.kernels.arguments import Struct, gemm_label, layer_call, layer_flops, matrices
+from onnc_wasm.kernels.nests import map_call
 from onnc_wasm.kernels.selection import Selection, calls_for
 
 # Codes of rows are read once for each panel, slowly enough for the second-level cache.
@@ -27,17 +29,14 @@ MAX_HEAVY_SHARE = 0.08
 WINOGRAD_POINTS = 36
 WINOGRAD_SUM_LIMIT = 1 << 25
 WINOGRAD_TILES = 16
-# Winograd's weights are 8 times as large. On a smaller image, reading them takes the time saved.
-WINOGRAD_MIN_PIXELS = 100
-WINOGRAD_MIN_INPUTS = 16
 
 
 @calls_for.register
 def integer_calls(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     if conv.is_depthwise:
         return _depthwise(conv, selection)
-    if selection.winograd and _suits_winograd(conv, selection):
-        return [_winograd(conv, selection)]
+    if selection.winograd and (method := _winograd_method(conv, selection)):
+        return _winograd(conv, method == "streamed", selection)
     algorithm = policy.integer_line(conv, selection.target) if selection.winograd else None
     if algorithm and _largest_sum(conv) < 1 << (31 - algorithm.shift):
         return [_winograd_line(conv, algorithm, selection)]
@@ -106,21 +105,18 @@ def _depthwise(conv: IntegerConv, selection: Selection) -> list[KernelCall]:
     return [*packing, _call(conv, "depthwise", "depthwise", weights, tuning, scratch_bytes)]
 
 
-def _suits_winograd(conv: IntegerConv, selection: Selection) -> bool:
-    window, inputs = conv.window, conv.source.shape[5]
-    _, depth, height, width, groups, _ = map(sizes.typical, conv.output.shape)
+def _winograd_method(conv: IntegerConv, selection: Selection) -> str | None:
+    operands, method = (
+        (conv.weights, conv.weight_zeros),
+        policy.integer_winograd(conv, selection.target),
+    )
     if (
-        (window.kernel, window.strides, window.dilations) != ((1, 3, 3), (1, 1, 1), (1, 1, 1))
-        or (depth, conv.source.shape[1], groups) != (1, 1, 1)
-        or inputs % (2 * selection.target.lanes) != 0
-        or sizes.high(inputs) < WINOGRAD_MIN_INPUTS
-        or min(height, width) < 4
-        or height * width < WINOGRAD_MIN_PIXELS
-        or not (conv.weights.is_constant and conv.weight_zeros.is_constant)
-        or _shifts(conv.weights, conv.weight_zeros, selection)
+        not method
+        or not all(view.is_constant for view in operands)
+        or _shifts(*operands, selection)
     ):
-        return False
-    return _largest_sum(conv) < WINOGRAD_SUM_LIMIT
+        return None
+    return method if _largest_sum(conv) < WINOGRAD_SUM_LIMIT else None
 
 
 def _largest_sum(conv: IntegerConv) -> int:
@@ -129,24 +125,62 @@ def _largest_sum(conv: IntegerConv) -> int:
     return 255 * int((np.abs(weights).sum(axis=1) + np.abs(weights.sum(axis=1))).max()) // 2
 
 
-def _winograd(conv: IntegerConv, selection: Selection) -> KernelCall:
+def _winograd(original: IntegerConv, streams: bool, selection: Selection) -> list[KernelCall]:
+    conv, copying = _unstrided(original, selection)
     inputs, panel = sizes.high(conv.source.shape[5]), selection.target.vector_bytes
+    operands, taps = (conv.weights, conv.weight_zeros), conv.window.kernel[2]
 
     def transformed() -> View:
-        filters, _ = _panels(conv.weights, conv.weight_zeros, selection)
+        filters, _ = _panels(*operands, selection)
         panels = filters.shape[1]
         result = View.empty(INT16, [panels * WINOGRAD_POINTS * inputs * panel])
-        arguments: Struct = {"filters": filters, "inputs": inputs, "panels": panels}
+        arguments: Struct = {"filters": filters, "taps": taps, "inputs": inputs, "panels": panels}
         routine, label = Routine("int8_winograd_filters", "int8/winograd.h"), "winograd filters"
         selection.at_load(KernelCall(routine, {"output": result}, arguments, f"int8 {label}"))
         return result
 
-    weights = selection.once(("int8 winograd", conv.weights, conv.weight_zeros), transformed)
-    tiles = _round_up(WINOGRAD_TILES, selection.target.int8_rows)
-    point_bytes = tiles * (4 * panel + 2 * inputs) + CACHE_LINE
-    scratch_bytes = WINOGRAD_POINTS * point_bytes + inputs + panel
-    tuning: Struct = {"store": _inner_loop("store_tile", conv), "block_tiles": tiles}
-    return _call(conv, "winograd", "winograd F(4,3)", weights, tuning, scratch_bytes)
+    tiles = WINOGRAD_TILES
+    if streams:
+        weights, _ = _panels(*operands, selection)
+        batch, _, height, width = map(sizes.high, conv.output.shape[:4])
+        tiles = _round_up(min(max(batch * -(-height // 4) * -(-width // 4), 1), tiles), 2)
+    else:
+        weights = selection.once(("int8 winograd", taps, *operands), transformed)
+    spare_bytes = 2 * policy.STREAMED_INPUTS * panel if streams else CACHE_LINE
+    scratch_bytes = WINOGRAD_POINTS * (tiles * (4 * panel + 2 * inputs) + spare_bytes)
+    tuning: Struct = {
+        "store": _inner_loop("store_tile", conv),
+        "block_tiles": tiles,
+        "streams": streams,
+    }
+    name = f"winograd F({7 - taps},{taps}){' streamed' * streams}"
+    call = _call(conv, "winograd", name, weights, tuning, scratch_bytes + inputs + panel)
+    return [*copying, replace(call, flops=layer_flops(original))]
+
+
+def _unstrided(conv: IntegerConv, selection: Selection) -> tuple[IntegerConv, list[KernelCall]]:
+    """An equal convolution of blocks of pixels, and the copies that make those."""
+    taps, stride = conv.window.kernel[2], conv.window.strides[2]
+    if stride == 1:
+        return conv, []
+    side, outputs = -(-taps // stride), sizes.high(conv.weights.shape[2])
+
+    def folded() -> View:
+        centred = (conv.weights.array - _centres(conv.weights, conv.weight_zeros)).astype(INT8)
+        rest = (0, side * stride - taps)
+        padded = np.pad(centred.reshape(taps, taps, -1), (rest, rest, (0, 0)))
+        blocks = padded.reshape(side, stride, side, stride, -1).swapaxes(1, 2)
+        return View.of(blocks.reshape(1, -1, outputs))
+
+    weights = selection.once(("int8 blocks", stride, taps, conv.weights, conv.weight_zeros), folded)
+    zeros = selection.once("no zero points", lambda: View.of(np.zeros((), INT32)))
+    space = tuple(extent + side - 1 for extent in conv.output.shape[2:4])
+    pads = conv.window.pads[1:]
+    source, copies = winograd.blocked(conv.source, stride, pads, space, conv.source_zero)
+    window = Window((1, side, side), (1, 1, 1), (1, 1, 1), (0, 0, 0))
+    zeros = zeros.expand(weights.shape)
+    unstrided = replace(conv, source=source, weights=weights, weight_zeros=zeros, window=window)
+    return unstrided, [map_call(copy, selection.target) for copy in copies]
 
 
 def _winograd_line(

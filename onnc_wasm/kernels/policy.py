@@ -54,6 +54,15 @@ COPY_CYCLES = 1.6
 BLOCKING_CYCLES = 1.5
 # For one vector of integers: a dot product and its sum, or a term of a transform.
 DOT_CYCLES, TERM_CYCLES = 0.66, 0.8
+# For one vector of each of 3x3 taps in 8 bits: to meet a pixel; and by Winograd's method, to be
+# transformed and to meet a tile.
+TAPS_CYCLES, FILTER_CYCLES, POINTS_CYCLES = 4.4, 35, 27
+
+# In 8 bits, Winograd's weights are 8 times as large. On a small image, reading them takes the time
+# saved, so there they are transformed on each run, for a few inputs at a time.
+MIN_STORED_PIXELS, STREAMED_INPUTS = 100, 16
+# With fewer inputs, the transforms of the outputs take it.
+MIN_WINOGRAD_INPUTS, MIN_STREAMED_INPUTS = 12, 32
 
 
 def is_parallel(flops: Size) -> bool:
@@ -179,6 +188,27 @@ def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
     # The last segment may have as many taps as the points allow: 2 to 5.
     choices = [(n, 1 + max(-(-(taps - (n - 3)) // LINE_TILE), 0)) for n in (5, 6, 7, 8)]
     return min([None, *(each for each in choices if each[0] > 6 or each[1] == 1)], key=cycles)
+
+
+def integer_winograd(conv: IntegerConv, target: Target) -> str | None:
+    """Where Winograd's method pays in 8 bits: with filters that are "stored" or "streamed"."""
+    (deep, taps, wide), (_, stride, across) = conv.window.kernel, conv.window.strides
+    batch, depth, height, width, groups, _ = map(sizes.typical, conv.output.shape)
+    channels, side = conv.source.shape[5], -(-taps // stride)
+    is_square = (taps, stride) == (wide, across) and max(conv.window.dilations) == 1
+    is_flat = (deep, depth, conv.source.shape[1], groups) == (1, 1, 1, 1)
+    if not (is_square and is_flat and side in (3, 4) and isinstance(channels, int)):
+        return None
+    inputs, pixels = channels * stride**2, height * width
+    if inputs % 2 or inputs < max(2 * target.lanes, MIN_WINOGRAD_INPUTS) or min(height, width) < 4:
+        return None
+    if pixels >= MIN_STORED_PIXELS:
+        return "stored"
+    if (taps, stride, inputs % STREAMED_INPUTS) != (3, 1, 0) or inputs < MIN_STREAMED_INPUTS:
+        return None
+    tiles = batch * -(-height // 4) * -(-width // 4)
+    cycles = POINTS_CYCLES * (tiles + tiles % 2) + FILTER_CYCLES * -(-tiles // 16)
+    return "streamed" if cycles < batch * pixels * TAPS_CYCLES else None
 
 
 def integer_line(conv: IntegerConv, target: Target) -> toom_cook.Algorithm | None:

@@ -9,13 +9,17 @@ typedef void onnc_int8_tile_store(const onnc_panel_epilogue *epilogue, const onn
 #define ONNC_DECLARE_STORE(name, kind) ONNC_INTERNAL onnc_int8_tile_store onnc_store_tile_to_##name;
 ONNC_FOR_EACH_STORE(ONNC_DECLARE_STORE)
 
-/* 3x3 at stride 1, with one group and inputs in whole vectors of int16. No sum may reach 2^25 in
-   size. */
+/* 3x3 or 4x4 at stride 1, with one group and an even number of inputs, at least a vector of int16.
+   No sum may reach 2^25 in size.
+
+   One that `streams` takes the narrow panels of onnc_int8_conv as they are. It is 3x3, and has a
+   multiple of 16 inputs and an even number of `block_tiles`. */
 typedef struct {
   onnc_matrices output;
   onnc_layer layer;
   onnc_int8_tile_store *store;
-  int32_t block_tiles;
+  int32_t block_tiles; /* Up to 16. */
+  bool streams;
 } onnc_int8_winograd_args;
 ONNC_INTERNAL void onnc_int8_winograd(const onnc_int8_winograd_args *args, const onnc_task *task);
 
@@ -23,7 +27,7 @@ ONNC_INTERNAL void onnc_int8_winograd(const onnc_int8_winograd_args *args, const
 typedef struct {
   int16_t *output;
   const int8_t *filters;
-  int32_t inputs, panels;
+  int32_t taps, inputs, panels;
 } onnc_int8_winograd_filters_args;
 ONNC_INTERNAL void onnc_int8_winograd_filters(const onnc_int8_winograd_filters_args *args,
                                               const onnc_task *task);

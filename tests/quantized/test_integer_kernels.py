@@ -157,6 +157,56 @@ def test_winograd_is_exact_up_to_the_largest_sums_that_it_is_given(seed, lanes):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_winograd_with_filters_that_are_transformed_on_each_run(seed):
+    g, cases = Graph(seed=seed), {}
+    random = g.random
+    window = {"strides": [1, 1], "dilations": [1, 1], "pads": [1] * 4, "group": 1}
+    for batch, *space in (
+        (1, 7, 7),
+        (1, 8, 8),
+        (1, 9, 9),
+        (5, 7, 8),
+        (3, 4, 4),
+        (1, 4, 19),
+        (3, 7, 11),
+    ):
+        inputs, outputs = pick(random, 32, 48, 96), pick(random, 1, 16, 41, 70)
+        x = steps(random, pick(random, *BYTES), batch, inputs, *space)
+        cases |= add_convolution(g, x, steps(random, np.int8, outputs, inputs, 3, 3), **window)
+    labels = check_everywhere(g, cases)
+    assert sum("F(4,3) streamed" in label for label in labels) == len(cases)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_winograd_with_four_taps_and_at_strides(seed, lanes):
+    g, cases = Graph(seed=seed), {}
+    random = g.random
+    layers = [
+        (4, 1, 18),
+        (7, 2, 3),
+        (8, 2, 5),
+        (5, 2, 4),
+        (6, 2, 3),
+        (11, 4, 1),
+        (10, 3, 2),
+        (3, 1, 22),
+    ]
+    for taps, stride, inputs in layers:
+        inputs, space = inputs * lanes // 4, taps + stride * random.integers(10, 17, 2)
+        x = steps(random, pick(random, *BYTES), pick(random, 1, 2), inputs, *space)
+        w = steps(random, np.int8, pick(random, 7, 16, 35), inputs, taps, taps)
+        window = {"strides": [stride] * 2, "pads": random.integers(0, taps, 4).tolist()}
+        cases |= add_convolution(g, x, w, dilations=[1, 1], group=1, **window)
+    # The transformed filters are greatest where their signs follow those of a point.
+    signs = np.array([[1, 1, 1, 1], [1, -1, 1, -1], [-1, -1, -1, -1], [-1, 1, -1, 1]])
+    w = np.where(np.einsum("ay,bx->abyx", signs, signs) > 0, 127, -128).astype(np.int8)
+    x, w = steps(random, np.uint8, 1, 16, 14, 15), w.reshape(16, 1, 4, 4).repeat(16, 1)
+    cases |= add_convolution(g, x, w, strides=[1, 1], dilations=[1, 1], pads=[0] * 4, group=1)
+    labels = check_everywhere(g, cases)
+    assert sum(label.startswith("int8 winograd F") for label in labels) == len(cases)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_matrix_products(seed):
     g, cases = Graph(seed=seed), {}
     random = g.random
@@ -242,7 +292,12 @@ def test_vectors_empty_sums_and_sizes_that_vary():
     window = {"strides": [1, 1], "dilations": [1, 1], "pads": [1] * 4, "group": 1}
     x, zero = g.input(value=a, declared=["batch", "rows", 9]), np.uint8(7)
     pixels = g.input(value=image, declared=[1, 16, "height", "width"])
+    photo, stem = steps(g.random, np.uint8, 1, 3, 29, 34), steps(g.random, np.int8, 8, 3, 7, 7)
+    strided = window | {"strides": [2, 2], "pads": [3] * 4}
     cases = {
+        g.ConvInteger(
+            g.input(value=photo, declared=[1, 3, "tall", "wide"]), stem, zero, **strided
+        ): plain.conv(photo.astype(np.int32) - 7, stem, **strided).astype(np.int32),
         g.MatMulInteger(x, b[0], zero): wide @ b[0],
         g.MatMulInteger(x, g.input(value=b, declared=["batch", 9, "columns"]), zero): wide @ b,
         g.MatMulInteger(x, b[0, :, 0], zero): wide @ b[0, :, 0],
@@ -251,7 +306,7 @@ def test_vectors_empty_sums_and_sizes_that_vary():
         g.MatMulInteger(g.input(value=a[..., :0]), b[0, :0]): np.zeros((2, 5, 20), np.int32),
         g.ConvInteger(pixels, w, **window): plain.conv(image, w, **window).astype(np.int32),
     }
-    dims = dict.fromkeys(("batch", "rows", "columns", "height", "width"), (1, 40))
+    dims = dict.fromkeys(("batch", "rows", "columns", "height", "width", "tall", "wide"), (1, 40))
     assert_close(g.run(*cases, dims=dims), cases.values())
 
 
