@@ -31,6 +31,8 @@ BAND_FLOATS = 1 << 15
 MIN_EXPANDED_WIDTH = 20
 # Threads divide fused layers by rows, and each expands those at its edges for itself.
 MIN_BANDED_HEIGHT = 20
+# With more channels on its other side, a pointwise layer hardly waits for the image.
+MAX_BANDED_CHANNELS = 128
 
 # For each side of a kernel, the output tiles that the runtime has transforms for.
 WINOGRAD_TILES = {3: (2, 4), 4: (3,), 5: (2,)}
@@ -107,21 +109,21 @@ def depthwise_band(conv: Conv, *, drains: bool) -> int:
     return max(min(BAND_FLOATS // max(row, 1), height), 1)
 
 
-def fuses_expansion(conv: Conv) -> bool:
+def fuses_expansion(conv: Conv, inputs: Size) -> bool:
     """Whether the pointwise layer before a depthwise one should write straight into its lines."""
-    return (
-        _is_worth_banding(conv.source) and sizes.typical(conv.source.shape[3]) >= MIN_EXPANDED_WIDTH
-    )
+    is_wide = sizes.typical(conv.source.shape[3]) >= MIN_EXPANDED_WIDTH
+    return is_wide and _is_worth_banding(conv.source, inputs)
 
 
-def fuses_projection(conv: Conv) -> bool:
+def fuses_projection(conv: Conv, outputs: Size) -> bool:
     """Whether the pointwise layer after a depthwise one should take each band as it is done."""
-    return _is_worth_banding(conv.output)
+    return _is_worth_banding(conv.output, outputs)
 
 
-def _is_worth_banding(image: View) -> bool:
+def _is_worth_banding(image: View, narrow: Size) -> bool:
     height, size = sizes.typical(image.shape[2]), sizes.typical(sizes.product(image.shape[1:]))
-    return size > CACHED_FLOATS and height >= MIN_BANDED_HEIGHT
+    is_light = sizes.high(narrow) <= MAX_BANDED_CHANNELS
+    return is_light and size > CACHED_FLOATS and height >= MIN_BANDED_HEIGHT
 
 
 def winograd_tile(conv: Conv, target: Target) -> int | None:

@@ -44,9 +44,13 @@ class Separable(Primitive):
 
 @fused_kernels.fusion(MatMul, Conv)
 def expand_into_depthwise(product: MatMul, conv: Conv) -> Separable | None:
-    if _connects(product, product.output, conv, conv.source, conv) and policy.fuses_expansion(conv):
-        return Separable(product, conv, None)
-    return None
+    if not _connects(product, product.output, conv, conv.source, conv):
+        return None
+    return (
+        Separable(product, conv, None)
+        if policy.fuses_expansion(conv, product.left.shape[3])
+        else None
+    )
 
 
 @fused_kernels.fusion(Conv | Separable, MatMul)
@@ -55,7 +59,11 @@ def project_from_depthwise(before: Conv | Separable, product: MatMul) -> Separab
     conv = block.conv
     if block.projection or not _connects(product, product.left, conv, conv.output, product):
         return None
-    return replace(block, projection=product) if policy.fuses_projection(conv) else None
+    return (
+        replace(block, projection=product)
+        if policy.fuses_projection(conv, product.output.shape[3])
+        else None
+    )
 
 
 def _connects(product: MatMul, matrix: View, conv: Conv, image: View, reader: Primitive) -> bool:

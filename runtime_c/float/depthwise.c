@@ -95,11 +95,15 @@ ONNC_INLINE void depthwise_add_line(depthwise_sums sums, const onnc_geometry *g,
 /* For a tile that has a residual, or lacks some of its channels. */
 ONNC_NOINLINE void depthwise_store_slowly(const depthwise_row *row, depthwise_sums sums,
                                           int32_t column, int32_t pixels, onnc_range channels) {
-  ONNC_ROLLED for (int32_t p = 0; p < pixels; p++) {
-    ONNC_ROLLED for (int32_t c = channels.begin; c < channels.end; c += ONNC_LANES) {
-      onnc_results at = onnc_results_from(row->results, column + p, c);
-      at.bias = NULL;
-      onnc_finish_sums(at, sums[(c - channels.begin) / ONNC_LANES][p], channels.end - c);
+  const onnc_epilogue *epilogue = row->results.epilogue;
+  const onnc_vf32 low = onnc_splat(epilogue->low), high = onnc_splat(epilogue->high);
+  ONNC_ROLLED for (int32_t c = channels.begin; c < channels.end; c += ONNC_LANES, sums++) {
+    const onnc_results at = onnc_results_from(row->results, column, c);
+    const int32_t lanes = channels.end - c, down = epilogue->residual.row_stride;
+    ONNC_ROLLED for (int32_t p = 0; p < pixels; p++) {
+      onnc_vf32 sum = (*sums)[p];
+      if (at.residual) sum += onnc_load_partial(at.residual + p * down, lanes);
+      onnc_store_partial(at.data + p * at.row_stride, onnc_clamp(sum, low, high), lanes);
     }
   }
 }
@@ -298,10 +302,11 @@ ONNC_INTERNAL void onnc_depthwise_between(const onnc_depthwise_args *args,
   const onnc_geometry *g = &layer->geometry;
   const int32_t height = g->output[ONNC_HEIGHT], width = g->output[ONNC_WIDTH];
   onnc_range rows = {0, g->batch * height}, channels = {0, layer->groups * layer->inputs};
-  /* Tasks that divide the rows each fill the lines between them. */
+  /* Tasks that divide the rows each fill the lines between them, so they should have several. */
   const bool is_banded = args->band_rows < height;
-  if (drain || is_banded ||
-      (channels.end < task->count * TASK_CHANNELS && rows.end >= task->count)) {
+  const int32_t fewest =
+      channels.end < task->count * TASK_CHANNELS ? 1 : 4 * g->kernel[ONNC_HEIGHT];
+  if (drain || rows.end / task->count >= fewest) {
     rows = onnc_range_of(task, rows.end);
   } else {
     channels = onnc_columns_of(task, channels.end, TASK_CHANNELS);

@@ -42,7 +42,14 @@ static void separable_project(const onnc_depthwise_args *depthwise, const float 
 }
 
 ONNC_INTERNAL void onnc_separable(const onnc_separable_args *args, const onnc_task *task) {
-  onnc_depthwise_between(&args->depthwise, &args->output, task,
+  /* Each task expands the rows at its edges for itself, so there are no more than threads. */
+  onnc_task merged = *task;
+  if (ONNC_THREADS > 1 && args->expansion.weights) {
+    const int32_t parts = onnc_max(task->count / onnc_thread_count(), 1);
+    if (task->index % parts) return;
+    merged.index /= parts, merged.count = onnc_ceil_div(task->count, parts);
+  }
+  onnc_depthwise_between(&args->depthwise, &args->output, &merged,
                          args->expansion.weights ? separable_expand : onnc_depthwise_copy,
                          args->projection.weights ? separable_project : NULL);
 }
