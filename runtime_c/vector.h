@@ -422,6 +422,20 @@ ONNC_INLINE void onnc_interleave(onnc_vi16 pairs[ONNC_WIDENED], onnc_vu8 a, onnc
 #endif
 }
 
+/* Two bytes of `a`, two of `b`, and so on. */
+ONNC_INLINE void onnc_zip_pairs(onnc_vu8 quads[2], onnc_vu16 a, onnc_vu16 b) {
+#if ONNC_VECTOR_BYTES == 16
+  quads[0] = (onnc_vu8)ONNC_SHUFFLE(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+  quads[1] = (onnc_vu8)ONNC_SHUFFLE(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+#else
+  typedef ONNC_VECTOR_OF(uint16_t, ONNC_VECTOR_BYTES / 2) half;
+  ONNC_UNROLLED for (int v = 0; v < 2; v++) {
+    quads[v] = (onnc_vu8)(__builtin_convertvector(((half *)&a)[v], onnc_vu32) |
+                          __builtin_convertvector(((half *)&b)[v], onnc_vu32) << 16);
+  }
+#endif
+}
+
 /* a[2i] * b[2i] + a[2i + 1] * b[2i + 1], in 32 bits. */
 ONNC_INLINE onnc_vi32 onnc_dot(onnc_vi16 a, onnc_vi16 b) {
 #if ONNC_DOT_PRODUCT && defined(ONNC_ISA_DOT)

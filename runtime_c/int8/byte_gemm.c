@@ -110,26 +110,12 @@ ONNC_INTERNAL bool onnc_split_rows(onnc_byte_rows *rows, const onnc_int8_gemm_ar
   return true;
 }
 
-/* Half a panel's columns, from two of its pairs of rows to one quad. */
-ONNC_INLINE void byte_zip(onnc_vu8 quad[BYTE_VECTORS], onnc_vu16 first, onnc_vu16 second) {
-#if ONNC_VECTOR_BYTES == 16
-  quad[0] = (onnc_vu8)ONNC_SHUFFLE(first, second, 0, 8, 1, 9, 2, 10, 3, 11);
-  quad[1] = (onnc_vu8)ONNC_SHUFFLE(first, second, 4, 12, 5, 13, 6, 14, 7, 15);
-#else
-  typedef ONNC_VECTOR_OF(uint16_t, ONNC_VECTOR_BYTES / 2) half;
-  ONNC_UNROLLED for (int v = 0; v < BYTE_VECTORS; v++) {
-    quad[v] = (onnc_vu8)(__builtin_convertvector(((half *)&first)[v], onnc_vu32) |
-                         __builtin_convertvector(((half *)&second)[v], onnc_vu32) << 16);
-  }
-#endif
-}
-
-/* The same for any `pair`, with zeros beyond the panel's end. */
+/* Half a panel's columns, from two of its pairs of rows to one quad, with zeros beyond its end. */
 ONNC_INLINE void byte_quad(onnc_vu8 quad[BYTE_VECTORS], const onnc_vu16 *half, int32_t pair,
                            int32_t pairs) {
   const onnc_vu16 none = {0};
-  byte_zip(quad, pair < pairs ? half[2 * pair] : none,
-           pair + 1 < pairs ? half[2 * pair + 2] : none);
+  onnc_zip_pairs(quad, pair < pairs ? half[2 * pair] : none,
+                 pair + 1 < pairs ? half[2 * pair + 2] : none);
 }
 
 /* To `quads[half][term / 4][column][term % 4]`. */
@@ -140,8 +126,8 @@ ONNC_NOINLINE void byte_repack(onnc_vu8 *quads, const onnc_vu16 *panel, int32_t 
     ONNC_OPAQUE(quads);
     ONNC_OPAQUE(right);
     ONNC_UNROLLED for (int q = 0; q < 2; q++) {
-      byte_zip(quads + q * BYTE_VECTORS, panel[4 * q], panel[4 * q + 2]);
-      byte_zip(right + q * BYTE_VECTORS, panel[4 * q + 1], panel[4 * q + 3]);
+      onnc_zip_pairs(quads + q * BYTE_VECTORS, panel[4 * q], panel[4 * q + 2]);
+      onnc_zip_pairs(right + q * BYTE_VECTORS, panel[4 * q + 1], panel[4 * q + 3]);
     }
     panel += 8, quads += OCTET_VECTORS, right += OCTET_VECTORS;
   }

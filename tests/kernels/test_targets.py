@@ -62,6 +62,17 @@ def every_kernel(g):
     line, w = steps(g.random, np.uint8, *line.shape), steps(g.random, np.int8, *w.shape)
     sums = plain.conv(line.astype(np.int32), w.astype(np.int32), **window)
     cases[g.ConvInteger(g.input(value=line), w, **window)] = sums.astype(np.int32)
+    large, wide, taps = g.normal(1, 8, 60, 60), g.normal(48, 8, 1, 1), g.normal(48, 1, 3, 3)
+    window = {"strides": [1, 1], "dilations": [1, 1], "pads": [0] * 4, "group": 1}
+    expanded, window = plain.conv(large, wide, **window), window | {"group": 48}
+    pixels = g.Transpose(g.input(value=np.moveaxis(large, 1, 3).copy()), perm=[0, 3, 1, 2])
+    y = g.Conv(g.Conv(pixels, wide), taps, **window)
+    cases[y] = plain.conv(expanded, taps, **window)
+    other, port = steps(g.random, np.uint8, *byte.shape), (one, zero)
+    y = g.QLinearAdd(
+        bytes_in, *port, g.input(value=other), *port, 3 * one, zero, domain="com.microsoft"
+    )
+    cases[y] = saturated((byte.astype(np.int32) + other - 18) / 3, zero)
     cases[g.Tanh(image)] = np.tanh(x)
     a, codes = np.sign(g.normal(5, 64)), g.random.integers(0, 256, (77, 2, 32), np.uint8)
     sizes = {"K": 64, "N": 77, "bits": 8, "block_size": 32, "domain": "com.microsoft"}
