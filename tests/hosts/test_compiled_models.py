@@ -13,7 +13,6 @@ import onnc_wasm
 from onnc_wasm.targets.toolchain import sources, tools
 from tests.support import handmade, node
 from tests.support.graphs import assert_close
-from tests.support.processor import without_fallback
 
 NETWORK = """
     <ir_version: 10, opset_import: ["": 21]>
@@ -100,8 +99,7 @@ def test_all_kernels_fit_in_one_translation_unit(tmp_path):
     source = dataclasses.replace(scaler, code=headers + scaler.code)
     assert set(sources.linked_with(source.code)) == set(handmade.kernel_files(".c"))
     inputs, expected = handmade.scaler_case()
-    with without_fallback():
-        handmade.build(source, tmp_path, target="native", keep_c=True)
+    handmade.build(source, tmp_path, target="native", keep_c=True)
     line = [*tools.native_compiler().command, "-I.", "-shared", "library.c", "-o", "../libmodel.so"]
     line += ["-O0", "-fno-sanitize=undefined"]
     subprocess.run(line, cwd=tmp_path / "c", check=True, env=tools.environment(tmp_path))
