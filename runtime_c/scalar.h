@@ -51,9 +51,9 @@ ONNC_FROM_LIBM(asinh)
 ONNC_FROM_LIBM(acosh)
 ONNC_FROM_LIBM(atanh)
 ONNC_FROM_LIBM(log1p)
-ONNC_FROM_LIBM(expm1)
 
 ONNC_INLINE double exp_f64(double x) { return __builtin_exp(x); }
+ONNC_INLINE double expm1_f64(double x) { return __builtin_expm1(x); }
 ONNC_INLINE double log_f64(double x) { return __builtin_log(x); }
 ONNC_INLINE double sin_f64(double x) { return __builtin_sin(x); }
 ONNC_INLINE double cos_f64(double x) { return __builtin_cos(x); }

@@ -35,7 +35,7 @@ _WITHOUT_LIBM = {
     *("cast", "bitcast"),
 }
 _PLAIN = frozenset(string.ascii_letters + string.digits + " _.,:'-/()[]%")
-_ELEMENTARY = {"exp", "log", "tanh", "erf", "sigmoid", "sin", "cos", *GATES}
+_ELEMENTARY = {"exp", "expm1", "log", "tanh", "erf", "sigmoid", "sin", "cos", *GATES}
 
 
 def c_type(dtype: DType) -> str:

@@ -32,6 +32,18 @@ ONNC_INLINE onnc_vf32 vector_exp(onnc_vf32 x) {
   return (onnc_vf32)((onnc_vi32)(series * half_power) & ~(x < min));
 }
 
+/* 2^n (e^r - 1) + (2^n - 1), in halves as above. Nothing cancels near 0, where n is 0. */
+ONNC_INLINE onnc_vf32 vector_expm1(onnc_vf32 x) {
+  onnc_vf32 half_power;
+  x = onnc_clamp(x, onnc_constant(-20), onnc_constant(89));
+  const onnc_vf32 r = reduce_exponent(x, 1, -1, &half_power);
+  const onnc_vf32 tail =
+      ONNC_POLYNOMIAL(r, 0.00138145604f, 0.00836873613f, 0.041668389f, 0.166665211f, 0.49999994f);
+  const onnc_vf32 series = onnc_madd(tail, r * r, r);
+  const onnc_vf32 half = onnc_madd(series, half_power, half_power - onnc_constant(0.5f));
+  return half + half;
+}
+
 /* x = 2^n m with m near 1, and ln m = 2 atanh((m - 1) / (m + 1)). */
 ONNC_INLINE onnc_vf32 vector_log(onnc_vf32 x) {
   const onnc_vi32 is_subnormal = x < onnc_constant(0x1p-126f);
@@ -109,6 +121,7 @@ ONNC_INLINE float *padded(float *x, int32_t count) {
     }                                                                                              \
   }
 ELEMENTARY(exp)
+ELEMENTARY(expm1)
 ELEMENTARY(log)
 ELEMENTARY(sigmoid)
 ELEMENTARY(tanh)

@@ -12,6 +12,7 @@ enum { ONNC_BLOCK = 256, ONNC_BLOCK_ROOM = ONNC_BLOCK + ONNC_CACHE_LINE / sizeof
 
 typedef void onnc_elementary(float *x, int32_t count);
 ONNC_INTERNAL onnc_elementary onnc_exp;           /* Within 2e-7; a result below 2e-38 is 0. */
+ONNC_INTERNAL onnc_elementary onnc_expm1;         /* e^x - 1, within 3e-7. */
 ONNC_INTERNAL onnc_elementary onnc_log;           /* Within 3e-7. */
 ONNC_INTERNAL onnc_elementary onnc_sigmoid;       /* Within 3e-7; a result below 2e-38 may be 0. */
 ONNC_INTERNAL onnc_elementary onnc_tanh;          /* Within 5e-7. */

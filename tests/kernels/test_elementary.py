@@ -14,6 +14,7 @@ from tests.support.variants import check_every_variant, run_variant
 FLUSHED = 2e-38
 FUNCTIONS = {
     "Exp": (np.exp, 2e-7),
+    "Elu": (lambda x: np.where(x < 0, np.expm1(x), x), 3e-7),
     "Log": (np.log, 3e-7),
     "Sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 3e-7),
     "Tanh": (np.tanh, 5e-7),

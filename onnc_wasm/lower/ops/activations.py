@@ -57,18 +57,13 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @operator("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return where(x < 0, _exp_minus_one(x) * alpha, x)
+    return where(x < 0, apply("expm1", x) * alpha, x)
 
 
 @operator("Celu", since=12)
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """ONNX's definition of it departs from its formula where `alpha` is negative."""
-    return where(x < 0, _exp_minus_one(x / alpha) * alpha, x)
-
-
-def _exp_minus_one(x: Tensor) -> Tensor:
-    """In a form that does not cancel near 0, and vectorises as libm's expm1 would not."""
-    return apply("tanh", x * 0.5) * (apply("exp", x) + 1)
+    return where(x < 0, apply("expm1", x / alpha) * alpha, x)
 
 
 @operator("Selu", since=6)
