@@ -40,7 +40,8 @@ def nest_text(nest: Nest) -> NestText:
             f"const int32_t index{i} = onnc_checked_index({index}, a.extent{i}, &out_of_range);"
         )
         lookups[bool(offsets[name])].append(checked)
-        offsets["y" if nest.scatters else "x0"].append(f"index{i} * a.stride{i}")
+        moved = "y" if nest.scatters else f"x{i if nest.interpolates else 0}"
+        offsets[moved].append(f"index{i} * a.stride{i}")
 
     target, *sources = (f"{name}[{_sum(offsets[name])}]" for name in arrays)
     statements = Statements(nest.formula, sources)

@@ -42,7 +42,8 @@ class Nest:
     """A kernel to generate: loops around `output = formula(operands)`.
 
     With `combine`, the value is combined with what the output holds. The last `lookups` operands
-    are indices, which move the place in the output (`scatters`) or else in operand 0.
+    are indices. They all move the place in the output (`scatters`), or each that in the operand of
+    its own number (`interpolates`), or else all that in operand 0.
     """
 
     extents: tuple[int | None, ...]
@@ -54,6 +55,7 @@ class Nest:
     scatters: bool = False
     vectorize: bool = False
     divisible: bool = False  # Threads may divide the outermost loop.
+    interpolates: bool = False
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,14 @@ def substitute(formula: Formula, replacement: Callable[[View], Formula]) -> Form
     return replacement(formula) if isinstance(formula, View) else formula
 
 
+def apply(function: Formula, *operands: Formula) -> Formula:
+    """The inverse of `abstract`."""
+    if isinstance(function, Apply):
+        arguments = tuple(apply(argument, *operands) for argument in function.arguments)
+        return replace(function, arguments=arguments)
+    return operands[function.index] if isinstance(function, Operand) else function
+
+
 def abstract(formula: Formula) -> Formula:
     """The formula with its views numbered in the order of `views`."""
     numbers = {view: Operand(view.dtype, index) for index, view in enumerate(views(formula))}

@@ -133,6 +133,20 @@ class Gather(Primitive):
 
 
 @dataclass(frozen=True)
+class Interpolate(Primitive):
+    """float32 `output[i] = source[i, indices[0][i]] * weights[0][i] + ... + addend[i]`.
+
+    The weights of each output add up to 1.
+    """
+
+    output: View
+    source: View
+    indices: tuple[View, ...]
+    weights: tuple[View, ...]
+    addend: View | None = None
+
+
+@dataclass(frozen=True)
 class Scatter(Primitive):
     """Gather's inverse, into a mutable buffer, in row-major order of `i`."""
 
@@ -172,6 +186,16 @@ class Epilogue(HoldsViews):
     @property
     def is_linear(self) -> bool:
         return (self.low, self.high, self.activation) == (-math.inf, math.inf, None)
+
+    def applied_to(self, sums: View) -> Formula:
+        """The stages for sums of float32."""
+        result: Formula = sums
+        for addend in filter(None, (self.bias, self.residual)):
+            result = Apply(FLOAT32, "add", (result, addend))
+        for operation, bound, none in (("at_least", self.low, -1), ("at_most", self.high, 1)):
+            if bound != none * math.inf:
+                result = Apply(FLOAT32, operation, (result, formulas.Literal.of(bound, FLOAT32)))
+        return result if self.activation is None else formulas.apply(self.activation, result)
 
 
 @dataclass(frozen=True)

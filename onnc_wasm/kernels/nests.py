@@ -7,8 +7,18 @@ from onnc_wasm.artifact.variants import Target
 from onnc_wasm.ir import formula as formulas
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import Access, Argument, KernelCall, Nest
+from onnc_wasm.ir.dtypes import FLOAT32
 from onnc_wasm.ir.formula import Apply, Formula, Literal, Operand
-from onnc_wasm.ir.primitives import Combine, Gather, Map, Reduce, Scatter, identity
+from onnc_wasm.ir.primitives import (
+    Combine,
+    Gather,
+    Interpolate,
+    Map,
+    Reduce,
+    Scatter,
+    identity,
+    views_in,
+)
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.ir.view import View, leading_order, merge_axes
 from onnc_wasm.kernels import policy, requantize
@@ -21,7 +31,7 @@ SHORT_LOOP = 4
 # A transposing loop touches a cache line for each element of its tile.
 TILE_LENGTHS = range(64, 7, -1)
 # Worth vectors even when their operands must be loaded lane by lane.
-COSTLY = frozenset({"div", "exp", "log", "tanh", "erf", "sigmoid", "sqrt", "sin", "cos"})
+COSTLY = frozenset({"div", "exp", "expm1", "log", "tanh", "erf", "sigmoid", "sqrt", "sin", "cos"})
 
 
 @calls_for.register
@@ -66,6 +76,23 @@ def _gather_call(step: Gather) -> KernelCall:
     formula = Operand(source.dtype, 0)
     operands = [source, *step.indices]
     return _call(step.output, operands, formula, step.output.order, "gather", lookups=lookups)
+
+
+@calls_for.register
+def interpolate_calls(step: Interpolate, _: Selection) -> list[KernelCall]:
+    (source, lookup), taps = _split_indexed(step.source, 1), len(step.indices)
+    operands = [*[source] * taps, *step.weights, *views_in(step.addend)]
+    values = [Operand(FLOAT32, index) for index in range(len(operands))]
+    terms: list[Formula] = [
+        Apply(FLOAT32, "mul", (values[tap], values[taps + tap])) for tap in range(taps)
+    ]
+    formula = terms[0]
+    for term in [*terms[1:], *values[2 * taps :]]:
+        formula = Apply(FLOAT32, "add", (formula, term))
+    output, operands = step.output, [*operands, *step.indices]
+    call = _call(output, operands, formula, output.order, "interpolate", lookups=lookup * taps)
+    assert isinstance(call.kernel, Nest)
+    return [replace(call, kernel=replace(call.kernel, interpolates=True))]
 
 
 @calls_for.register

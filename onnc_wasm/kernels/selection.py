@@ -16,6 +16,7 @@ from onnc_wasm.ir.dtypes import Array, DType
 from onnc_wasm.ir.primitives import Block, Gather, Origin, Primitive, Step, walk
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.view import Buffer, View
+from onnc_wasm.kernels.hoisting import hoist
 
 
 @dataclass(frozen=True)
@@ -74,14 +75,15 @@ def select(graph: Graph, winograd: bool, keeps_halves: bool, products: str | Non
     selection = Selection(graph.target, winograd, keeps_halves, products)
     _share_constants(graph)
     steps = list(walk([step for version in graph.versions for step in version.steps]))
+    hoisted = [step for version in graph.versions for step in hoist(version)]
     calls: dict[Step, list[KernelCall]] = {}
     for step in _by_weights(steps):
         selection.origins = step.origins
         if (found := calls_for(step.primitive, selection)) is not None:
             calls[step], step.primitive = found, Primitive()  # Which lets go of its weights.
-    for version in graph.versions:
-        _put_in(version.steps, calls)
-    return selection.setup
+    for block in (hoisted, *(version.steps for version in graph.versions)):
+        _put_in(block, calls)
+    return selection.setup + hoisted
 
 
 def _share_constants(graph: Graph) -> None:

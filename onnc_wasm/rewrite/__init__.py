@@ -4,7 +4,7 @@ from onnc_wasm.ir.primitives import Block, Loop, Renew, Require, SetSize, Step, 
 from onnc_wasm.ir.program import Graph
 from onnc_wasm.ir.sizes import Symbol
 from onnc_wasm.ir.view import Buffer
-from onnc_wasm.rewrite import attention, epilogues, groups, last, maps, prologues
+from onnc_wasm.rewrite import attention, epilogues, groups, last, linear, maps, prologues
 from onnc_wasm.rewrite.engine import Dataflow, Pass
 
 __all__ = ["PASSES", "clean_up", "fused_kernels", "optimize"]
@@ -14,7 +14,7 @@ fused_kernels = Pass()  # For a module of kernels/ that brings its own pattern.
 PASSES = (
     attention.products,  # While each step is one operation.
     epilogues.operations,  # Before single operations vanish into longer formulas.
-    prologues.pooling,
+    linear.orders,  # Once weights hold their factors.
     maps.chains,
     epilogues.activations,  # Once formulas are whole.
     prologues.staging,

@@ -16,10 +16,9 @@ from onnc_wasm.ir.dtypes import FLOAT32, INT8, INT32, UINT8, Array, DType
 from onnc_wasm.ir.formula import Apply, Formula, Literal
 from onnc_wasm.ir.integer import IntegerConv, PackedMatMul, as_quantization
 from onnc_wasm.ir.primitives import Conv, Epilogue, Map, MatMul, Step
-from onnc_wasm.ir.rebase import rebase
 from onnc_wasm.ir.view import View
+from onnc_wasm.rewrite import maps
 from onnc_wasm.rewrite.engine import Dataflow, Pass, Rewrite
-from onnc_wasm.rewrite.maps import inline_formula
 
 FloatProduct: TypeAlias = Conv | MatMul | PackedMatMul
 Product: TypeAlias = FloatProduct | IntegerConv
@@ -146,7 +145,7 @@ def absorb_quantization(flow: Dataflow, step: Step, last: Map) -> Rewrite | None
             primitives: list[Any] = [each.primitive for each in chain]
             product, after, *rest = primitives
             for later in rest:
-                after = after and inline_formula(after, later)
+                after = after and maps.inline_formula(after, later)
             if after and (fused := _with_quantization(product, after)):
                 return Rewrite(chain, [fused])
     return None
@@ -164,15 +163,12 @@ def _with_quantization(product: IntegerConv, after: Map) -> IntegerConv | None:
 
 
 def _aligned(product: Product, after: Map) -> Map | None:
-    """`after`, with its views indexed like the product's result."""
-    result, *others = {view for view in after.reads if view.buffer is product.output.buffer}
-    if others or not result.covers_buffer or product.epilogue.activation is not None:
-        return None
-    output = after.output
-    if output.buffer.mutable or not isinstance(after.formula, Apply):
-        return None
-    moved = {view: rebase(product.output, result, view) for view in (output, *after.reads)}
-    return None if None in moved.values() else after.replace_views(moved.__getitem__)
+    is_open = product.epilogue.activation is None and not after.output.buffer.mutable
+    return (
+        maps.aligned(product.output, after)
+        if is_open and isinstance(after.formula, Apply)
+        else None
+    )
 
 
 def _operation_on(

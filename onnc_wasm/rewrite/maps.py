@@ -85,6 +85,15 @@ def _joined(first: Map, second: Map) -> Map | None:
     return None
 
 
+def aligned(result: View, after: Map) -> Map | None:
+    """`after`, which reads all of a result once, with its views indexed like that."""
+    seen, *others = {view for view in after.reads if view.buffer is result.buffer}
+    if others or not seen.covers_buffer:
+        return None
+    moved = {view: rebase(result, seen, view) for view in (after.output, *after.reads)}
+    return None if None in moved.values() else after.replace_views(moved.__getitem__)
+
+
 def seen_through(producer: Map, view: View) -> Formula | None:
     """The formula for what `view` sees of the producer's output."""
     moved = {}

@@ -8,43 +8,15 @@ import numpy as np
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, Array
 from onnc_wasm.ir.formula import Apply, Formula, Literal
-from onnc_wasm.ir.primitives import Conv, Epilogue, Map, MatMul, Pool, Prologue, Step
+from onnc_wasm.ir.primitives import Conv, Map, MatMul, Prologue, Step
 from onnc_wasm.ir.scalar import OPERATIONS
 from onnc_wasm.ir.view import View, merge_axes
 from onnc_wasm.rewrite.engine import Dataflow, Pass, Rewrite
 from onnc_wasm.rewrite.epilogues import keeps_digits
 from onnc_wasm.rewrite.maps import seen_through
 
-pooling = Pass()
 staging = Pass()  # These kernels pass their input through scratch memory anyway.
 padding = Pass()
-
-
-@pooling.fusion(MatMul, Pool)
-def average_first(product: MatMul, pool: Pool) -> tuple[Pool, MatMul] | None:
-    """Both are linear, so the average may come first, and leave fewer pixels to multiply."""
-    epilogue, places = product.epilogue, pool.output.shape[:4]
-    rows, k = sizes.product(places), product.left.shape[3]
-    if (
-        pool.kind != "average"
-        or replace(epilogue, bias=None) != Epilogue()
-        or product.output.shape[:2] != (1, 1)
-        or pool.source.shape[4] != product.output.shape[3]
-        or pool.source.try_reshape(product.output.shape) != product.output
-        or sizes.typical(rows) >= sizes.typical(product.output.shape[2])
-    ):
-        return None
-    image = product.left.try_reshape((*pool.source.shape[:4], k))
-    output = pool.output.try_reshape((1, 1, rows, pool.output.shape[4]))
-    pooled = View.empty(FLOAT32, (*places, k))
-    left = pooled.try_reshape((1, 1, rows, k))
-    if not (image and output and left and image.is_contiguous_along(4)):
-        return None
-    bias = epilogue.bias and epilogue.bias.pick(2, 0).unsqueeze([2]).expand(output.shape)
-    return (
-        Pool(pooled, image, pool.window, pool.kind),
-        MatMul(output, left, product.right, Epilogue(bias=bias)),
-    )
 
 
 @staging.fusion(Map, Conv)

@@ -37,7 +37,7 @@ def test_whole_scales_in_every_rounding(varies):
 
 def test_growing_by_a_whole_scale_is_one_copy():
     g = Cases()
-    features = g.Conv(g.input(1, 8, 6, 6), g.normal(8, 8, 1, 1))
+    features = g.Relu(g.Conv(g.input(1, 8, 6, 6), g.normal(8, 8, 1, 1)))
     grown = g.Resize(features, None, floats(1, 1, 2, 2))
     before = g.labels(g.Conv(features, g.normal(8, 8, 1, 1)))
     after = g.labels(g.Conv(grown, g.normal(8, 8, 1, 1)))

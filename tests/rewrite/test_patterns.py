@@ -7,6 +7,7 @@ import pytest
 
 from onnc_wasm import compiler, rewrite
 from onnc_wasm.kernels import policy
+from onnc_wasm.rewrite import linear
 from tests.support.graphs import Graph, assert_close, reference, run
 from tests.support.integers import steps
 
@@ -81,6 +82,39 @@ def chain_and_reduction(g, inner):
 def pooled_pointwise_convolution(g, inner):
     y = inner(g.Add(conv(g, image(g), side=1), g.normal(4, 1, 1)))
     return output(g, g.AveragePool(y, kernel_shape=[2, 2], strides=[2, 2]))
+
+
+@case("compose_products")
+def products_in_a_row(g, inner):
+    wide = inner(g.Add(g.MatMul(g.input(2, 4, 6, 2), g.normal(2, 6)), g.normal(6)))
+    return g.Add(g.MatMul(wide, g.normal(6, 2)), g.normal(2))
+
+
+def enlarged(g, x, mode="linear"):
+    return g.Resize(x, None, F32([1, 1, 2, 2]), mode=mode)
+
+
+@case("multiply_before_enlarging")
+def pointwise_convolution_of_an_enlarged_image(g, inner):
+    return output(g, g.Relu(conv(g, inner(enlarged(g, inner(image(g)))), side=1)))
+
+
+@case("multiply_parts", "multiply_before_enlarging")
+def pointwise_convolution_of_two_scales(g, inner):
+    small = g.MaxPool(image(g), kernel_shape=[2, 2], strides=[2, 2])
+    parts = inner(enlarged(g, small, "nearest")), inner(image(g))
+    return output(g, g.Conv(inner(g.Concat(*parts, axis=1)), g.normal(4, 8, 1, 1), g.normal(4)))
+
+
+@case("add_while_interpolating")
+def pyramid(g, inner):
+    large = g.Transpose(g.input(2, 12, 12, 4), perm=[0, 3, 1, 2])
+    return output(g, g.Add(inner(large), inner(enlarged(g, image(g)))))
+
+
+@case("transpose_before_enlarging")
+def enlarged_planes(g, inner):
+    return inner(enlarged(g, inner(image(g))))
 
 
 @case("shuffle_while_staging")
@@ -184,9 +218,10 @@ VIEWS = [
 
 
 @pytest.fixture(autouse=True)
-def _small_images_in_bands(monkeypatch):
+def _small_images_pay(monkeypatch):
     for name in ("CACHED_FLOATS", "MIN_EXPANDED_WIDTH", "MIN_BANDED_HEIGHT"):
         monkeypatch.setattr(policy, name, 0)
+    monkeypatch.setattr(linear, "MIN_TERMS", 0)
 
 
 @pytest.fixture

@@ -7,10 +7,11 @@ import numpy as np
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import INTEGERS
-from onnc_wasm.ir.primitives import Combine, Gather, Scatter
+from onnc_wasm.ir.primitives import Combine, Gather, Interpolate, Scatter
 from onnc_wasm.ir.sizes import Shape
 from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra import fold
+from onnc_wasm.lower.algebra.arrange import with_extent
 from onnc_wasm.lower.algebra.tensor import (
     Tensor,
     broadcast_shape,
@@ -54,6 +55,21 @@ def take(source: Tensor, indices: Tensor, axis: int) -> Tensor:
     trailing = source.rank - axis - 1
     source = source.move_axis(axis, -1).unsqueeze(range(axis, axis + indices.rank))
     return gather(source, [indices.unsqueeze(range(indices.rank, indices.rank + trailing))])
+
+
+def interpolate(source: Tensor, indices: Tensor, weights: Tensor, axis: int) -> Tensor:
+    """Weighted means of float32 along an axis. `indices` and `weights` are `[place, tap]`."""
+    shape = with_extent(source.shape, axis, indices.shape[0])
+    result = Tensor.empty(source.dtype, shape, source.order)
+
+    def by_tap(table: Tensor) -> tuple[Tensor, ...]:
+        taps = (table.pick(1, tap) for tap in range(sizes.high(table.shape[1])))
+        return tuple(tap.unsqueeze(range(1, source.rank - axis)).expand(shape) for tap in taps)
+
+    lines = source.move_axis(axis, -1).unsqueeze([axis]).expand((*shape, source.shape[axis]))
+    places = _checked(by_tap(indices), shape, lines.shape[-1:] * sizes.high(indices.shape[1]))
+    trace.emit(Interpolate(result, lines, places, by_tap(weights)))
+    return result
 
 
 def scatter(

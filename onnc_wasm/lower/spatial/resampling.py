@@ -11,10 +11,10 @@ import numpy as np
 
 from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import dtypes, sizes
-from onnc_wasm.ir.dtypes import FLOAT64, FLOATS, INT32
+from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT32
 from onnc_wasm.ir.sizes import Size
 from onnc_wasm.lower.algebra.arrange import repeat
-from onnc_wasm.lower.algebra.indexing import take
+from onnc_wasm.lower.algebra.indexing import interpolate, take
 from onnc_wasm.lower.algebra.reductions import reduce
 from onnc_wasm.lower.algebra.tensor import Tensor, apply, arange, clamp, constant, where
 from onnc_wasm.lower.static.known import known_shape
@@ -177,8 +177,8 @@ def _interpolate(x: Tensor, axis: int, places: Tensor, scaling: Scaling, method:
         weights = where(inside.equal(taps), weights, 0)
     if method.exclude_outside or method.antialias:
         weights = weights / reduce("add", weights, [1])
-    weights = weights.cast(x.dtype).unsqueeze(range(2, x.rank - axis + 1))
-    terms = take(x, inside.cast(INT32), axis) * weights
-    if reach == 1:
-        return terms.pick(axis + 1, 0) + terms.pick(axis + 1, 1)
+    indices, weights = inside.cast(INT32), weights.cast(x.dtype)
+    if x.dtype == FLOAT32 and reach in (1, 2) and not x.is_constant:
+        return interpolate(x, indices, weights, axis)
+    terms = take(x, indices, axis) * weights.unsqueeze(range(2, x.rank - axis + 1))
     return reduce("add", terms, [axis + 1]).pick(axis + 1, 0)
