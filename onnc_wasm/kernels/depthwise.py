@@ -45,4 +45,6 @@ def _inner_loop(conv: Conv) -> str:
     taps, stride, dilation = conv.window.kernel[2], conv.window.strides[2], conv.window.dilations[2]
     if not conv.is_depthwise:
         return f"grouped_by_{stride}"
-    return f"{taps}_by_{stride}" if (taps, stride) in COMMON_ROWS and dilation == 1 else "any"
+    if (taps, stride) in COMMON_ROWS and dilation == 1:
+        return f"{taps}_by_{stride}"
+    return "long" if stride == dilation == 1 else "any"

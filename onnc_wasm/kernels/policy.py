@@ -132,25 +132,27 @@ def winograd_tile(conv: Conv, target: Target) -> int | None:
     height, width = map(sizes.typical, conv.output.shape[2:4])
     _, stride, across = conv.window.strides
     side, inputs = -(-taps // stride), channels * stride**2
-    square = conv.is_flat and (taps, stride) == (wide, across) and max(conv.window.dilations) == 1
-    lanes = target.lanes
-    if not (square and inputs % lanes == outputs % lanes == 0 and conv.weights.is_constant):
+    gaps, lanes = conv.window.dilations[1:], target.lanes
+    square = conv.is_flat and (taps, stride) == (wide, across) and min(stride, max(gaps)) == 1
+    fits = inputs % lanes == 0 and (outputs % lanes == 0 or conv.weights.shape[0] == 1)
+    if not (square and fits and conv.weights.is_constant):
         return None
 
-    polyphase = is_polyphase(conv)
+    polyphase, outputs = is_polyphase(conv), outputs + -outputs % lanes
 
     def cycles(tile: int | None) -> float:
         if tile is None:
             return _direct_cycles(height * width, taps**2 * channels, outputs, target)
-        down, across, points = -(-height // tile), -(-width // tile), tile + side - 1
+        down, across = winograd_tiles(height, gaps[0], tile), winograd_tiles(width, gaps[1], tile)
+        points = tile + side - 1
         vectors = points**2 * (inputs + outputs) / lanes
         transforms = (
             down * across * (TILE_CYCLES * (3 if polyphase else 1) + vectors * TRANSFORM_CYCLES)
         )
         blocking = height * width * inputs * BLOCKING_CYCLES if stride > 1 and not polyphase else 0
         # Tiles that are an output short skip the last point, as do odd phases.
-        rows, planes = height + down * (side - 1), points
-        columns = width + across * (side - 1)
+        rows, planes = max(height, down * (tile - 1)) + down * (side - 1), points
+        columns = max(width, across * (tile - 1)) + across * (side - 1)
         if polyphase:
             rows, columns, planes = rows + down * tile, columns + across * tile, points + tile
         k = channels if polyphase else inputs
@@ -160,6 +162,11 @@ def winograd_tile(conv: Conv, target: Target) -> int | None:
 
     tiles = WINOGRAD_TILES.get(side, ())
     return min((None, *((4,) if polyphase and channels % lanes == 0 else tiles)), key=cycles)
+
+
+def winograd_tiles(extent: int, dilation: int, tile: int) -> int:
+    """Along one axis. The outputs that lie a dilation apart are tiled as an image of their own."""
+    return min(dilation, extent) * -(-extent // (dilation * tile))
 
 
 def is_polyphase(conv: Conv) -> bool:

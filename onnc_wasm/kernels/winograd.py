@@ -7,6 +7,8 @@ is first made one pixel of s * s times the channels, and likewise for the filter
 import itertools
 from dataclasses import replace
 
+import numpy as np
+
 from onnc_wasm.artifact.variants import CACHE_LINE
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.call import KernelCall, Routine
@@ -28,6 +30,8 @@ BLOCK_COLUMNS = 96
 
 
 def calls(conv: Conv, tile: int, selection: Selection) -> list[KernelCall]:
+    if spare := -sizes.high(conv.weights.shape[1]) % selection.target.lanes:
+        return _with_spare_outputs(conv, spare, tile, selection)
     unstrided, blocking = _unstrided(conv)
     _, outputs, _, taps, _, inputs = map(sizes.high, unstrided.weights.shape)
     stride = unstrided.window.strides[2]
@@ -37,7 +41,9 @@ def calls(conv: Conv, tile: int, selection: Selection) -> list[KernelCall]:
     weights = selection.once(key, lambda: _transformed(conv, unstrided, points, selection))
 
     batch, _, height, width = map(sizes.high, conv.output.shape[:4])
-    tiles = min(batch * -(-height // tile) * -(-width // tile), BLOCK_TILES)
+    _, row_gap, gap = conv.window.dilations
+    tiles = policy.winograd_tiles(height, row_gap, tile) * policy.winograd_tiles(width, gap, tile)
+    tiles = min(batch * tiles, BLOCK_TILES)
     tuning: Struct = {
         "tile": tile,
         "points": points,
@@ -52,6 +58,20 @@ def calls(conv: Conv, tile: int, selection: Selection) -> list[KernelCall]:
     call = layer_call(unstrided, routine, label, weights, tuning, scratch_bytes)
     copying = [map_call(copy, selection.target) for copy in blocking]
     return [*copying, replace(call, flops=layer_flops(conv))]
+
+
+def _with_spare_outputs(
+    conv: Conv, spare: int, tile: int, selection: Selection
+) -> list[KernelCall]:
+    """The kernel writes whole vectors. A loop drops the spare channels and does the epilogue."""
+    outputs, margins = conv.weights.shape[1], [(0, 0), (0, spare), *[(0, 0)] * 4]
+    weights = selection.once(
+        ("spare outputs", conv.weights), lambda: View.of(np.pad(conv.weights.array, margins))
+    )
+    sums = View.empty(FLOAT32, (*conv.output.shape[:5], outputs + spare))
+    *copying, call = calls(Conv(sums, conv.source, weights, conv.window), tile, selection)
+    rest = Map(conv.output, conv.epilogue.applied_to(sums.narrow(5, 0, outputs)))
+    return [*copying, call, map_call(rest, selection.target)]
 
 
 def _unstrided(conv: Conv) -> tuple[Conv, list[Map]]:

@@ -11,6 +11,7 @@ enum {
   TILE_VECTORS = 2,
   TILE_CHANNELS = TILE_VECTORS * ONNC_LANES,
   MAX_ADJACENT_TAPS = 5,
+  LONG_TAPS = 4, /* A long row takes this many at a time. */
   /* Tasks take channels in units of this many, so that they write no cache line together. */
   TASK_CHANNELS = ONNC_CACHE_LINE / sizeof(float),
 };
@@ -29,9 +30,10 @@ typedef struct onnc_depthwise_row {
 typedef onnc_vf32 depthwise_sums[TILE_VECTORS][TILE_PIXELS];
 
 /* What an inner loop is compiled for. With `taps` of 0, the kernel's width and dilation are
-   whatever the layer says; so is a `stride` of 0. */
+   whatever the layer says; so is a `stride` of 0. A row that `is_long` has dilation 1. */
 typedef struct {
   int taps, stride, group;
+  bool is_long;
 } depthwise_shape;
 
 /* Adds some taps of a row at dilation 1, loading each input once for all the pixels that see it. */
@@ -66,26 +68,38 @@ ONNC_INLINE void depthwise_tap(depthwise_sums sums, const float *line, const int
   }
 }
 
-/* Adds a row of the kernel, and moves `weights` on to the next. */
+/* Adds so many taps at dilation 1, and moves `weights` on past them. */
+ONNC_INLINE void depthwise_add_taps(depthwise_sums sums, const float *line, const int32_t *inputs,
+                                    const float **weights, const int taps,
+                                    const depthwise_shape shape) {
+  ONNC_UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+    const float *first = line + inputs[v];
+    ONNC_OPAQUE(first);
+    ONNC_OPAQUE(weights[v]);
+    /* A longer row of taps would not stay in registers. */
+    const int some = taps > MAX_ADJACENT_TAPS ? taps / 2 : 0;
+    if (some) depthwise_adjacent(sums[v], first, weights[v], some, shape);
+    depthwise_adjacent(sums[v], first + some * SLICE_CHANNELS, weights[v] + some * ONNC_LANES,
+                       taps - some, shape);
+    weights[v] += taps * ONNC_LANES;
+  }
+}
+
+/* Adds a row of the kernel. */
 ONNC_INLINE void depthwise_add_line(depthwise_sums sums, const onnc_geometry *g, const float *line,
                                     const int32_t *inputs, const float **weights,
                                     const depthwise_shape shape) {
   if (shape.taps) {
-    ONNC_UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-      const float *first = line + inputs[v];
-      ONNC_OPAQUE(first);
-      ONNC_OPAQUE(weights[v]);
-      /* A longer row of taps would not stay in registers. */
-      const int some = shape.taps > MAX_ADJACENT_TAPS ? shape.taps / 2 : 0;
-      if (some) depthwise_adjacent(sums[v], first, weights[v], some, shape);
-      depthwise_adjacent(sums[v], first + some * SLICE_CHANNELS, weights[v] + some * ONNC_LANES,
-                         shape.taps - some, shape);
-      weights[v] += shape.taps * ONNC_LANES;
-    }
+    depthwise_add_taps(sums, line, inputs, weights, shape.taps, shape);
     return;
   }
   const int32_t across = (shape.stride ? shape.stride : g->stride[ONNC_WIDTH]) * SLICE_CHANNELS;
-  ONNC_ROLLED for (int32_t x = g->kernel[ONNC_WIDTH]; x > 0; x--) {
+  int32_t x = g->kernel[ONNC_WIDTH];
+  ONNC_ROLLED for (; shape.is_long && x >= LONG_TAPS;
+                   x -= LONG_TAPS, line += LONG_TAPS * SLICE_CHANNELS) {
+    depthwise_add_taps(sums, line, inputs, weights, LONG_TAPS, shape);
+  }
+  ONNC_ROLLED for (; x > 0; x--) {
     depthwise_tap(sums, line, inputs, weights, across, shape);
     line += g->dilation[ONNC_WIDTH] * SLICE_CHANNELS;
     ONNC_UNROLLED for (int v = 0; v < TILE_VECTORS; v++) weights[v] += shape.group * ONNC_LANES;
@@ -184,14 +198,15 @@ ONNC_INLINE void depthwise_compute(const depthwise_row *row, const depthwise_sha
   ONNC_INTERNAL void name(const depthwise_row *row) {                                              \
     depthwise_compute(row, (depthwise_shape){__VA_ARGS__});                                        \
   }
-DEPTHWISE_LOOP(onnc_depthwise_any, 0, 0, 1)
-DEPTHWISE_LOOP(onnc_depthwise_grouped_by_1, 0, 1, ONNC_LANES)
-DEPTHWISE_LOOP(onnc_depthwise_grouped_by_2, 0, 2, ONNC_LANES)
-DEPTHWISE_LOOP(onnc_depthwise_3_by_1, 3, 1, 1)
-DEPTHWISE_LOOP(onnc_depthwise_3_by_2, 3, 2, 1)
-DEPTHWISE_LOOP(onnc_depthwise_5_by_1, 5, 1, 1)
-DEPTHWISE_LOOP(onnc_depthwise_5_by_2, 5, 2, 1)
-DEPTHWISE_LOOP(onnc_depthwise_7_by_1, 7, 1, 1)
+DEPTHWISE_LOOP(onnc_depthwise_any, 0, 0, 1, false)
+DEPTHWISE_LOOP(onnc_depthwise_long, 0, 1, 1, true)
+DEPTHWISE_LOOP(onnc_depthwise_grouped_by_1, 0, 1, ONNC_LANES, false)
+DEPTHWISE_LOOP(onnc_depthwise_grouped_by_2, 0, 2, ONNC_LANES, false)
+DEPTHWISE_LOOP(onnc_depthwise_3_by_1, 3, 1, 1, false)
+DEPTHWISE_LOOP(onnc_depthwise_3_by_2, 3, 2, 1, false)
+DEPTHWISE_LOOP(onnc_depthwise_5_by_1, 5, 1, 1, false)
+DEPTHWISE_LOOP(onnc_depthwise_5_by_2, 5, 2, 1, false)
+DEPTHWISE_LOOP(onnc_depthwise_7_by_1, 7, 1, 1, false)
 
 /* ---- Filling the lines ---- */
 

@@ -6,9 +6,9 @@
 /* The inner loop is an argument, so that a module holds only those it uses. */
 struct onnc_depthwise_row;
 typedef void onnc_depthwise_loop(const struct onnc_depthwise_row *row);
-ONNC_INTERNAL onnc_depthwise_loop onnc_depthwise_any, onnc_depthwise_grouped_by_1,
-    onnc_depthwise_grouped_by_2, onnc_depthwise_3_by_1, onnc_depthwise_3_by_2,
-    onnc_depthwise_5_by_1, onnc_depthwise_5_by_2, onnc_depthwise_7_by_1;
+ONNC_INTERNAL onnc_depthwise_loop onnc_depthwise_any, onnc_depthwise_long,
+    onnc_depthwise_grouped_by_1, onnc_depthwise_grouped_by_2, onnc_depthwise_3_by_1,
+    onnc_depthwise_3_by_2, onnc_depthwise_5_by_1, onnc_depthwise_5_by_2, onnc_depthwise_7_by_1;
 
 /* With one channel a group, the weights are the panels of a tap x group matrix; otherwise they are
    as for onnc_conv. The source's channels come in runs of `run_length`, `channel_stride` apart,

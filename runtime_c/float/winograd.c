@@ -220,9 +220,11 @@ static void winograd_write_tile(const winograd_job *job, int32_t index, int32_t 
                                 onnc_range columns) {
   const onnc_winograd_args *args = job->args;
   const onnc_epilogue *epilogue = &args->layer.epilogue;
-  const int32_t width = args->layer.geometry.output[ONNC_WIDTH];
+  const int32_t across = job->tiling.across.gap,
+                down = job->tiling.down.gap * job->tiling.across.size;
   const int32_t side = args->tile, channels = columns.end - columns.begin;
   const onnc_tile tile = onnc_tile_at(&job->tiling, index);
+  if (tile.height == 0 || tile.width == 0) return;
   const onnc_index corner = {0, job->group, tile.pixel, columns.begin};
   const onnc_results first = onnc_results_at(&args->output, epilogue, corner);
 
@@ -234,7 +236,7 @@ static void winograd_write_tile(const winograd_job *job, int32_t index, int32_t 
   ONNC_ROLLED for (int32_t y = 0; y < side; y++) {
     ONNC_ROLLED for (int32_t x = 0; x < side; x++) {
       const bool inside = y < tile.height && x < tile.width;
-      const int32_t pixel = y * width + x;
+      const int32_t pixel = y * down + x * across;
       pixels.outputs[y * side + x] = inside ? first.data + pixel * first.row_stride : job->waste;
       pixels.residuals[y * side + x] = inside && first.residual
                                            ? first.residual + pixel * epilogue->residual.row_stride
@@ -326,7 +328,7 @@ ONNC_INTERNAL void onnc_winograd(const onnc_winograd_args *args, const onnc_task
   winograd_job job = {
       .args = args,
       .stride = stride,
-      .tiling = onnc_even_tiling_of(g, args->tile),
+      .tiling = onnc_tiling_of(g, args->tile),
       .inputs = task->scratch,
       .input_plane = args->block_tiles * stride * stride * layer->inputs + PLANE_GAP,
       .product_plane = args->block_tiles * args->block_columns + PLANE_GAP,

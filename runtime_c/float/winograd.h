@@ -13,8 +13,8 @@ ONNC_INTERNAL onnc_winograd_transform onnc_winograd_read_4, onnc_winograd_read_5
 
 enum { ONNC_WINOGRAD_MAX_TILES = 64 }; /* In a block. */
 
-/* A square kernel at stride 1, or 3x3 at stride 2, with channels in whole vectors, by `tile` x
- * `tile` outputs. */
+/* A square kernel at stride 1 and any dilation, or 3x3 at stride 2, with channels in whole vectors,
+   by `tile` x `tile` outputs. */
 typedef struct {
   onnc_matrices output;
   onnc_layer layer;

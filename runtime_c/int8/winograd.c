@@ -38,8 +38,8 @@ static void exact_sort(exact_block *block, const onnc_tiling *tiling, onnc_range
   int8_t kinds[MAX_BLOCK_TILES];
   int32_t ends[4];
   ONNC_ROLLED for (int32_t index = tiles.begin; index < tiles.end; index++) {
-    const bool across = index % tiling->across < tiling->full_across;
-    const bool down = index / tiling->across % tiling->down < tiling->full_down;
+    const bool across = index % tiling->across.count < tiling->across.full;
+    const bool down = index / tiling->across.count % tiling->down.count < tiling->down.full;
     kinds[index - tiles.begin] = across ? down : 3 - down;
   }
   block->count = 0;
@@ -326,8 +326,8 @@ ONNC_INTERNAL void onnc_int8_winograd(const onnc_int8_winograd_args *args, const
   const onnc_layer *layer = &args->layer;
   exact_job job = {
       .args = args,
-      .tiling = onnc_even_tiling_of(&layer->geometry,
-                                    EXACT_SIDE + 1 - layer->geometry.kernel[ONNC_WIDTH]),
+      .tiling =
+          onnc_tiling_of(&layer->geometry, EXACT_SIDE + 1 - layer->geometry.kernel[ONNC_WIDTH]),
       .products = task->scratch,
       .run = args->streams ? STREAM_INPUTS : layer->inputs,
   };

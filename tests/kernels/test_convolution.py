@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from onnc_wasm.kernels import policy
+from onnc_wasm.lower.spatial import windows
 from tests.support import plain
 from tests.support.epilogues import with_random_epilogue
 from tests.support.graphs import Graph
@@ -23,6 +24,12 @@ def case(g, group, inputs, outputs, kernel, strides, dilations, slack=9, constan
     attributes = {"strides": strides, "pads": pads.tolist(), "dilations": dilations, "group": group}
     y = g.Conv(g.input(value=x), weights if constant else g.input(value=weights), **attributes)
     return with_random_epilogue(g, y, plain.conv(x, weights, **attributes), 1)
+
+
+def force_winograd(monkeypatch, tile):
+    """Also on images so small that some taps would be dropped."""
+    monkeypatch.setattr(policy, "winograd_tile", lambda conv, target: tile)
+    monkeypatch.setattr(windows, "_without_idle_taps", lambda _, *both: both)
 
 
 def draw(g, low, high, count=None):
@@ -76,9 +83,39 @@ def test_depthwise(side):
     assert sum("depthwise" in label for label in check_every_variant(g, cases)) == len(cases)
 
 
+def test_long_depthwise_rows():
+    g = Graph()
+    shapes = [(draw(g, 2, 60), [1] * (taps % 3 == 0) + [taps]) for taps in (2, 4, 8, 9, 15, 31, 75)]
+    cases = dict(case(g, c, 1, 1, k, [1] * len(k), [1] * len(k), slack=90) for c, k in shapes)
+    assert sum("depthwise" in label for label in check_every_variant(g, cases)) == len(cases)
+
+
+def test_taps_that_meet_only_padding_are_dropped():
+    g = Graph()
+    x, w = g.normal(1, 8, 6, 20), g.normal(5, 8, 3, 3)
+    for gap, label in ((5, "conv 3x3"), (6, "conv 1x3"), (20, "matmul 120x8x5")):
+        window = {"strides": [1, 1], "dilations": [gap] * 2, "pads": [gap] * 4, "group": 1}
+        y = g.Conv(g.input(value=x), w, **window)
+        labels = check_every_variant(g, {y: plain.conv(x, w, **window)}, winograd=False)
+        assert any(each.startswith(label) for each in labels)
+    w[0, 0, 0, 0] = np.inf
+    (y,) = g.run(g.Conv(g.input(value=x), w, **window))
+    assert np.isnan(y[0, 0]).all() and np.isfinite(y[0, 1:]).all()
+
+
+@pytest.mark.parametrize(("tile", "side"), [(2, 3), (4, 3), (2, 5)])
+def test_winograd_at_a_dilation_and_with_any_outputs(tile, side, lanes, monkeypatch):
+    force_winograd(monkeypatch, tile)
+    g = Graph(seed=tile * side)
+    shapes = [(lanes * draw(g, 1, 3), draw(g, 1, 21), draw(g, 1, 7, 2)) for _ in range(20)]
+    cases = dict(case(g, 1, c, m, [side, side], [1, 1], gaps, slack=30) for c, m, gaps in shapes)
+    labels = check_every_variant(g, cases, tolerance=3e-5)
+    assert sum(f"winograd F({tile},{side})" in label for label in labels) == len(cases)
+
+
 @pytest.mark.parametrize(("tile", "side"), [(2, 3), (4, 3), (3, 4), (2, 5)])
 def test_winograd(tile, side, lanes, monkeypatch):
-    monkeypatch.setattr(policy, "winograd_tile", lambda conv, target: tile)
+    force_winograd(monkeypatch, tile)
     g = Graph(seed=tile * side)
     vectors = [(draw(g, 1, 6), draw(g, 2, 7)) for _ in range(14)] + [(2, 51), (130, 1)]
     channels = [(lanes * inputs, lanes * outputs) for inputs, outputs in vectors]
@@ -92,7 +129,7 @@ def test_winograd(tile, side, lanes, monkeypatch):
 
 @pytest.mark.parametrize(("tile", "side"), [(4, 3), (3, 4)])
 def test_winograd_at_a_stride(tile, side, lanes, monkeypatch):
-    monkeypatch.setattr(policy, "winograd_tile", lambda conv, target: tile)
+    force_winograd(monkeypatch, tile)
     g = Graph(seed=side)
     cases = {}
     for stride in (2, 2, 2, 2, 2, 4, 4):
@@ -104,7 +141,7 @@ def test_winograd_at_a_stride(tile, side, lanes, monkeypatch):
 
 
 def test_winograd_by_phases(lanes, monkeypatch):
-    monkeypatch.setattr(policy, "winograd_tile", lambda conv, target: 4)
+    force_winograd(monkeypatch, 4)
     g = Graph()
     vectors = [(draw(g, 1, 4), draw(g, 2, 6)) for _ in range(20)] + [(1, 51), (40, 2)]
     cases = dict(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from onnc_wasm.errors import Error, check_choice
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT32, INT8, UINT8, DType
@@ -154,6 +156,7 @@ def convolve(image: Tensor, weights: Tensor, sliding: Sliding, groups: int) -> T
     image, batch, filters = fit_channels(image, weights, groups), image.shape[0], weights.shape[0]
     if not _has_kernels(image.dtype, sliding) or weights.dtype != FLOAT32 or weights.size == 0:
         return _convolve_plainly(image, weights, sliding, groups)
+    weights, sliding = _without_idle_taps(image.shape[2:], weights, sliding)
     source, weights = by_groups(image, weights, groups)
     result = Tensor.empty(FLOAT32, (batch, *spatial_places(sliding), *weights.shape[:2]))
     convolution = Conv(result, source, weights, spatial_window(sliding.window))
@@ -227,6 +230,25 @@ def spatial_window(window: Window) -> Window:
     ones = (1,) * (SPATIAL_AXES - len(window.kernel))
     kernel, strides = ones + window.kernel, ones + window.strides
     return Window(kernel, strides, ones + window.dilations, _padded(window.pads, 0))
+
+
+def _without_idle_taps(space: Shape, weights: Tensor, sliding: Sliding) -> tuple[Tensor, Sliding]:
+    """On a small image or at a large dilation, a kernel's outer taps may meet only padding."""
+    window = sliding.window
+    kernel, pads, dilations = list(window.kernel), list(window.pads), list(window.dilations)
+    for axis, (before, gap) in enumerate(zip(window.pads, window.dilations, strict=True)):
+        if not (isinstance(before, int) and weights.is_constant):
+            continue
+        travel = (sizes.high(sliding.places[axis]) - 1) * window.strides[axis]
+        first = min(max(-((travel - before) // gap), 0), before // gap)
+        end = min((sizes.high(space[axis]) - 1 + before) // gap + 1, kernel[axis])
+        # Zeros times weights that are not finite would be NaN.
+        if 0 < end - first < kernel[axis] and np.isfinite(weights.array).all():
+            weights = weights.narrow(2 + axis, first, end - first)
+            kernel[axis], pads[axis] = end - first, before - first * gap
+            dilations[axis] = gap if kernel[axis] > 1 else 1
+    trimmed = Window(tuple(kernel), window.strides, tuple(dilations), tuple(pads))
+    return weights, replace(sliding, window=trimmed)
 
 
 def _as_product(conv: Conv) -> MatMul | None:
