@@ -229,6 +229,12 @@ ONNC_INLINE onnc_vf32 onnc_madd(onnc_vf32 a, onnc_vf32 b, onnc_vf32 c) {
 #endif
 }
 
+/* In a register tile. Cranelift writes over the first factor, and copies it unless this is its last
+   use. */
+ONNC_INLINE onnc_vf32 onnc_tile_madd(onnc_vf32 a, onnc_vf32 b, onnc_vf32 c, const bool spends_b) {
+  return spends_b ? onnc_madd(b, a, c) : onnc_madd(a, b, c);
+}
+
 /* Horner's rule, from the highest power down. */
 #define ONNC_POLYNOMIAL(x, ...)                                                                    \
   onnc_horner(x, (const float[]){__VA_ARGS__}, sizeof (float[]){__VA_ARGS__} / sizeof(float))

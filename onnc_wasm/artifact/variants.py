@@ -111,6 +111,8 @@ class Target:
             "GEMM_MR": self.gemm_tile[0],
             "GEMM_NR": self.gemm_tile[1],
             "GEMM_SPLATS_A": splats_a,
+            # Cranelift moves fused sums from register to register, and at four terms spills some.
+            "GEMM_UNROLL": 3 if splats_a and self.fma else 4,
             # It decides the rounding, which without FMA must be the same in every engine.
             "GEMM_KC": 512 if self.fma and not splats_a else 256,
             "GEMM_BLOCK_FLOATS": 1 << 16 if splats_a else 1 << 15,

@@ -7,7 +7,6 @@ enum {
   MANY_LINES = ONNC_GEMM_MR,
   MANY_VECTORS = ONNC_GEMM_NR / ONNC_LANES,
   MANY_ROWS = LINE / ONNC_GEMM_NR * ONNC_GEMM_NR,
-  TERM_UNROLL = 4,
 };
 
 /* c = a @ b, or with `decay`, c = c * decay + a @ b. All but `a` are in lines of `vectors`.
@@ -36,10 +35,11 @@ ONNC_INLINE void many_tile(const many_product *product, const float *first, floa
   }
   ONNC_UNROLLED for (int r = 0; r < pointers; r++) a[r] = first + r * stride;
 
-  ONNC_ROLLED for (int32_t remaining = product->terms;; remaining -= TERM_UNROLL) {
+  ONNC_ROLLED for (int32_t remaining = product->terms; remaining > 0;
+                   remaining -= ONNC_GEMM_UNROLL) {
     ONNC_UNROLLED for (int r = 0; r < pointers; r++) ONNC_OPAQUE(a[r]);
     ONNC_OPAQUE(b);
-    ONNC_UNROLLED for (int k = 0; k < TERM_UNROLL; k++) {
+    ONNC_UNROLLED for (int k = 0; k < ONNC_GEMM_UNROLL; k++) {
       onnc_vf32 line[MANY_VECTORS];
       ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
         line[v] = onnc_load(b + k * LINE + v * ONNC_LANES);
@@ -48,19 +48,19 @@ ONNC_INLINE void many_tile(const many_product *product, const float *first, floa
         const onnc_vf32 x = splatted ? onnc_load(a[0] + (k * mr + r) * ONNC_LANES)
                                      : onnc_splat(mixes ? a[0][r] : a[r][k]);
         ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-          sums[r][v] = onnc_madd(x, line[v], sums[r][v]);
+          sums[r][v] = onnc_tile_madd(x, line[v], sums[r][v], splatted && r == mr - 1);
         }
       }
-      if (remaining == k + 1) goto summed;
+      if (k + 1 < ONNC_GEMM_UNROLL && remaining == k + 1) goto summed;
       if (mixes && !splatted) {
         a[0] += stride;
         ONNC_OPAQUE(a[0]);
       }
     }
     ONNC_UNROLLED for (int r = 0; r < pointers; r++) {
-      a[r] += splatted ? TERM_UNROLL * mr * ONNC_LANES : mixes ? 0 : TERM_UNROLL;
+      a[r] += splatted ? ONNC_GEMM_UNROLL * mr * ONNC_LANES : mixes ? 0 : ONNC_GEMM_UNROLL;
     }
-    b += TERM_UNROLL * LINE;
+    b += ONNC_GEMM_UNROLL * LINE;
   }
 
 summed:

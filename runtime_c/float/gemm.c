@@ -14,8 +14,7 @@ enum {
   GEMV_CACHED_WEIGHTS = 1 << 17,
   GEMM_MAX_VECTORS = 8,
   GEMM_MC = 120,
-  /* Cranelift moves fused sums from register to register, and at four terms it spills some. */
-  GEMM_UNROLL = ONNC_GEMM_SPLATS_A && ONNC_FMA ? 3 : 4,
+  GEMM_UNROLL = ONNC_GEMM_UNROLL,
 };
 
 /* A block of `k` and `n`. Its sums start from `bias`. The rows' `start` is added last, or each term
@@ -90,9 +89,7 @@ ONNC_INLINE void gemm_tile(const gemm_block *block, gemm_rows at, int32_t column
         const onnc_vf32 x =
             splatted ? onnc_load(a[0] + (k * mr + r) * ONNC_LANES) : onnc_splat(a[r][k]);
         ONNC_UNROLLED for (int v = 0; v < vectors; v++) {
-          /* Cranelift writes over the first factor, and copies it unless this is its last use. */
-          sums[r][v] = splatted && r == mr - 1 ? onnc_madd(weights[v], x, sums[r][v])
-                                               : onnc_madd(x, weights[v], sums[r][v]);
+          sums[r][v] = onnc_tile_madd(x, weights[v], sums[r][v], splatted && r == mr - 1);
         }
       }
       if (k + 1 < GEMM_UNROLL && remaining == k + 1) goto summed;
