@@ -31,7 +31,9 @@ _PAGE = machine.CHECKOUT / "docs" / "performance.md"
 # What the large models get unless more is asked for.
 _BRIEF = {
     **dict.fromkeys((*LANGUAGE, *SPEECH, *IN_INT16), ("node", "twin", "size")),
-    **dict.fromkeys({*CONVOLUTIONAL, *PRODUCT_BOUND} - {"minilm"}, ("node", "library", "size")),
+    **dict.fromkeys(
+        {*CONVOLUTIONAL, *PRODUCT_BOUND} - {"minilm"}, ("node", "threads", "library", "size")
+    ),
 }
 _GROUPS = {
     "classic": CLASSIC,

@@ -131,6 +131,7 @@ CONVOLUTIONAL, PRODUCT_BOUND = tuple(catalogue.CONVOLUTIONAL), (*catalogue.PRODU
 IN_INT16 = tuple(f"{name}-int16" for name in PRODUCT_BOUND)
 OPEN = ("minilm-open", "resnet50-open")
 CLASSIC = (*models.ZOO, "resnet18")
+THREADED = (*CLASSIC, *CONVOLUTIONAL, *PRODUCT_BOUND)
 QUANTISED = ("resnet18-int8", "squeezenet-int8", "minilm-int8")
 MOBILE = ("fastestdet", "ultraface-rfb-320", "mobilenetv2-tf2onnx")
 

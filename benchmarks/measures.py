@@ -8,7 +8,7 @@ from typing import Any
 
 import onnc_wasm
 from benchmarks import compiling, contenders, race
-from benchmarks.cases import CLASSIC, Case
+from benchmarks.cases import CLASSIC, THREADED, Case
 from benchmarks.contenders import built_file
 from benchmarks.results import Figures
 from benchmarks.trial import Trial
@@ -21,18 +21,18 @@ _RACERS = {
     "wasmtime": ("wasmtime", "peer"),
     "native": ("node", "native"),
     "library": ("library", "native"),
-    "threads": ("node-2", "peer-2"),
+    "threads": ("node", "node-2", "peer-2"),
     "twin": ("node", "twin"),
     "memory": ("node", "peer"),
 }
 MEASURES = (*_RACERS, "start", "size", "arena", "compile")
 # Each of these costs another build, which only the models that have a target for it get.
-_CLASSIC_ONLY = {"threads", "compile"}
+_ONLY_FOR = {"threads": THREADED, "compile": CLASSIC}
 _STARTS = 3
 
 
 def measure(case: Case, measures: Collection[str], folder: Path, rounds: int) -> Figures:
-    chosen = set(measures) - (set() if case.name in CLASSIC else _CLASSIC_ONLY)
+    chosen = {each for each in measures if case.name in _ONLY_FOR.get(each, [case.name])}
     if case.twin is None:
         chosen.discard("twin")
     figures: Figures = {}

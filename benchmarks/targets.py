@@ -16,6 +16,7 @@ from benchmarks.cases import (
     PRODUCT_BOUND,
     QUANTISED,
     SPEECH,
+    THREADED,
 )
 from benchmarks.quantities import Quantity, speed_up
 from benchmarks.results import Results
@@ -61,13 +62,18 @@ def _each_under(title: str, quantity: Quantity, cases: Sequence[str], bound: flo
 
 _NODE = speed_up("node")
 _OVER_TWIN = Quantity("ms.node", "ms.twin")
+_THREAD_GAIN = speed_up("node-2", "node")
+_SLOW = [name for name in THREADED if name != "shufflenet"]
 
 TARGETS = (
-    _mean_over("One thread in Node", _NODE, CLASSIC, 2.2),
+    _mean_over("One thread in Node", _NODE, CLASSIC, 3.5),
     _each_over("One thread in Node, worst model", _NODE, CLASSIC, 1.4),
     _each_over("One thread in Node, ResNet-18", _NODE, ["resnet18"], 2.7),
     _mean_over("SIMD128 module in Node", speed_up("simd128"), CLASSIC, 1.6),
-    _mean_over("wasmtime", speed_up("wasmtime"), CLASSIC, 1.6),
+    _mean_over("wasmtime", speed_up("wasmtime"), CLASSIC, 2.6),
+    _each_over("wasmtime, worst model", speed_up("wasmtime"), CLASSIC, 1.8),
+    _mean_over("Two threads over our one, nets over 10 ms", _THREAD_GAIN, _SLOW, 1.75),
+    _each_over("Two threads over our one, worst of those", _THREAD_GAIN, _SLOW, 1.5),
     _mean_over("Two threads against the peer's two", speed_up("node-2", "peer-2"), CLASSIC, 2),
     _mean_over("Today's convolutional nets", _NODE, CONVOLUTIONAL, 3.2),
     _each_over("Today's convolutional nets, worst", _NODE, CONVOLUTIONAL, 2.6),
@@ -85,6 +91,8 @@ TARGETS = (
     _mean_over("Forests on 1,000 rows", _NODE, FORESTS, 3),
     _mean_over("int8 files", _NODE, QUANTISED, 1.25),
     _each_over("int8 files, worst model", _NODE, QUANTISED, 1),
+    _mean_over("int8 over our own float", speed_up("node", "twin"), QUANTISED, 1.5),
+    _each_over("int8 over our own float, worst model", speed_up("node", "twin"), QUANTISED, 1.1),
     _each_over(
         "SmolLM2 at 4 bits, a token", _NODE, ["smollm2-q4-token", "smollm2-genai-q4-token"], 30
     ),
