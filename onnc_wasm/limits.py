@@ -29,6 +29,8 @@ MAX_SEQUENCE_LENGTH = 65_536
 # The constants computed at compile time may take this much, plus a multiple of the model's own.
 FOLDED_BYTES = 1 << 29
 FOLDED_PER_STORED_BYTE = 16
+# The values in a table that a lowering works out from sizes alone.
+MAX_TABLE = 1 << 24
 # The default for the most iterations of a loop that needs memory for each.
 LOOP_LIMIT = 1024
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from onnc_wasm.kernels import policy
-from onnc_wasm.lower.spatial import windows
+from onnc_wasm.lower.spatial import convolution
 from tests.support import plain
 from tests.support.epilogues import with_random_epilogue
 from tests.support.graphs import Graph
@@ -29,7 +29,7 @@ def case(g, group, inputs, outputs, kernel, strides, dilations, slack=9, constan
 def force_winograd(monkeypatch, tile):
     """Also on images so small that some taps would be dropped."""
     monkeypatch.setattr(policy, "winograd_tile", lambda conv, target: tile)
-    monkeypatch.setattr(windows, "_without_idle_taps", lambda _, *both: both)
+    monkeypatch.setattr(convolution, "_without_idle_taps", lambda _, *both: both)
 
 
 def draw(g, low, high, count=None):
@@ -81,6 +81,16 @@ def test_depthwise(side):
         for channels in [*range(2, 21), 32, 35, 50]
     )
     assert sum("depthwise" in label for label in check_every_variant(g, cases)) == len(cases)
+
+
+def test_last_layers_with_wide_kernels():
+    g = Graph()
+    shapes = [(32, 3, [9, 9]), (16, 1, [7]), (20, 4, [2, 6]), (9, 2, [15]), (8, 1, [2, 3, 6])]
+    cases = dict(
+        case(g, 1, c, m, kernel, [*draw(g, 1, 2, len(kernel) - 1), 1], draw(g, 1, 2, len(kernel)))
+        for c, m, kernel in shapes * 2
+    )
+    assert sum(label.startswith("map add") for label in check_every_variant(g, cases)) >= 8
 
 
 def test_long_depthwise_rows():

@@ -55,6 +55,16 @@ def indices(g, count):
     return [g.input(value=ints(1)) for _ in range(count)]
 
 
+def mel(g, bands, length):
+    return g.MelWeightMatrix(*map(np.int64, (bands, length, 8000)), *map(np.float32, (1, 99)))
+
+
+def byte_filters(g, count):
+    one, zero = np.float32(1), np.uint8(0)
+    x, w = np.ones((1, 1, 1, 1), np.uint8), g.Expand(np.uint8([1]), ints(count, 1, 1, 1))
+    return g.QLinearConv(g.input(value=x), one, zero, w, one, zero, one, zero)
+
+
 VAST = {
     "input": (lambda g: g.Relu(declared(g, MEGA, MEGA)), TOO_LARGE),
     "empty input": (lambda g: g.Relu(declared(g, 0, 2**62)), TOO_LARGE),
@@ -78,6 +88,9 @@ VAST = {
     "Resize": (lambda g: g.Resize(floats(1, 2), None, None, ints(2**40)), "cannot go from"),
     "OneHot": (lambda g: g.OneHot(ints(1), np.int64(2 * 10**9), floats(0, 1)), NO_ROOM),
     "EyeLike": (lambda g: g.EyeLike(declared(g, 1, 10**9)), NO_ROOM),
+    "mel bands": (lambda g: mel(g, 10**9, 16), "too large"),
+    "mel bins": (lambda g: mel(g, 8, 10**9), "too large"),
+    "8-bit filters": (lambda g: byte_filters(g, 2**31 - 9), NO_ROOM),
     "doubling": (lambda g: doubled(g, 40), TOO_LARGE),
     "many constants": (lambda g: repeatedly(g.Neg, doubled(g, 23), 100), "constants computed"),
     "many tables": (

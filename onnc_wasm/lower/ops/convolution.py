@@ -12,6 +12,7 @@ from onnc_wasm.lower.algebra.products import matmul
 from onnc_wasm.lower.algebra.tensor import Tensor
 from onnc_wasm.lower.nodes.registry import operator
 from onnc_wasm.lower.spatial import windows
+from onnc_wasm.lower.spatial.convolution import convolve
 from onnc_wasm.lower.spatial.transposed import (
     TransposedWindow,
     convolve_phases,
@@ -34,7 +35,7 @@ def conv(
     **window: Any,
 ) -> Tensor:
     sliding = windows.slide(x.shape[2:], kernel_of(x, weights, kernel_shape), **window)
-    y = windows.convolve(x, weights, sliding, group)
+    y = convolve(x, weights, sliding, group)
     return y if bias is None else y + per_channel(bias, y)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnc_wasm import limits
 from onnc_wasm.errors import Error
 from onnc_wasm.ir import sizes
 from onnc_wasm.ir.dtypes import FLOAT64
@@ -93,6 +94,8 @@ def mel_weight_matrix(
     bands, length, rate, *edges = (known_array(reshape(value, ())).item() for value in given)
     if min(bands, length, rate) < 1 or not 0 <= edges[0] <= edges[1] <= rate / 2:
         raise Error("its counts must be positive, and its edges within half the sample rate")
+    if (length // 2 + 1) * bands > limits.MAX_TABLE:
+        raise Error(f"its result is too large; it may have {limits.MAX_TABLE:,} elements")
     # The mel scale's factor cancels out.
     lowest, highest = (math.log1p(edge / 700) for edge in edges)
     mels = np.linspace(lowest, highest, bands + 2, endpoint=False)

@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from onnc_wasm import limits
 from onnc_wasm.ir.dtypes import FLOAT32, FLOAT64, INT32, Array, DType
 from onnc_wasm.ir.primitives import Epilogue
 from onnc_wasm.ir.sizes import Shape
@@ -106,7 +107,7 @@ class Accumulator:
         """As float64, if they are constants that vary by channel at most."""
         compact, count = values.unexpand(), self.shape[self.channel_axis]
         compact = compact.unsqueeze(range(len(self.shape) - compact.rank))
-        if not (compact.is_constant and isinstance(count, int)):
+        if not (compact.is_constant and isinstance(count, int) and count <= limits.MAX_TABLE):
             return None
         if compact.size != compact.shape[self.channel_axis]:
             return None

@@ -21,7 +21,7 @@ from onnc_wasm.lower.quantization.accumulator import MAX_SUM, Accumulator
 from onnc_wasm.lower.quantization.parameters import QuantizationParameters
 from onnc_wasm.lower.quantization.small_types import limits_of
 from onnc_wasm.lower.quantization.values import Deferred, QuantizedTensor
-from onnc_wasm.lower.spatial import windows
+from onnc_wasm.lower.spatial import convolution, windows
 from onnc_wasm.lower.spatial.windows import Sliding
 
 _ONE_TAP = Window((1, 1, 1), (1, 1, 1), (1, 1, 1), (0, 0, 0))
@@ -41,7 +41,7 @@ def convolve(
     """Takes Conv's attributes. The image has one scale, and the weights one a filter at most."""
     x, w, zero = image.values, weights.values, image.parameters.zero
     sliding = windows.slide(x.shape[2:], windows.kernel_of(x, w, kernel_shape), **window)
-    x = windows.fit_channels(x, w, group)
+    x = convolution.fit_channels(x, w, group)
     batch, filters = x.shape[0], w.shape[0]
     own = weights.parameters
     scale, zeros = (reshape(part, [part.size]) for part in (own.scale, own.zero))
@@ -49,9 +49,11 @@ def convolve(
     shape, bound = (batch, filters, *sliding.places), _bound(weights, range(1, w.rank))
     dtype = _sum_type(x, bound, wraps)
     if sliding.rank > windows.SPATIAL_AXES or w.size == 0 or dtype != INT32:
-        sums = windows.convolve(_centred(image, dtype), _centred(weights, dtype), sliding, group)
+        sums = convolution.convolve(
+            _centred(image, dtype), _centred(weights, dtype), sliding, group
+        )
         return Accumulator(sums, shape, scale, bound, 1)
-    source, kernels = windows.by_groups(x, w, group)
+    source, kernels = convolution.by_groups(x, w, group)
     count, outputs, *patch = kernels.shape
     matrices = reshape(kernels, (count, outputs, sizes.product(patch))).move_axis(1, 2)
     zeros = reshape(stretch(zeros, (filters,)), (count, 1, outputs)).expand(matrices.shape)

@@ -12,7 +12,8 @@ from onnc_wasm.lower import trace
 from onnc_wasm.lower.algebra.arrange import flip, repeat, reshape, variable
 from onnc_wasm.lower.algebra.indexing import scatter
 from onnc_wasm.lower.algebra.tensor import Tensor, arange, constant, stretch
-from onnc_wasm.lower.spatial.windows import AUTO_PADS, Sliding, convolve, per_channel
+from onnc_wasm.lower.spatial.convolution import convolve
+from onnc_wasm.lower.spatial.windows import AUTO_PADS, Sliding, per_channel
 
 
 @dataclass(frozen=True)
