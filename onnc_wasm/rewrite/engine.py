@@ -190,13 +190,16 @@ class Pass:
         """Adds a function from a chain of such primitives to what replaces them, or None.
 
         Only the next step reads a result, but it may do so through any view, and more than once.
+        A replacement that would still read it is not taken.
         """
 
         def register(fuse: _Fuse) -> _Fuse:
             def rewrites(flow: Dataflow, last: Step) -> Iterator[Rewrite]:
                 for chain in flow.chains(last, kinds):
                     if fused := fuse(*(step.primitive for step in chain)):
-                        yield Rewrite(chain, fused if isinstance(fused, tuple) else [fused])
+                        primitives = fused if isinstance(fused, tuple) else (fused,)
+                        if not _reads_what_is_gone(primitives, chain):
+                            yield Rewrite(chain, primitives)
 
             self.patterns[fuse.__name__] = rewrites
             return fuse
@@ -222,3 +225,9 @@ class Pass:
             if (step := pending.pop()) in flow:
                 rewrites = (r for pattern in self.patterns.values() for r in pattern(flow, step))
                 pending += next((new for new in map(flow.apply, rewrites) if new is not None), [])
+
+
+def _reads_what_is_gone(primitives: Sequence[Primitive], chain: list[Step]) -> bool:
+    gone = {view.buffer for step in chain[:-1] for view in step.primitive.writes}
+    gone -= {view.buffer for primitive in primitives for view in primitive.writes}
+    return any(view.buffer in gone for primitive in primitives for view in primitive.reads)

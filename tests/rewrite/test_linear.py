@@ -83,6 +83,12 @@ def test_layers_stay_apart_where_joining_them_would_cost():
         assert len(products(g, y)) == count
 
 
+def test_a_layer_that_is_also_the_next_one_s_residual_stays():
+    g = Graph()
+    wide = layer(g, image(g, 1, 2, 5), 1, 24)
+    g.check(g.Add(wide, layer(g, wide, 24, 24)))
+
+
 def test_a_product_of_constants_runs_at_load():
     g = Graph()
     weights, table = g.normal(24, 24), g.normal(40, 24)
