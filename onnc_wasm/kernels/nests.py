@@ -36,7 +36,12 @@ COSTLY = frozenset({"div", "exp", "expm1", "log", "tanh", "erf", "sigmoid", "sqr
 
 @calls_for.register
 def map_calls(step: Map, selection: Selection) -> list[KernelCall]:
+    if parted := requantize.parted_at_table(step, selection.target):
+        return [call for part in parted for call in map_calls(part, selection)]
     loops, routine = map_call(step, selection.target), requantize.call(step, selection.target)
+    if routine is None and (tabled := requantize.lookup(step, selection.target)):
+        filling, routine = tabled
+        selection.at_load(map_call(filling, selection.target))
     return [replace(routine, overwrites=loops.overwrites) if routine else loops]
 
 

@@ -85,6 +85,11 @@ def gains_from_int16(m: Size, k: Size, n: Size) -> bool:
     return sizes.typical(m) > FEW_ROWS and min(sizes.high(k), sizes.high(n)) >= MIN_INT16_SIDE
 
 
+def gains_from_table(operations: int, elements: Size) -> bool:
+    """Whether to look up each of so many bytes is faster than to compute it."""
+    return operations >= 8 and sizes.typical(elements) >= 1024
+
+
 def is_parallel_loop(elements: Size) -> bool:
     return sizes.high(elements) >= MIN_PARALLEL_ELEMENTS
 

@@ -73,6 +73,8 @@ def every_kernel(g):
         bytes_in, *port, g.input(value=other), *port, 3 * one, zero, domain="com.microsoft"
     )
     cases[y] = saturated((byte.astype(np.int32) + other - 18) / 3, zero)
+    y = g.QuantizeLinear(g.Abs(g.DequantizeLinear(bytes_in, *port)), 3 * one, zero)
+    cases[y] = saturated(abs(byte.astype(np.int32) - zero) / 3, zero)
     cases[g.Tanh(image)] = np.tanh(x)
     a, codes = np.sign(g.normal(5, 64)), g.random.integers(0, 256, (77, 2, 32), np.uint8)
     sizes = {"K": 64, "N": 77, "bits": 8, "block_size": 32, "domain": "com.microsoft"}

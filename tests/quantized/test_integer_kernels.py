@@ -375,3 +375,35 @@ def test_sums_and_changes_of_scale(seed):
         cases[g.QuantizeLinear(y, *target)] = target.quantize(real)
     labels = check_everywhere(g, cases)
     assert sorted(labels) == ["int8 add"] * 16 + ["int8 requantize"] * 8
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_functions_of_one_byte_are_tables(seed):
+    g, cases = Graph(seed=seed), {}
+    random = g.random
+    for index in range(12):
+        rows, columns = pick(random, (1, 1031), (9, 130), (70, 64))
+        grid, gate, target, last = (Grid.random(random, pick(random, *BYTES)) for _ in range(4))
+        x = steps(random, grid.zero.dtype, rows, columns + pick(random, 0, 5))
+        part = g.Slice(g.input(value=x), *np.array([[0], [columns], [1]]))
+        y, real = g.DequantizeLinear(part, *grid), grid.real(x[:, :columns])
+        opening = g.DequantizeLinear(g.QuantizeLinear(g.Tanh(y), *gate), *gate)
+        y = g.QuantizeLinear(g.Mul(y, opening), *target)
+        wanted = target.quantize(real * gate.real(gate.quantize(np.tanh(real))))
+        if index % 3 == 0:
+            other = steps(random, grid.zero.dtype, rows, columns)
+            addend = g.DequantizeLinear(g.input(value=other), *grid)
+            y = g.QuantizeLinear(g.Add(g.DequantizeLinear(y, *target), addend), *last)
+            wanted = last.quantize(target.real(wanted) + grid.real(other))
+        cases[y] = wanted
+    check_everywhere(g, cases)
+    assert sorted(g.labels(*cases)) == ["int8 add"] * 4 + ["int8 table"] * 12
+
+
+def test_no_table_divides_by_a_zero_that_no_run_has():
+    g = Graph()
+    x = g.input(value=g.random.integers(1, 256, 2000, np.uint8))
+    y = g.Div(np.uint8(200), x)
+    for _ in range(4):
+        y = g.Add(g.Mul(y, np.uint8(3)), np.uint8(7))
+    g.check(y)
