@@ -43,10 +43,10 @@ typedef struct {
   const onnc_int8_winograd1d_args *args;
   uint8_t *scratch;
   int32_t line, first, tiles; /* `first` is the column of their first output. */
-} exact_block;
+} exact_line_block;
 
 /* Pixels are widened to 16 bits, less their zero point. Padding is then plain 0. */
-ONNC_NOINLINE void exact_read_block(const exact_block *block) {
+ONNC_NOINLINE void exact_read_block(const exact_line_block *block) {
   const onnc_int8_winograd1d_args *args = block->args;
   const onnc_source *source = &args->layer.source;
   const onnc_geometry *g = &args->layer.geometry;
@@ -73,7 +73,7 @@ ONNC_NOINLINE void exact_read_block(const exact_block *block) {
 }
 
 /* The weights lie by panel, and then by point. */
-ONNC_NOINLINE void exact_multiply(const exact_block *block, int32_t column) {
+ONNC_NOINLINE void exact_line_multiply(const exact_line_block *block, int32_t column) {
   const onnc_int8_winograd1d_args *args = block->args;
   const int32_t channels = args->layer.inputs;
   onnc_panel_epilogue epilogue;
@@ -90,7 +90,7 @@ ONNC_NOINLINE void exact_multiply(const exact_block *block, int32_t column) {
   }
 }
 
-static void exact_convolve(const exact_block *block) {
+static void exact_convolve(const exact_line_block *block) {
   const onnc_int8_winograd1d_args *args = block->args;
   const onnc_layer *layer = &args->layer;
   const int32_t width = layer->geometry.output[ONNC_WIDTH], tile = args->tile;
@@ -105,7 +105,7 @@ static void exact_convolve(const exact_block *block) {
   onnc_panel_epilogue epilogue;
   onnc_prepare_panel(&epilogue, &args->output, &layer->epilogue, &corner, layer->outputs);
   for (int32_t column = 0;; column += ONNC_INT8_PANEL, onnc_next_panel(&epilogue)) {
-    exact_multiply(block, column);
+    exact_line_multiply(block, column);
     combine_products(block->scratch, args->interpolate, block->tiles * 4 * ONNC_INT8_PANEL);
     for (int32_t i = 0; i < onnc_min(tile, count); i++) {
       const onnc_vi32 *sums = (onnc_vi32 *)(block->scratch + args->sums + i * args->product_plane);
@@ -132,7 +132,7 @@ ONNC_INTERNAL void onnc_int8_winograd1d(const onnc_int8_winograd1d_args *args,
     count = onnc_int8_block(onnc_min(own.end - next, spans - next % spans), args->block_tiles);
     for (int32_t first = start; first < onnc_min(start + phases, width); first++) {
       const int32_t tiles = onnc_min(count, onnc_ceil_div(width - first, span));
-      exact_convolve(&(exact_block){args, task->scratch, next / spans, first, tiles});
+      exact_convolve(&(exact_line_block){args, task->scratch, next / spans, first, tiles});
     }
   }
 }

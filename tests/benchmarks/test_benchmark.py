@@ -68,8 +68,8 @@ def test_a_worker_that_dies_is_an_error_and_not_a_hang(tmp_path):
 
 
 def test_verdicts():
-    text = report.markdown(speeds(1, 4, 4, 4, 2, 2, 2, 2, 4))
-    assert row(text, "One thread in Node, geometric mean") == ["2.52x", "≥ 2.2x", "met"]
+    text = report.markdown(speeds(1, 4, 4, 4, 4, 4, 4, 8, 8))
+    assert row(text, "One thread in Node, geometric mean") == ["4.00x", "≥ 3.5x", "met"]
     assert row(text, "One thread in Node, worst") == ["1.00x", "≥ 1.4x", "**missed**"]
     assert "wasmtime" not in text
 

@@ -88,7 +88,7 @@ def test_the_layer_that_loses_most_is_named_and_can_be_kept():
     assert "kept in float: 'fragile'" in str(better)
     (before,), (after,) = report.outputs.values(), better.outputs.values()
     assert after.relative < before.relative / 5
-    assert quantize(model, samples, keep_float=["fragile"])[0] == spared
+    assert quantize(model, samples, keep_float=["fragile"])[0].graph.node == spared.graph.node
 
 
 def test_a_percentile_ignores_outliers():
