@@ -35,7 +35,6 @@ _ARRAYS = {
     "string": "Int32Array",
 }
 _BYTES = "Uint8Array"  # For uint8, bool and the floats of 8 bits or fewer.
-_RELAXED_DOT = b"\xfd\x92\x02"  # i16x8.relaxed_dot_i8x16_i7x16_s
 _GLOB_SYNTAX = re.compile(r"[][*{}()!#\\\x00-\x1f]|^\s")
 # V8's longest string is just under 512 MiB, and base64 makes four characters of three bytes.
 _MAX_EMBEDDED_BYTES = 380 << 20
@@ -68,10 +67,7 @@ def package(
     worker = _joined(["worker"])
     if manifest.state:
         worker = f"(port) => ({worker})(port, {_joined(['state'])})"
-    relaxed = joined(binaries[files["relaxed"]]) if "relaxed" in files else b""
     values = {
-        # Only activations rounded to 8 bits use it, and those make a build reproducible.
-        "dots_bytes": source.reproducible and _RELAXED_DOT in relaxed,
         "manifest": manifest,
         "modules": {key: place(file) for key, file in files.items()},
         "parts": [place(file) for file in parts],

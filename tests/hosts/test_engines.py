@@ -145,5 +145,5 @@ def test_an_engine_takes_its_module_and_agrees_with_onnxruntime(site, engine):
 
     relaxed = "" if engine == "Node 20" else ".relaxed"
     best = ".cranelift" if (engine, platform.machine()) == ("Bun", "x86_64") else relaxed
-    names = [f"floats/model{best}", *[f"floats/model.threads{best}"] * 2, f"nibbles/model{relaxed}"]
+    names = [f"floats/model{best}", *[f"floats/model.threads{best}"] * 2, f"nibbles/model{best}"]
     assert report["modules"] == [(folder / f"{name}.wasm").stat().st_size for name in names]

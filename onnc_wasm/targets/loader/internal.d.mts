@@ -24,8 +24,6 @@ export interface Build {
   /** Tells this build from any other. An embedded one has none. */
   id: string;
   files: Record<string, () => api.Source>;
-  /** The relaxed module has more to offer than a fused multiply-add. */
-  dotsBytes?: true;
   weights(): api.Source[];
   arrays: Record<string, Float32ArrayConstructor>;
   messages: string[];

@@ -116,14 +116,14 @@ const MADD = [
 
 // The build's fastest module for this engine, so that only one is fetched.
 /** @param {Build} build @param {"" | "Threads"} kind */
-function bestModule({ files, dotsBytes }, kind) {
+function bestModule({ files }, kind) {
   let order = ["simd", "cranelift", "relaxed"];
   try {
     const { exports } = new WebAssembly.Instance(new WebAssembly.Module(new Uint8Array(MADD)));
     // The product's last bit survives only if it is not rounded before the sum.
     const fuses = /** @type {Exports} */ (exports).f(1 + 2 ** -12, -1 - 2 ** -11) !== 0;
     // JavaScriptCore on x86 does not, and is slow to load a float into all lanes, like Cranelift.
-    order = [fuses || dotsBytes ? "relaxed" : "cranelift", ...order];
+    order = [fuses ? "relaxed" : "cranelift", ...order];
   } catch {} // It has no relaxed SIMD.
   return order
     .map((variant) => files[variant + kind])
