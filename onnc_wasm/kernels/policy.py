@@ -188,7 +188,7 @@ def winograd_line(conv: Conv, target: Target) -> tuple[int, int] | None:
         return None
     *others, width = map(sizes.typical, conv.output.shape[:4])
     lines = math.prod(others)
-    tiles = lines * min(dilation, width) * -(-width // (LINE_TILE * dilation))
+    tiles = lines * winograd_tiles(width, dilation, LINE_TILE)
 
     def cycles(choice: tuple[int, int] | None) -> float:
         if choice is None:
@@ -243,7 +243,7 @@ def integer_line(conv: IntegerConv, target: Target) -> toom_cook.Algorithm | Non
 
         if algorithm is None:
             return product(math.prod(others) * width, taps * inputs, 1)
-        tiles = math.prod(others) * min(dilation, width) * -(-width // (algorithm.tile * dilation))
+        tiles = math.prod(others) * winograd_tiles(width, dilation, algorithm.tile)
         terms = (algorithm.terms[0] * inputs / 2 + algorithm.terms[1] * outputs) / target.lanes
         transforms = tiles * (algorithm.tile * LINE_TILE_CYCLES + terms * TERM_CYCLES)
         memory = 2 * algorithm.points * inputs * outputs * CYCLES_PER_EXPANDED_BYTE
